@@ -1,0 +1,1 @@
+"""Data sets: the record, and the ways to fill it."""

@@ -1,0 +1,114 @@
+"""The named image sets: found on disk if they are there, else downloaded through TFDS."""
+
+import hashlib
+import importlib.util
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from jaxdrop.data import idx
+from jaxdrop.errors import InputError, warn
+
+NAMES = ("mnist", "fashion_mnist", "kmnist")
+STALL_SECONDS = 20
+
+# SHA-256 of the four arrays' values. TFDS pins the gzipped files, but the same content is also
+# found unpacked or recompressed.
+_CONTENT = {
+    "06b0d1f124c4e5fa796686ade41a9b778edacc8622f2195a352ef479ad44fc16": "mnist",
+    "ca3ab2a37f845e1b8ae23cab1b51749a3011ba3bf1d9016176d75cbaabac376f": "fashion_mnist",
+}
+
+
+def load(name: str, data_dir: Path) -> dict[str, np.ndarray]:
+    """Reads `data_dir/name/`, or else `data_dir` itself, or else downloads."""
+    home = data_dir / name
+    for folder in (home, data_dir):
+        paths = idx.find(folder)
+        if len(paths) < len(idx.FILES):
+            continue
+        arrays = {part: idx.read(path) for part, path in paths.items()}
+        found = _identify(arrays, paths)
+        if found == name:
+            return arrays
+        if folder != home:
+            continue
+        if found is None and name not in _CONTENT.values() and not _gzipped(paths):
+            warn(f"Unpacked {name} files have no published checksum. Using {home} unchecked.")
+            return arrays
+        raise InputError(
+            f"The files in {home} hold {found or 'other data'}, not {name}. Remove them to "
+            f"download {name}, or train on them as they are with --dataset={home}."
+        )
+    _download(name, home)
+    return {part: idx.read(path) for part, path in idx.find(home).items()}
+
+
+def _gzipped(paths: dict[str, Path]) -> bool:
+    return all(path.suffix == ".gz" for path in paths.values())
+
+
+def _identify(arrays: dict[str, np.ndarray], paths: dict[str, Path]) -> str | None:
+    content = hashlib.sha256()
+    for array in arrays.values():
+        content.update(array.data)
+    if content.hexdigest() in _CONTENT:
+        return _CONTENT[content.hexdigest()]
+    sums = {hashlib.sha256(path.read_bytes()).hexdigest() for path in paths.values()}
+    return next((name for name in NAMES if sums == {row[2] for row in _pinned(name)}), None)
+
+
+def _pinned(name: str) -> list[list[str]]:
+    """TFDS's address, size, SHA-256 and name for each file, read without the slow import."""
+    spec = importlib.util.find_spec("tensorflow_datasets")
+    assert spec and spec.origin
+    table = Path(spec.origin).parent / "url_checksums" / f"{name}.txt"
+    return [line.split("\t") for line in table.read_text().splitlines()]
+
+
+def _download(name: str, home: Path) -> None:
+    """Runs TFDS in a child process, since it has no timeout and its threads cannot be stopped."""
+    files = _pinned(name)
+    if mirror := os.environ.get("JAXDROP_MIRROR"):
+        files = [[f"{mirror.rstrip('/')}/{row[3]}", *row[1:]] for row in files]
+    home.parent.mkdir(parents=True, exist_ok=True)
+    print(f"Downloading {name} to {home}", file=sys.stderr)
+    with tempfile.TemporaryDirectory(dir=home.parent, prefix=".download-") as scratch:
+        worker = [sys.executable, "-P", str(Path(__file__).with_name("fetch.py")), scratch]
+        if failure := _watch([*worker, *("\t".join(row) for row in files)], Path(scratch)):
+            raise InputError(
+                f"Could not download {name}: {failure}\nPut these files in {home}, or set "
+                "--data_dir to a folder that has them:\n" + "\n".join(row[0] for row in files)
+            )
+        home.mkdir(exist_ok=True)
+        for *_, filename in files:
+            Path(scratch, filename).replace(home / filename)
+
+
+def _watch(command: list[str], scratch: Path) -> str | None:
+    """Runs the download for as long as bytes keep coming. Returns why it failed, if it did."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, text=True, **pipes) as child:  # type: ignore[call-overload]
+        try:
+            seen, deadline = 0, time.monotonic() + STALL_SECONDS
+            while child.poll() is None:
+                if time.monotonic() > deadline:
+                    return f"nothing arrived for {STALL_SECONDS} s."
+                time.sleep(0.2)
+                if (size := _bytes_in(scratch)) != seen:
+                    seen, deadline = size, time.monotonic() + STALL_SECONDS
+            return (child.stdout.read().strip() or "TFDS failed.") if child.returncode else None
+        finally:
+            child.kill()
+
+
+def _bytes_in(folder: Path) -> int:
+    try:
+        return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+    except FileNotFoundError:  # A finished file was moved meanwhile.
+        return -1

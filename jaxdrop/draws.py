@@ -1,0 +1,78 @@
+"""Every random stream of a run, as a function of its seed.
+
+Philox derives the keys. A mask or a shuffle then takes a few words from its key and stretches
+them with an integer hash, which fuses into whatever consumes it and so costs almost nothing.
+These streams are part of the run folder's format: change one only together with `GENERATOR`.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+GENERATOR = "philox4x32+lowbias32"
+WEIGHTS, ORDER, MASKS = range(3)
+_IMPL = "philox4x32"
+_SHUFFLE_ROUNDS = 32
+
+
+def root(key: jax.Array) -> jax.Array:
+    """Turns a key of any generator into the raw words from which a run's streams descend."""
+    mixed = jax.random.key(0, impl=_IMPL)
+    for word in jax.random.key_data(key):
+        mixed = jax.random.fold_in(mixed, word)
+    return jax.random.key_data(mixed)
+
+
+def seed_root(seed: jax.Array) -> jax.Array:
+    """`root(jax.random.key(seed))` under JAX's default settings, whatever the settings are."""
+    words = jnp.stack([jnp.zeros_like(seed), seed])
+    return root(jax.random.wrap_key_data(words, impl="threefry2x32"))
+
+
+def stream(words: jax.Array, which: int, index: jax.Array | int = 0) -> jax.Array:
+    """The key of one stream at one epoch or step."""
+    key = jax.random.wrap_key_data(words, impl=_IMPL)
+    return jax.random.fold_in(jax.random.fold_in(key, which), index)
+
+
+def _hash(x: jax.Array) -> jax.Array:
+    """A bijection of uint32 with full avalanche; the constants are Chris Wellons's lowbias32."""
+    x = (x ^ (x >> 16)) * np.uint32(0x7FEB352D)
+    x = (x ^ (x >> 15)) * np.uint32(0x846CA68B)
+    return x ^ (x >> 16)
+
+
+def _bits(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    first, second = jax.random.bits(key, (2,), jnp.uint32)
+    counter = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
+    return _hash(_hash(counter + first) ^ second)
+
+
+def uniform(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """Float32 draws strictly between 0 and 1."""
+    return ((_bits(key, shape) >> 9).astype(jnp.int32).astype(jnp.float32) + 0.5) * 2.0**-23
+
+
+def normal(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    return math.sqrt(2) * jax.lax.erf_inv(2 * uniform(key, shape) - 1)
+
+
+def permutations(key: jax.Array, rows: int, size: int) -> jax.Array:
+    """`[rows, size]`: an independent shuffle of `range(size)` in each row.
+
+    This is the swap-or-not shuffle of Hoang, Morris and Rogaway. Each round pairs `x` with
+    `pivot - x` and tosses one coin a pair. Unlike a sort, it is all elementwise.
+    """
+    words = jax.random.bits(key, (_SHUFFLE_ROUNDS, 2, rows, 1), jnp.uint32)
+    n = np.uint32(size)
+
+    def swap_or_not(x: jax.Array, drawn: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+        pivot, salt = drawn
+        partner = jnp.where(pivot >= x, pivot - x, pivot + n - x)
+        heads = _hash(jnp.maximum(x, partner) ^ salt) >> 31 == 1
+        return jnp.where(heads, partner, x), None
+
+    start = jnp.broadcast_to(jnp.arange(size, dtype=jnp.uint32), (rows, size))
+    return jax.lax.scan(swap_or_not, start, (words[:, 0] % n, words[:, 1]))[0].astype(jnp.int32)

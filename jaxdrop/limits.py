@@ -1,0 +1,17 @@
+"""The largest inputs that jaxdrop accepts. Past them it refuses before allocating."""
+
+from jaxdrop.errors import InputError
+
+RUNS = 100_000
+WIDTH = 65_536
+LAYERS = 100
+CLASSES = 10_000
+STEPS = 2**31 - 1  # A run counts its steps in an int32.
+SEED = 2**32 - 1
+DATA_VALUES = 2**31  # 8 GiB as float32.
+CSV_BYTES = 2**30
+
+
+def check(amount: int, limit: int, what: str, remedy: str) -> None:
+    if amount > limit:
+        raise InputError(f"{amount:,} {what} is past the limit of {limit:,}. {remedy}")

@@ -1,0 +1,1 @@
+"""Models as records of pure functions."""

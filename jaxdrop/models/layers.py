@@ -1,0 +1,39 @@
+"""The affine layer that all three models are made of, and which of its weights took part."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxdrop.models.model import Masks, Params
+
+
+def affine(layer: Params, z: jax.Array, masks: Masks | None, site: int) -> jax.Array:
+    """`a = (m * z) @ w + b`, with the product in the dtype of `z` and the sum in at least float32."""
+    if masks is not None:
+        z = z * jnp.asarray(masks[site], z.dtype)
+    total = jnp.promote_types(z.dtype, jnp.float32)
+    return jnp.matmul(z, layer["kernel"], preferred_element_type=total) + layer["bias"][None]
+
+
+def took_part(mask_in: jax.Array | None, mask_out: jax.Array | None) -> dict[str, jax.Array]:
+    """Which weights of a layer took part, given the masks at its two ends (None for no mask).
+
+    A weight took part if one and the same example kept both its ends. A bias follows its unit.
+    """
+    kept_in, kept_out = _kept(mask_in), _kept(mask_out)
+    bias = kept_out.any(axis=0)
+    if len(kept_in) == 1 or len(kept_out) == 1:
+        return {"kernel": kept_in.any(axis=0)[:, None] & bias[None, :], "bias": bias}
+    together = kept_in.T.astype(jnp.float32) @ kept_out.astype(jnp.float32)
+    return {"kernel": together > 0, "bias": bias}
+
+
+def _kept(mask: jax.Array | None) -> jax.Array:
+    """`[examples, units]`. A channel counts as kept if it is kept at any position."""
+    kept = jnp.atleast_2d(True if mask is None else mask != 0)
+    return kept.any(axis=tuple(range(1, kept.ndim - 1)))
+
+
+def active_in_stack(params: Params, masks: Masks) -> Params:
+    """`Model.active` for layers in a row with a site before each. Logits are never masked."""
+    ends = (*masks, None)
+    return {f"layer_{i}": took_part(ends[i], ends[i + 1]) for i in range(len(params))}

@@ -1,0 +1,1 @@
+"""The built-in experiment: its settings, their points, and its `build`."""

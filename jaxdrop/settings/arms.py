@@ -1,0 +1,116 @@
+"""From flags' text to the points of a sweep: arms, crossed with axes."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jaxdrop import limits
+from jaxdrop.data.labels import class_name
+from jaxdrop.errors import InputError, check_choice, suggest
+from jaxdrop.results.manifest import DEFAULT_ARM, Point, identity
+from jaxdrop.results.table import spell
+from jaxdrop.settings.declarations import SETTINGS
+from jaxdrop.sweeps.points import FEWER_RUNS, grid
+
+Axes = dict[str, list[Any]]
+SPLIT_KEEP = ("input_keep", "hidden_keep")
+
+
+def parse_axis(name: str, text: str) -> list[Any]:
+    values = []
+    for part in text.split(","):
+        try:
+            values.append(SETTINGS[name].parse(part.strip()))
+        except ValueError as error:
+            raise InputError(f"{name}={text} is not valid. Give {error}.") from None
+    lists = [value for value in values if isinstance(value, list)]
+    ragged = name == "keep" and lists and any(type(v) is float and v != 1 for v in values)
+    if ragged or len(set(map(identity, values))) < len(values):
+        layered = name in ("hidden", "keep", "max_norm")
+        raise InputError(
+            f"{name}={text} is probably a slip: a comma lists different values to sweep over. "
+            + (f"For one value a layer, write {text.replace(',', '/')}." if layered else "List each once.")
+        )
+    return values
+
+
+def parse_level(texts: Mapping[str, str], where: str) -> Axes:
+    """The settings given at one level: globally, or in one arm."""
+    if "keep" in texts and (other := [name for name in SPLIT_KEEP if name in texts]):
+        raise InputError(f"Both keep and {other[0]} are set {where}. Use one form or the other.")
+    return {name: parse_axis(name, text) for name, text in texts.items()}
+
+
+def parse_arm(text: str) -> tuple[str, Axes]:
+    name, *overrides = (part.strip() for part in text.split(":"))
+    if not name or name.partition("=")[0] in SETTINGS and "=" in name:
+        raise InputError(f"--arm={text} has no name. Write it as --arm=NAME:setting=value.")
+    texts = {}
+    for override in overrides:
+        setting, equals, value = (part.strip() for part in override.partition("="))
+        if not equals or setting in texts:
+            raise InputError(
+                f"In --arm={text}, {override!r} is malformed or repeated. "
+                "Write each setting once, as in --arm=plain:keep=1:epochs=50."
+            )
+        if setting not in SETTINGS:
+            raise InputError(
+                f"Arm {name!r} sets {setting!r}, which is not a setting that can differ within a "
+                f"sweep. {suggest(setting, SETTINGS)}"
+            )
+        texts[setting] = value
+    return name, parse_level(texts, f"in arm {name!r}")
+
+
+def expand(common: Axes, arms: Mapping[str, Axes]) -> list[Point]:
+    """Every point of every arm. A setting that does not apply to a point is None."""
+    defaults = {name: [setting.parse(setting.default)] for name, setting in SETTINGS.items()}
+    merged = {}
+    for arm, own in (arms or {DEFAULT_ARM: {}}).items():
+        axes = {"arm": [arm]} | defaults | common | own
+        if own.keys() & set(SPLIT_KEEP):
+            axes["keep"] = [None]
+        if None not in axes["keep"]:
+            axes |= {name: [None] for name in SPLIT_KEEP}
+        merged[arm] = axes
+    total = sum(math.prod(map(len, axes.values())) for axes in merged.values())
+    limits.check(total, limits.RUNS, "runs", FEWER_RUNS)
+    points = (_settled(point) for axes in merged.values() for point in grid(**axes))
+    return list({identity(point): point for point in points}.values())
+
+
+def _settled(point: Point) -> Point:
+    is_mlp = point["model"] == "mlp"
+    if not is_mlp:
+        point |= {"hidden": None, "activation": None, "hidden_keep": None}
+    if point["model"] != "logistic":
+        point["positive_class"] = None
+    if point["keep"] is not None:
+        point |= dict.fromkeys(SPLIT_KEEP)
+    elif point["input_keep"] is None:
+        point["input_keep"] = 0.8 if is_mlp else 1.0
+
+    layers = 1 + len(point["hidden"] or ())
+    for name, unit in (("keep", "sites (the input and each hidden layer)"), ("max_norm", "layers")):
+        if isinstance(point[name], list) and len(point[name]) != layers:
+            raise InputError(
+                f"{name}={spell(point[name])} has {len(point[name])} values, but the model of arm "
+                f"{point['arm']!r} has {layers} {unit}. Give one value, or {layers}."
+            )
+    if is_mlp:
+        limits.check(max(point["hidden"]), limits.WIDTH, "hidden units", "Use a narrower layer.")
+        if point["init_scale"] == 0:
+            raise InputError("With init_scale=0 the MLP's hidden units never differ. Go above 0.")
+    return point
+
+
+def name_positive_classes(points: Sequence[Point], classes: Sequence[str]) -> list[Point]:
+    """Checks `positive_class` against the data, and fills in its default."""
+
+    def named(point: Point) -> Point:
+        if point["model"] != "logistic":
+            return point
+        chosen = class_name(point["positive_class"]) or classes[1 if len(classes) == 2 else 0]
+        return point | {"positive_class": check_choice("positive_class", chosen, classes)}
+
+    return list(map(named, points))

@@ -1,0 +1,1 @@
+"""Many runs: planned, vectorised, spread over devices and checkpointed."""

@@ -1,0 +1,96 @@
+"""Points: the settings of one recipe, as a dict of JSON values."""
+
+import itertools
+import json
+import math
+import numbers
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+import jax
+
+from jaxdrop import limits
+from jaxdrop.errors import InputError
+from jaxdrop.results.manifest import DEFAULT_ARM, Point, identity
+from jaxdrop.results.run import COLUMNS
+
+RESERVED = ("arm", "epochs", "train_size")
+FEWER_RUNS = "Use fewer seeds or values, or split the study over several workdirs."
+
+
+def grid(**axes: Any) -> list[Point]:
+    """Every combination of the axes' values. A lone number or word is an axis of one value.
+
+    >>> grid(keep=[0.5, 0.8], arm="dropout")
+    [{'keep': 0.5, 'arm': 'dropout'}, {'keep': 0.8, 'arm': 'dropout'}]
+    """
+    values = [
+        list(axis) if isinstance(axis, Iterable) and not isinstance(axis, str | dict) else [axis]
+        for axis in axes.values()
+    ]
+    limits.check(math.prod(map(len, values)), limits.RUNS, "runs", FEWER_RUNS)
+    return [dict(zip(axes, chosen, strict=True)) for chosen in itertools.product(*values)]
+
+
+def clean_points(points: Iterable[Mapping[str, Any]], epochs: int | None) -> list[Point]:
+    """Plain JSON values, with `arm` and `epochs` filled in, and each axis of one number type."""
+    if isinstance(points, Mapping):
+        points = [points]
+    try:
+        filled = [{"arm": DEFAULT_ARM, "epochs": epochs, **point} for point in points]
+        cleaned = json.loads(json.dumps(filled, allow_nan=False, default=lambda v: v.tolist()))
+    except (AttributeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"A point must be a dict of finite numbers, words, lists and None ({error}). "
+            "Name anything else with a word, and look it up inside build."
+        ) from error
+    if not cleaned:
+        raise InputError("There are no points. For one recipe with no settings, pass [{}].")
+    floats = {name for point in cleaned for name, value in point.items() if has_floats(value)}
+    for point in cleaned:
+        for name in point.keys() & floats - set(RESERVED):
+            point[name] = jax.tree.map(lambda v: float(v) if type(v) is int else v, point[name])
+        _check_reserved(point)
+    if len(set(map(identity, cleaned))) < len(cleaned):
+        raise InputError("A point is listed twice. List each once, or give them different arms.")
+    return cleaned
+
+
+def _check_reserved(point: Point) -> None:
+    if taken := point.keys() & set(COLUMNS):
+        raise InputError(f"{min(taken)} is a column of the results. Give the setting another name.")
+    if not (isinstance(point["arm"], str) and point["arm"].strip() and point["arm"].isprintable()):
+        raise InputError(f"arm is {point['arm']!r}. Name an arm with one line of text.")
+    for name in ("epochs", "train_size"):
+        value = point.get(name)
+        if not (type(value) is int and value > 0) and (name == "epochs" or value is not None):
+            raise InputError(f"{name} is {value!r}. Give a positive whole number.")
+
+
+def clean_seeds(seeds: int | Iterable[int], points: int) -> list[int]:
+    """A count N means seeds 1 to N."""
+    chosen: Any = range(1, int(seeds) + 1) if isinstance(seeds, numbers.Integral) else seeds
+    if not isinstance(chosen, Collection):
+        chosen = list(itertools.islice(chosen, limits.RUNS + 1))
+    limits.check(len(chosen) * points, limits.RUNS, "runs", FEWER_RUNS)
+    valid = {int(s) for s in chosen if isinstance(s, numbers.Integral) and 0 <= s <= limits.SEED}
+    if not valid or len(valid) < len(chosen):
+        raise InputError(
+            f"seeds must be a count, or whole numbers from 0 to {limits.SEED:,} without repeats."
+        )
+    return sorted(valid)
+
+
+def has_floats(value: Any) -> bool:
+    return any(isinstance(leaf, float) for leaf in jax.tree.leaves(value))
+
+
+def traced_values(point: Point, static: Collection[str]) -> Point:
+    """The settings made only of floats, less the static ones."""
+    return {
+        name: value
+        for name, value in point.items()
+        if name not in static
+        and has_floats(value)
+        and all(isinstance(leaf, float) for leaf in jax.tree.leaves(value))
+    }

@@ -1,0 +1,66 @@
+"""The fast path for one mask a batch: multiply only the weights between kept units."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxdrop.errors import InputError
+from jaxdrop.models.layers import active_in_stack
+from jaxdrop.training.dense import batch_loss, descend, draw_masks
+from jaxdrop.training.recipe import Recipe
+from jaxdrop.training.state import Batch, Metrics, TrainState
+
+
+def submatrix_step(state: TrainState, recipe: Recipe, batch: Batch) -> tuple[TrainState, Metrics]:
+    """`dense_step` for a built-in model with per-batch `fixed_count` noise, at less cost.
+
+    It gathers the thinned network, back-propagates through that with the model's own `apply`,
+    and spreads the gradient back out for the recipe's own update rule. With the masked update
+    nothing else moves; any other rule sees the zeros that the dense step would have computed.
+    """
+    noise = recipe.noise_at(state.step)
+    if noise is None or noise.kept is None or recipe.model.active is not active_in_stack:
+        raise InputError(
+            'submatrix_step needs a built-in model and fixed_count(keep, per="batch") noise. '
+            "Leave Recipe.step at its default for anything else."
+        )
+    x, labels = batch
+    masks = draw_masks(state, recipe, len(x))
+    assert masks is not None
+    names = [f"layer_{i}" for i in range(len(masks))]
+    classes = len(state.params[names[-1]]["bias"])
+
+    # For the units of each layer, logits included: which are on, and a list of those.
+    on = [*(mask[0] != 0 for mask in masks), jnp.ones(classes, bool)]
+    counts = [*noise.kept(recipe.model.sites), classes]
+    kept = [jnp.flatnonzero(units, size=n) for units, n in zip(on, counts, strict=True)]
+    place = [jnp.maximum(jnp.cumsum(units) - 1, 0) for units in on]
+    kept, place, on = jax.lax.optimization_barrier((kept, place, on))
+
+    thinned = {
+        name: {
+            "kernel": _take(_take(state.params[name]["kernel"], kept[i], 0), kept[i + 1], 1),
+            "bias": _take(state.params[name]["bias"], kept[i + 1], 0),
+        }
+        for i, name in enumerate(names)
+    }
+    scales = tuple(mask.max() for mask in masks)
+    loss, thin_grads = jax.value_and_grad(batch_loss)(
+        thinned, recipe, (_take(x, kept[0], 1), labels), scales
+    )
+
+    # Spreading by a gather, columns first, lets the rows' gather fuse into the update. A CPU
+    # does that faster than it scatters updated weights and velocities.
+    grads = {}
+    for i, name in enumerate(names):
+        rows = jnp.where(on[i + 1][None], _take(thin_grads[name]["kernel"], place[i + 1], 1), 0)
+        grads[name] = {
+            "kernel": jnp.where(on[i][:, None], _take(rows, place[i], 0), 0),
+            "bias": jnp.where(on[i + 1], _take(thin_grads[name]["bias"], place[i + 1], 0), 0),
+        }
+    return descend(state, recipe, grads, masks, loss)
+
+
+def _take(array: jax.Array, indices: jax.Array, axis: int) -> jax.Array:
+    if len(indices) == array.shape[axis]:  # Everything is kept.
+        return array
+    return jnp.take(array, indices, axis=axis, mode="clip")
