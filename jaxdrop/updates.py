@@ -21,7 +21,6 @@ class MomentumState(NamedTuple):
 
 class FreezeState(NamedTuple):
     inner: optax.OptState
-    frozen_fraction: jax.Array
 
 
 def momentum(
@@ -132,7 +131,7 @@ def freeze_dropped(inner: optax.GradientTransformation) -> optax.GradientTransfo
                 "as momentum, AdamW, RMSProp or Lion. A factored rule such as Adafactor does "
                 "not fit."
             )
-        return FreezeState(state, jnp.zeros((), jnp.float32))
+        return FreezeState(state)
 
     def update(
         grads: Params, state: FreezeState, params: Params = None, *, active: Params, **extra: Any
@@ -144,19 +143,22 @@ def freeze_dropped(inner: optax.GradientTransformation) -> optax.GradientTransfo
             )
         active = jax.tree.broadcast(active, grads)
         updates, moved = inner.update(grads, state.inner, params, **extra)
-        # Adding -0.0 changes no float, while adding 0.0 would flip the sign of a -0.0.
-        updates = jax.tree.map(lambda on, u: _select(on, u, -0.0), active, updates)
         moves = _over_weights(inner, lambda _, on: on, moved, active)
         held = jax.tree.map(_select, moves, moved, state.inner)
-        return updates, FreezeState(held, _idle_share(active, grads))
+        # Where an update is the new velocity itself, reading it from the held state spares the
+        # compiler a copy of the old one.
+        twins = dict(zip(map(id, jax.tree.leaves(moved)), jax.tree.leaves(held), strict=True))
+        # Adding -0.0 changes no float, while adding 0.0 would flip the sign of a -0.0.
+        updates = jax.tree.map(lambda on, u: _select(on, twins.get(id(u), u), -0.0), active, updates)
+        return updates, FreezeState(held)
 
     return optax.GradientTransformationExtraArgs(init, update)
 
 
-def frozen_fraction(opt_state: optax.OptState) -> jax.Array | None:
-    """The share of weights that the last step held still; None without `freeze_dropped`."""
-    states = jax.tree.leaves(opt_state, is_leaf=lambda node: isinstance(node, FreezeState))
-    return next((s.frozen_fraction for s in states if isinstance(s, FreezeState)), None)
+def freezes(opt_state: optax.OptState) -> bool:
+    """Whether `freeze_dropped` is part of the rule that has this state."""
+    nodes = jax.tree.leaves(opt_state, is_leaf=lambda node: isinstance(node, FreezeState))
+    return any(isinstance(node, FreezeState) for node in nodes)
 
 
 def _over_weights(rule: Any, function: Callable, state: optax.OptState, like: Params) -> Any:
@@ -178,12 +180,3 @@ def _over_weights(rule: Any, function: Callable, state: optax.OptState, like: Pa
 def _select(on: Any, new: jax.Array, old: Any) -> jax.Array:
     # A selection, not a product, so that a NaN cannot leak into a frozen weight.
     return new if on is True else jnp.where(jnp.broadcast_to(on, new.shape), new, old)
-
-
-def _idle_share(active: Params, params: Params) -> jax.Array:
-    sizes = [jnp.size(w) for w in jax.tree.leaves(params)]
-    idle = [
-        jnp.sum(jnp.logical_not(on), dtype=jnp.int32).astype(jnp.float32) * (size / jnp.size(on))
-        for on, size in zip(jax.tree.leaves(active), sizes, strict=True)
-    ]
-    return jnp.asarray(sum(idle) / float(sum(sizes)), jnp.float32)

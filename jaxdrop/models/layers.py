@@ -7,11 +7,12 @@ from jaxdrop.models.model import Masks, Params
 
 
 def affine(layer: Params, z: jax.Array, masks: Masks | None, site: int) -> jax.Array:
-    """`a = (m * z) @ w + b`, with the product in the dtype of `z` and the sum in at least float32."""
+    """`a = (m * z) @ w + b`. With bfloat16 weights, only the product is in bfloat16."""
+    w, b = layer["kernel"], layer["bias"]
     if masks is not None:
-        z = z * jnp.asarray(masks[site], z.dtype)
-    total = jnp.promote_types(z.dtype, jnp.float32)
-    return jnp.matmul(z, layer["kernel"], preferred_element_type=total) + layer["bias"][None]
+        z = z * jnp.asarray(masks[site])
+    total = jnp.promote_types(w.dtype, jnp.float32)
+    return (z.astype(w.dtype) @ w).astype(total) + b.astype(total)[None]
 
 
 def took_part(mask_in: jax.Array | None, mask_out: jax.Array | None) -> dict[str, jax.Array]:

@@ -56,10 +56,9 @@ def mlp(
         }
 
     def apply(params: Params, x: jax.Array, masks: Masks | None = None) -> jax.Array:
-        dtype = jnp.result_type(x, params["layer_0"]["kernel"])
-        a = affine(params["layer_0"], x.astype(dtype), masks, 0)
+        a = affine(params["layer_0"], x, masks, 0)
         for i in range(1, len(params)):
-            a = affine(params[f"layer_{i}"], activation(a).astype(dtype), masks, i)
+            a = affine(params[f"layer_{i}"], activation(a), masks, i)
         return a
 
     sites = tuple(

@@ -1,16 +1,18 @@
 """From flags' text to the points of a sweep: arms, crossed with axes."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from jaxdrop import limits
+from jaxdrop.data.dataset import Dataset
 from jaxdrop.data.labels import class_name
 from jaxdrop.errors import InputError, check_choice, suggest
 from jaxdrop.results.manifest import DEFAULT_ARM, Point, identity
 from jaxdrop.results.table import spell
 from jaxdrop.settings.declarations import SETTINGS
 from jaxdrop.sweeps.points import FEWER_RUNS, grid
+from jaxdrop.training.recipe import steps_per_epoch
 
 Axes = dict[str, list[Any]]
 SPLIT_KEEP = ("input_keep", "hidden_keep")
@@ -104,13 +106,13 @@ def _settled(point: Point) -> Point:
     return point
 
 
-def name_positive_classes(points: Sequence[Point], classes: Sequence[str]) -> list[Point]:
-    """Checks `positive_class` against the data, and fills in its default."""
-
-    def named(point: Point) -> Point:
-        if point["model"] != "logistic":
-            return point
-        chosen = class_name(point["positive_class"]) or classes[1 if len(classes) == 2 else 0]
-        return point | {"positive_class": check_choice("positive_class", chosen, classes)}
-
-    return list(map(named, points))
+def fit_to_data(point: Point, data: Dataset) -> Point:
+    """Settles what depends on the data: the positive class, and the epochs for `min_steps`."""
+    if point["model"] == "logistic":
+        default = data.classes[1 if data.num_classes == 2 else 0]
+        chosen = class_name(point["positive_class"]) or default
+        point = point | {"positive_class": check_choice("positive_class", chosen, data.classes)}
+    if point["min_steps"]:
+        steps = steps_per_epoch(point["train_size"] or len(data.train.x), point["batch_size"])
+        point = point | {"epochs": max(point["epochs"], math.ceil(point["min_steps"] / steps))}
+    return point

@@ -13,7 +13,7 @@ from jaxdrop.models.mlp import mlp
 from jaxdrop.models.model import Model
 from jaxdrop.results.manifest import Point
 from jaxdrop.training.dense import dense_step
-from jaxdrop.training.recipe import Recipe
+from jaxdrop.training.recipe import Recipe, steps_per_epoch
 from jaxdrop.training.submatrix import submatrix_step
 from jaxdrop.updates import freeze_dropped, max_norm, momentum
 
@@ -23,14 +23,12 @@ KEEPS = ("keep", "input_keep", "hidden_keep")
 
 def build(data: Dataset, *, epochs: int, **settings: Any) -> Recipe:
     s = types.SimpleNamespace(**settings)
-    examples = len(data.train.x)
-    batches = 1 if s.batch_size == "full" else -(-examples // s.batch_size)
     drawn = _noise(s)
     thin = drawn is not None and drawn.kept is not None and s.update == "masked"
     return Recipe(
         model=_model(s, data),
         noise=drawn,
-        optimizer=_optimizer(s, epochs * batches),
+        optimizer=_optimizer(s, epochs * steps_per_epoch(len(data.train.x), s.batch_size)),
         batch_size=s.batch_size,
         step=submatrix_step if thin else dense_step,
     )

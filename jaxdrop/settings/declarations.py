@@ -74,6 +74,11 @@ SETTINGS = {
     ),
     "batch_size": Setting("100", v.or_word(v.count, "full", "full"), "Examples a step, or full."),
     "epochs": Setting("20", v.count, "Passes over the training set."),
+    "min_steps": Setting(
+        "none",
+        v.or_word(v.count),
+        "Add epochs until a run has this many updates, so that small training sets get theirs.",
+    ),
     "train_size": Setting(
         "none", v.or_word(v.count), "Train on this many examples only, the same for every seed."
     ),

@@ -1,5 +1,8 @@
 """What the local devices are, and how much they can hold."""
 
+import contextlib
+import math
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -7,13 +10,28 @@ from pathlib import Path
 import jax
 import psutil
 
+_CPU_DEVICES = 8  # Each may hold its own copy of the data.
+_LEAST_BUSY = 0.85  # The share of slots that must be real runs rather than padding.
 _CGROUPS = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 
 
-def describe_devices() -> str:
-    devices = jax.local_devices()
-    return f"{len(devices)} x {devices[0].device_kind}" if devices[1:] else devices[0].device_kind
+def device_kind() -> str:
+    return jax.local_devices()[0].device_kind
+
+
+def split_cpu(seeds: int) -> None:
+    """Makes JAX see the CPU as several devices, since a run a core beats all cores on each run.
+
+    This changes a global setting, so only the command calls it. A choice of the user's stands.
+    """
+    if jax.config.jax_num_cpu_devices > 0 or "device_count" in os.environ.get("XLA_FLAGS", ""):
+        return
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    most = min(cores or 1, _CPU_DEVICES)
+    count = max(n for n in range(1, most + 1) if seeds >= _LEAST_BUSY * n * math.ceil(seeds / n))
+    with contextlib.suppress(RuntimeError):  # JAX has already started in this process.
+        jax.config.update("jax_num_cpu_devices", count)
 
 
 def unused_gpu() -> str | None:

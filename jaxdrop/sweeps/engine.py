@@ -11,7 +11,7 @@ from typing import Any
 
 from jaxdrop.errors import warn
 from jaxdrop.sweeps.cohort import Cohort
-from jaxdrop.updates import frozen_fraction
+from jaxdrop.updates import freezes
 
 SLICE_SECONDS = 1.5  # The host regains control about this often, also within a long epoch.
 CHECKPOINT_SECONDS = 6.0  # Leaves room for one more slice and an evaluation within 10 s.
@@ -60,7 +60,7 @@ class Engine:
 
     def _end_epoch(self, cohort: Cohort) -> None:
         rows = cohort.end_epoch(self.eval_every or math.ceil(cohort.family.epochs / 10))
-        if frozen_fraction(cohort.family.state.opt_state) is not None:
+        if freezes(cohort.family.state.opt_state):
             idle = {row["arm"] for row in rows if row["frozen_fraction"] < _NOTHING_FROZEN}
             for arm in sorted(idle - self._warned):
                 warn(

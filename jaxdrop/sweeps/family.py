@@ -13,7 +13,7 @@ from jaxdrop.data.dataset import Dataset, with_train_size
 from jaxdrop.errors import InputError
 from jaxdrop.results.manifest import Point, identity
 from jaxdrop.sweeps.points import RESERVED, traced_values
-from jaxdrop.training.recipe import Recipe, init_state
+from jaxdrop.training.recipe import Recipe, init_state, steps_per_epoch
 
 Build = Callable[..., Recipe]
 
@@ -54,7 +54,7 @@ class Family:
 
         def start(data: Dataset, traced: Point) -> Any:
             recipe = self.recipe(data, traced)
-            self.steps_per_epoch = recipe.steps_per_epoch(len(data.train.x))
+            self.steps_per_epoch = steps_per_epoch(len(data.train.x), recipe.batch_size)
             state = init_state(jax.random.key(0), recipe)
             noise = recipe.noise_at(state.step)
             masks = noise and tuple(noise.mean(recipe.model.sites))

@@ -13,8 +13,8 @@ from jaxdrop.sweeps.family import Family, nbytes
 from jaxdrop.sweeps.program import Program
 
 _SAFE_SHARE = 0.8  # Of the free memory; the rest is for checkpoints and fragmentation.
-_CPU_CACHE = 4 << 20  # A CPU is fastest while a chunk's weights stay in its cache.
-_CPU_RUNS = 128
+_CPU_CACHE = 2 << 20  # A CPU is fastest while a chunk's weights stay in its cache.
+_CPU_RUNS = 64
 _ACCELERATOR_RUNS = 4096  # Bounds the host memory that saving a chunk needs.
 
 

@@ -1,5 +1,6 @@
 """The compiled program of a chunk: seeds outside, points inside, rows shared among devices."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -96,12 +97,15 @@ class Program:
             own = {name: values[name] for name in self._layout.varying}
             shared = jax.tree.map(lambda v: v[0], values)
             key = draws.seed_root(seed)
-            return jax.vmap(
+            return _map(
                 lambda carry, own: one_run(carry, key, shared | own, common),
-                axis_size=self._layout.width,
-            )(carry, own)
+                self._layout.width,
+                (carry, own),
+            )
 
-        rows = jax.vmap(row, in_axes=(0, 0, 0, None))
+        def rows(carry: Any, seeds: jax.Array, values: Point, common: Any) -> Any:
+            return _map(functools.partial(row, common=common), len(seeds), (carry, seeds, values))
+
         rows.__name__ = one_run.__name__  # For profiles and JAX's compilation log.
         sharded = jax.shard_map(
             rows,
@@ -111,3 +115,10 @@ class Program:
             check_vma=False,
         )
         return jax.jit(sharded, donate_argnums=donated)
+
+
+def _map(function: Callable, size: int, arguments: tuple) -> Any:
+    """`vmap`, except over a single element: XLA leaves costly transposes around axes of size 1."""
+    if size > 1:
+        return jax.vmap(function, axis_size=size)(*arguments)
+    return jax.tree.map(lambda y: y[None], function(*jax.tree.map(lambda x: x[0], arguments)))

@@ -12,7 +12,7 @@ from jaxdrop.data.dataset import Dataset, describe
 from jaxdrop.errors import InputError, check_choice, warn
 from jaxdrop.results.manifest import MANIFEST, Manifest, Point, identity
 from jaxdrop.results.table import setting_names
-from jaxdrop.sweeps.devices import describe_devices
+from jaxdrop.sweeps.devices import device_kind
 from jaxdrop.sweeps.family import Build
 from jaxdrop.sweeps.points import FEWER_RUNS, traced_values
 from jaxdrop.training.dense import PRECISIONS
@@ -95,7 +95,7 @@ class Request:
             build_version=self.build_version,
             shard=list(self.shard) if self.shard else None,
             versions={"python": platform.python_version(), **versions},
-            device=describe_devices(),
+            device=device_kind(),
             deterministic=self.deterministic,
             settings=self.points,
         )

@@ -11,7 +11,7 @@ import optax
 from jaxdrop import draws
 from jaxdrop.models.model import Masks, Params
 from jaxdrop.training.state import Batch, Metrics, TrainState
-from jaxdrop.updates import frozen_fraction
+from jaxdrop.updates import freezes
 
 if TYPE_CHECKING:
     from jaxdrop.training.recipe import Recipe
@@ -55,6 +55,14 @@ def descend(
     rule = optax.with_extra_args_support(recipe.optimizer)
     updates, opt_state = rule.update(grads, state.opt_state, state.params, active=active)
     params = optax.apply_updates(state.params, updates)
-    frozen = frozen_fraction(opt_state)
-    metrics = {"loss": loss, "frozen_fraction": jnp.float32(0) if frozen is None else frozen}
+    frozen = _idle_share(active, params) if freezes(opt_state) else jnp.float32(0)
+    metrics = {"loss": loss, "frozen_fraction": frozen}
     return state.replace(params=params, opt_state=opt_state, step=state.step + 1), metrics
+
+
+def _idle_share(active: Params, params: Params) -> jax.Array:
+    def idle(on: jax.Array, w: jax.Array) -> jax.Array:
+        return jnp.sum(jnp.logical_not(on), dtype=jnp.float32) * (w.size / jnp.size(on))
+
+    counts = jax.tree.map(idle, jax.tree.broadcast(active, params), params)
+    return optax.tree.sum(counts) / float(optax.tree.size(params))

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxdrop import draws
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.training.evaluation import evaluate_splits
-from jaxdrop.training.recipe import Recipe
+from jaxdrop.training.recipe import Recipe, steps_per_epoch
 from jaxdrop.training.state import Batch, Metrics, TrainState
 
 
@@ -26,7 +26,7 @@ def train(
     The history holds `[epochs]` arrays: `frozen_fraction`, and a loss and an error for each
     split that the data has, named like `validation_error`.
     """
-    steps = recipe.steps_per_epoch(len(data.train[0]))
+    steps = steps_per_epoch(len(data.train.x), recipe.batch_size)
 
     def epoch(state: TrainState, _: None) -> tuple[TrainState, Metrics]:
         state, sums = take_steps(state, no_sums(), recipe, data.train, 0, steps)
@@ -53,7 +53,7 @@ def take_steps(
     The bounds may be traced, so that a sweep can pause anywhere in one compiled program.
     """
     x, labels = map(jnp.asarray, split)
-    steps = recipe.steps_per_epoch(len(x))
+    steps = steps_per_epoch(len(x), recipe.batch_size)
 
     def step(carry: tuple[TrainState, Metrics], batch: Batch) -> tuple[TrainState, Metrics]:
         state, metrics = train_step(carry[0], recipe, batch)

@@ -48,8 +48,9 @@ class Recipe:
     def noise_at(self, step: jax.Array) -> Noise | None:
         return self.noise(step) if callable(self.noise) else self.noise
 
-    def steps_per_epoch(self, examples: int) -> int:
-        return 1 if self.batch_size == "full" else -(-examples // self.batch_size)
+
+def steps_per_epoch(examples: int, batch_size: int | Literal["full"]) -> int:
+    return 1 if batch_size == "full" else -(-examples // batch_size)
 
 
 def init_state(key: jax.Array, recipe: Recipe) -> TrainState:

@@ -2,12 +2,14 @@
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from jaxdrop.errors import InputError
 from jaxdrop.models.layers import active_in_stack
 from jaxdrop.training.dense import batch_loss, descend, draw_masks
 from jaxdrop.training.recipe import Recipe
 from jaxdrop.training.state import Batch, Metrics, TrainState
+from jaxdrop.updates import freezes
 
 
 def submatrix_step(state: TrainState, recipe: Recipe, batch: Batch) -> tuple[TrainState, Metrics]:
@@ -57,7 +59,11 @@ def submatrix_step(state: TrainState, recipe: Recipe, batch: Batch) -> tuple[Tra
             "kernel": jnp.where(on[i][:, None], _take(rows, place[i], 0), 0),
             "bias": jnp.where(on[i + 1], _take(thin_grads[name]["bias"], place[i + 1], 0), 0),
         }
-    return descend(state, recipe, grads, masks, loss)
+    state, metrics = descend(state, recipe, grads, masks, loss)
+    if freezes(state.opt_state):  # Known from the shapes, so the count over all weights is dropped.
+        share = optax.tree.size(thinned) / optax.tree.size(state.params)
+        metrics["frozen_fraction"] = jnp.float32(1 - share)
+    return state, metrics
 
 
 def _take(array: jax.Array, indices: jax.Array, axis: int) -> jax.Array:

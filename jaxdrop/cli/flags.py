@@ -1,0 +1,176 @@
+"""The flags, in a private `FlagValues`, and the flag files that hold studies."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+from jaxdrop.data.preprocessing import SCALES
+from jaxdrop.errors import InputError, check_choice, suggest
+from jaxdrop.settings.arms import SPLIT_KEEP, parse_arm
+from jaxdrop.settings.declarations import SETTINGS
+from jaxdrop.training.dense import PRECISIONS
+
+# Flags that say where and how to run a study, rather than what the study is.
+_LOCAL = ("experiment", "workdir", "shard", "dry_run", "max_parallel")
+# Ways to say one thing: the command line's replaces a flag file's.
+_ALTERNATIVES = ((("keep",), SPLIT_KEEP), (("seeds",), ("num_seeds",)))
+_LINE = re.compile(r"""(--?\w+)(?:\s*=\s*|\s+(?=[^\s#]))(?:"(.*)"|'(.*)'|(.*?))(?:\s+#.*|\s*\\)?""")
+
+
+def _define(command: str) -> flags.FlagValues:
+    values = flags.FlagValues()
+    values.set_gnu_getopt(True)
+    own: dict[str, Any] = {"flag_values": values, "module_name": command}
+
+    def text(name: str, default: str | None, about: str) -> None:
+        flags.DEFINE_string(name, default, about, **own)
+
+    def count(name: str, about: str) -> None:
+        flags.DEFINE_integer(name, None, about, **own)
+
+    def switch(name: str, default: bool, about: str) -> None:
+        flags.DEFINE_boolean(name, default, about, **own)
+
+    text("baseline", None, "The arm that the others are compared with; by default the first.")
+    flags.DEFINE_float(
+        "margin", None, "Errors within this many percentage points are equivalent (0.1).", **own
+    )
+    flags.DEFINE_list("tune", None, "The axes chosen on validation error (learning_rate).", **own)
+    if command == "report":
+        text("output", None, "The folder to write to; by default the first workdir.")
+        return values
+
+    for name, setting in SETTINGS.items():
+        text(name, setting.default, setting.help)
+    flags.DEFINE_multi_string("arm", [], "Named overrides: plain:keep=1:epochs=50.", **own)
+    text("experiment", None, "A study that comes with jaxdrop. --flagfile reads your own.")
+    text("dataset", "digits", "digits, mnist, fashion_mnist, kmnist, tfds:NAME, or a path.")
+    text("data_dir", None, "Where named data sets are kept; else $JAXDROP_DATA_DIR.")
+    text("label_column", "label", "The column of a CSV file that holds the classes.")
+    flags.DEFINE_enum("scale", "auto", SCALES, "Feature scaling. auto scales pixels only.", **own)
+    switch("center", True, "Subtract each feature's mean over the training split.")
+    switch("validation", True, "Hold out a validation split; --novalidation trains on it.")
+    count("num_seeds", "Use seeds 1 to N (1).")
+    text("seeds", None, "The seeds, as a list: 3,5,8.")
+    flags.DEFINE_enum("precision", "float32", PRECISIONS, "Of the products in training.", **own)
+    text("workdir", None, "The run folder; by default one under runs/, named from the settings.")
+    count("max_parallel", "The most runs to train at once; by default planned for you.")
+    text("shard", None, "I/N: train share I of N of the seeds, as one task of a job array.")
+    count("eval_every", "Epochs between evaluations; by default a tenth of the run.")
+    switch("save_weights", True, "Keep each run's final weights.")
+    switch("deterministic", False, "Make a GPU repeat its results bit for bit.")
+    switch("dry_run", False, "Print the runs, programs, chunks, memory and disk; train nothing.")
+    return values
+
+
+def describe(command: str) -> str:
+    rules = "A slash separates per-layer values. A comma makes an axis: --learning_rate=0.03,0.1."
+    listing = _define(command).get_help(include_special_flags=False).strip()
+    return f"{rules}\n\n{listing}" if command == "run" else listing
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """A command's flags: `options.name` is the given value, or else the default."""
+
+    given: dict[str, Any]
+    defaults: dict[str, Any]
+    positional: list[str]
+
+    def __getattr__(self, name: str) -> Any:
+        return self.given.get(name, self.defaults[name])
+
+    def replay(self) -> list[str]:
+        """The lines of a flag file that asks for the same study."""
+        lines = []
+        for name, value in self.given.items():
+            if name in _LOCAL:
+                continue
+            if isinstance(value, bool):
+                lines.append(f"--{'' if value else 'no'}{name}")
+                continue
+            texts = value if name == "arm" else [",".join(value) if name == "tune" else str(value)]
+            lines += [f"--{name}={text}" for text in texts]
+        return lines
+
+
+def parse(command: str, arguments: Sequence[str]) -> Options:
+    """Flag files first, in order, then the command line, each overriding what came before."""
+    sources, typed = [], []
+    remaining = iter(arguments)
+    for argument in remaining:
+        name, equals, value = argument.partition("=")
+        if name in ("--flagfile", "--experiment") and command == "run":
+            value = value if equals else next(remaining, "")
+            sources.append(_read(_experiment(value) if name == "--experiment" else Path(value)))
+            if name == "--experiment":
+                typed.append(f"{name}={value}")
+        else:
+            typed.append(argument)
+
+    given: dict[str, Any] = {}
+    for source in (*sources, typed):
+        values = _define(command)
+        positional = _parse_into(values, source)
+        if positional and command == "run":
+            raise InputError(f"{positional[0]!r} is not a flag. Write each as --name=value.")
+        if source is not typed and values["experiment"].present:
+            raise InputError("A flag file sets --experiment. Give that on the command line.")
+        given = _override(given, {name: values[name].value for name in sorted(values) if values[name].present})
+    return Options(given, {name: values[name].default for name in values}, positional)
+
+
+def _parse_into(values: flags.FlagValues, arguments: list[str]) -> list[str]:
+    try:
+        return values(["jaxdrop", *arguments])[1:]
+    except flags.UnrecognizedFlagError as error:
+        remedy = suggest(f"--{error.flagname}", [f"--{name}" for name in values])
+        remedy = remedy if remedy.endswith("?") else "--help lists the flags."
+        raise InputError(f"Unknown flag --{error.flagname}. {remedy}") from error
+    except flags.Error as error:
+        raise InputError(f"{error}. --help says what each flag takes.") from error
+
+
+def _override(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
+    for one, other in _ALTERNATIVES:
+        for said, replaced in ((one, other), (other, one)):
+            if later.keys() & set(said):
+                earlier = {name: value for name, value in earlier.items() if name not in replaced}
+    arms = {parse_arm(text)[0]: text for text in later.get("arm", [])}
+    if len(arms) < len(later.get("arm", [])):
+        raise InputError("Two arms have the same name. Give each --arm its own.")
+    arms = {parse_arm(text)[0]: text for text in earlier.get("arm", [])} | arms
+    return earlier | later | ({"arm": list(arms.values())} if arms else {})
+
+
+def _experiment(name: str) -> Path:
+    package = Path(__file__).parents[1]
+    # A wheel has the studies inside the package; a checkout has them beside it.
+    folder = package / "experiments" if (package / "experiments").is_dir() else package.parent / "experiments"
+    known = {path.stem: path for path in sorted(folder.glob("*.flags"))}
+    return known[check_choice("experiment", name, known)]
+
+
+def _read(path: Path) -> list[str]:
+    """A flag file's flags. Unlike absl alone, this allows a shell's quotes, spaces and comments."""
+    try:
+        lines = flags.FlagValues().read_flags_from_files([f"--flagfile={path}"])
+    except (flags.Error, UnicodeDecodeError) as error:
+        raise InputError(f"Cannot read {path} ({error}). Name a flag file in UTF-8.") from error
+    cleaned = []
+    for line in (line.removeprefix("\N{BYTE ORDER MARK}").strip() for line in lines):
+        if match := _LINE.fullmatch(line):
+            cleaned.append(f"{match[1]}={match[2] or match[3] or match[4] or ''}")
+        elif line and not line.startswith("#"):
+            cleaned.append(re.sub(r"\s+(#.*|\\)$", "", line))
+    return cleaned
+
+
+def quoted(line: str) -> str:
+    """A flag as a line of a flag file that `_read` gives back unchanged."""
+    name, _, value = line.partition("=")
+    return f'{name}="{value}"' if re.search(r"""[\s"'\\]""", value) else line
