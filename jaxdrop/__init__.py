@@ -1,5 +1,7 @@
 """Dropout and momentum experiments in JAX. The names below are public; all else is internal."""
 
+from jaxdrop.analysis.report import report
+from jaxdrop.analysis.statistics import Estimate, compare, summarize
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.data.sources import load_dataset
 from jaxdrop.errors import InputError
@@ -9,12 +11,49 @@ from jaxdrop.models.mlp import mlp
 from jaxdrop.models.model import Model, Site
 from jaxdrop.noise import Noise, bernoulli, fixed_count, gaussian
 from jaxdrop.results.results import Results, load_results
-from jaxdrop.results.run import Run
 from jaxdrop.sweeps.points import grid
 from jaxdrop.sweeps.sweep import sweep
+from jaxdrop.trained import load_classifier
 from jaxdrop.training.evaluation import evaluate, predict
 from jaxdrop.training.loop import train, train_step
 from jaxdrop.training.recipe import Recipe, init_state
 from jaxdrop.training.state import TrainState
 from jaxdrop.training.submatrix import submatrix_step
 from jaxdrop.updates import freeze_dropped, max_norm, momentum
+
+__all__ = [
+    "Dataset",
+    "Estimate",
+    "InputError",
+    "Mask",
+    "Model",
+    "Noise",
+    "Recipe",
+    "Results",
+    "Site",
+    "TrainState",
+    "bernoulli",
+    "compare",
+    "evaluate",
+    "fixed_count",
+    "freeze_dropped",
+    "from_flax",
+    "gaussian",
+    "grid",
+    "init_state",
+    "load_classifier",
+    "load_dataset",
+    "load_results",
+    "logistic",
+    "max_norm",
+    "mlp",
+    "momentum",
+    "predict",
+    "report",
+    "softmax",
+    "submatrix_step",
+    "summarize",
+    "sweep",
+    "train",
+    "train_step",
+]

@@ -149,7 +149,9 @@ def freeze_dropped(inner: optax.GradientTransformation) -> optax.GradientTransfo
         # compiler a copy of the old one.
         twins = dict(zip(map(id, jax.tree.leaves(moved)), jax.tree.leaves(held), strict=True))
         # Adding -0.0 changes no float, while adding 0.0 would flip the sign of a -0.0.
-        updates = jax.tree.map(lambda on, u: _select(on, twins.get(id(u), u), -0.0), active, updates)
+        updates = jax.tree.map(
+            lambda on, u: _select(on, twins.get(id(u), u), -0.0), active, updates
+        )
         return updates, FreezeState(held)
 
     return optax.GradientTransformationExtraArgs(init, update)

@@ -11,8 +11,10 @@ from typing import Any
 
 import jax
 
+from jaxdrop.analysis.report import report as write_report
+from jaxdrop.analysis.study import check_options
 from jaxdrop.cli import terminal
-from jaxdrop.cli.flags import Options, quoted
+from jaxdrop.cli.flags import Options
 from jaxdrop.data.dataset import describe
 from jaxdrop.data.sources import load_dataset
 from jaxdrop.errors import InputError
@@ -30,7 +32,7 @@ from jaxdrop.sweeps.request import Request
 
 
 def run(options: Options) -> None:
-    request = _request(options)
+    request = make_request(options)
     folder = folder_for(_workdir(options, request), request.shard)
     share, count = request.shard or (1, 1)
     split_cpu(sum((seed - 1) % count == share - 1 for seed in request.seeds) or 1)
@@ -44,22 +46,22 @@ def run(options: Options) -> None:
         terminal.show_study(plan)
         with terminal.progress(sum(job.cost for job in plan.jobs) or 1) as progress:
             results = plan.carry_out(progress=progress)
-        #REPORT
+        print(f"\n{write_report(results)}")
 
 
 def report(options: Options) -> None:
     results = load_results(*options.positional)
     if not (results.workdir / MANIFEST).exists():  # A folder of shards has no table of its own.
         write_csv(results.workdir / RESULTS, results.points, results.runs)
-    #REPORT2
+    print(write_report(results, **_analysis(options), output=options.output))
 
 
-def _request(options: Options) -> Request:
+def make_request(options: Options) -> Request:
     """Checks every flag, the cheap ones before the data is loaded."""
     texts = {name: text for name, text in options.given.items() if name in SETTINGS}
     points = expand(parse_level(texts, "globally"), dict(map(parse_arm, options.arm)))
     seeds, shard = clean_seeds(_seeds(options), len(points)), _shard(options.shard)
-    #CHECK
+    check_options(points, **_analysis(options))
     data = load_dataset(
         options.dataset,
         data_dir=options.data_dir,
@@ -81,13 +83,17 @@ def _request(options: Options) -> Request:
         deterministic=options.deterministic,
         save_weights=options.save_weights,
         build_version=BUILD_VERSION,
-        command=list(map(quoted, options.replay())) or ["--dataset=digits"],
+        command=options.replay() or ["--dataset=digits"],
         analysis=_analysis(options),
     )
 
 
 def _analysis(options: Options) -> dict[str, Any]:
-    return {name: options.given[name] for name in ("baseline", "margin", "tune") if name in options.given}
+    return {
+        name: options.given[name]
+        for name in ("baseline", "margin", "tune")
+        if name in options.given
+    }
 
 
 def _seeds(options: Options) -> int | list[int]:

@@ -120,7 +120,9 @@ def parse(command: str, arguments: Sequence[str]) -> Options:
             raise InputError(f"{positional[0]!r} is not a flag. Write each as --name=value.")
         if source is not typed and values["experiment"].present:
             raise InputError("A flag file sets --experiment. Give that on the command line.")
-        given = _override(given, {name: values[name].value for name in sorted(values) if values[name].present})
+        given = _override(
+            given, {name: values[name].value for name in sorted(values) if values[name].present}
+        )
     return Options(given, {name: values[name].default for name in values}, positional)
 
 
@@ -150,7 +152,11 @@ def _override(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
 def _experiment(name: str) -> Path:
     package = Path(__file__).parents[1]
     # A wheel has the studies inside the package; a checkout has them beside it.
-    folder = package / "experiments" if (package / "experiments").is_dir() else package.parent / "experiments"
+    folder = (
+        package / "experiments"
+        if (package / "experiments").is_dir()
+        else package.parent / "experiments"
+    )
     known = {path.stem: path for path in sorted(folder.glob("*.flags"))}
     return known[check_choice("experiment", name, known)]
 
@@ -168,9 +174,3 @@ def _read(path: Path) -> list[str]:
         elif line and not line.startswith("#"):
             cleaned.append(re.sub(r"\s+(#.*|\\)$", "", line))
     return cleaned
-
-
-def quoted(line: str) -> str:
-    """A flag as a line of a flag file that `_read` gives back unchanged."""
-    name, _, value = line.partition("=")
-    return f'{name}="{value}"' if re.search(r"""[\s"'\\]""", value) else line

@@ -63,7 +63,9 @@ def show_needs(plan: Plan) -> None:
         largest = max(chunks, key=lambda chunk: chunk.height * chunk.width)
         needed = plan.program(family, largest).memory()
         shape = f"{largest.height} seeds x {largest.width} points"
-        _field(f"  {number}", f"{job.runs:,} runs in {len(chunks):,} chunks of {shape}, {size(needed)}")
+        _field(
+            f"  {number}", f"{job.runs:,} runs in {len(chunks):,} chunks of {shape}, {size(needed)}"
+        )
         evaluations = family.epochs // plan.request.eval_every if plan.request.eval_every else 10
         kept = family.prediction_bytes + plan.request.save_weights * family.weight_bytes
         disk += job.runs * (kept + 250 * evaluations)

@@ -19,7 +19,9 @@ def read_tfds(name: str, data_dir: Path | None) -> dict[str, Any]:
     if not isinstance(inputs, str) or not isinstance(
         info.features[target], tfds.features.ClassLabel
     ):
-        raise InputError(f"tfds:{name} is not a set of inputs with class labels. Choose one that is.")
+        raise InputError(
+            f"tfds:{name} is not a set of inputs with class labels. Choose one that is."
+        )
     shape = info.features[inputs].shape
     if not isinstance(shape, tuple) or None in shape or not shape:
         raise InputError(
@@ -52,7 +54,7 @@ def _prepared(name: str, data_dir: Path | None) -> Any:
         try:
             builder = tfds.core.read_only_builder.builder_from_files(name, data_dir=data_dir)
         except tfds.core.DatasetNotFoundError:
-            import tensorflow  # type: ignore  # noqa: F401
+            import tensorflow  # type: ignore
 
             builder = tfds.builder(name, data_dir=data_dir, file_format="array_record")
             builder.download_and_prepare()

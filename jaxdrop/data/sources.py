@@ -94,7 +94,9 @@ def _read_path(path: Path, label_column: str) -> Arrays:
 
 def _read_npz(path: Path) -> Arrays:
     known = {f"{part}_{split}": f"{part}_{split}" for part in "xy" for split in SPLITS}
-    known |= {f"{part}_{short}": f"{part}_validation" for part in "xy" for short in ("val", "valid")}
+    known |= {
+        f"{part}_{short}": f"{part}_validation" for part in "xy" for short in ("val", "valid")
+    }
     try:
         with zipfile.ZipFile(path) as archive:
             size = sum(member.file_size for member in archive.infolist())

@@ -8,11 +8,10 @@ from pathlib import Path
 import filelock
 
 from jaxdrop.errors import InputError
-from jaxdrop.results.files import PARTIAL
+from jaxdrop.results.files import PARTIAL, write_atomically
 from jaxdrop.results.manifest import MANIFEST
 
 RESULTS = "results.csv"
-FLAGS = "flags.txt"
 PREPROCESSING = "preprocessing.safetensors"
 _LOCK = ".lock"
 _SHARD = re.compile(r"shard-(\d+)-of-(\d+)")
@@ -63,3 +62,9 @@ def locked(folder: Path) -> Iterator[None]:
         ) from error
     with lock:
         yield
+
+
+def write_flags(folder: Path, command: list[str]) -> None:
+    """One flag a line, with quotes around a value that could be misread as a comment or quoted."""
+    lines = [re.sub(r"""=(.*(?:\s#|["'\\]).*)""", r'="\1"', flag, count=1) for flag in command]
+    write_atomically(folder / "flags.txt", "\n".join(lines) + "\n")

@@ -74,7 +74,9 @@ class Manifest:
 
     def save(self, folder: Path) -> None:
         def dump(value: Any) -> str:
-            if not (isinstance(value, list) and value and isinstance(value[0], list | dict | Chunk)):
+            if not (
+                isinstance(value, list) and value and isinstance(value[0], list | dict | Chunk)
+            ):
                 return json.dumps(value)
             items = (json.dumps(item, default=vars) for item in value)
             return "[\n    " + ",\n    ".join(items) + "\n  ]"

@@ -47,7 +47,9 @@ class Results:
         runs: dict[str, dict[int, Run]] = {}
         for folder, manifest in manifests.items():
             keys = [identity(point) for point in manifest.settings]
-            shared = [points.setdefault(*pair) for pair in zip(keys, manifest.settings, strict=True)]
+            shared = [
+                points.setdefault(*pair) for pair in zip(keys, manifest.settings, strict=True)
+            ]
             for index, run in _read_runs(folder, manifest, shared):
                 if (twin := runs.setdefault(keys[index], {}).setdefault(run.seed, run)) is not run:
                     raise InputError(

@@ -12,7 +12,11 @@ from jaxdrop.results.files import Arrays, load_rows
 from jaxdrop.results.manifest import Point
 
 METRICS = (
-    *(f"{split}_{score}" for split in ("train", "validation", "test") for score in ("loss", "error")),
+    *(
+        f"{split}_{score}"
+        for split in ("train", "validation", "test")
+        for score in ("loss", "error")
+    ),
     "frozen_fraction",
 )
 COLUMNS = ("seed", "epoch", "status", *METRICS)
@@ -43,7 +47,10 @@ class Run:
     def history(self) -> Arrays:
         """`epoch`, `diverged` and each metric, with one value for each evaluated epoch."""
         columns = dict(zip(HISTORY, self._history.T, strict=True))
-        return columns | {"epoch": columns["epoch"].astype(int), "diverged": columns["diverged"] > 0}
+        return columns | {
+            "epoch": columns["epoch"].astype(int),
+            "diverged": columns["diverged"] > 0,
+        }
 
     @property
     def params(self) -> Any:

@@ -31,7 +31,11 @@ def parse_axis(name: str, text: str) -> list[Any]:
         layered = name in ("hidden", "keep", "max_norm")
         raise InputError(
             f"{name}={text} is probably a slip: a comma lists different values to sweep over. "
-            + (f"For one value a layer, write {text.replace(',', '/')}." if layered else "List each once.")
+            + (
+                f"For one value a layer, write {text.replace(',', '/')}."
+                if layered
+                else "List each once."
+            )
         )
     return values
 
@@ -45,7 +49,7 @@ def parse_level(texts: Mapping[str, str], where: str) -> Axes:
 
 def parse_arm(text: str) -> tuple[str, Axes]:
     name, *overrides = (part.strip() for part in text.split(":"))
-    if not name or name.partition("=")[0] in SETTINGS and "=" in name:
+    if not name or (name.partition("=")[0] in SETTINGS and "=" in name):
         raise InputError(f"--arm={text} has no name. Write it as --arm=NAME:setting=value.")
     texts = {}
     for override in overrides:

@@ -54,7 +54,7 @@ class Cohort:
             self._history = {name: saved[f"history/{name}"] for name in HISTORY}
         else:
             self._carry = program("start", None, *self._inputs, data)
-            self.step, self._initial_loss = 0, self._evaluate()["train_loss"]
+            self.step, self._initial_loss = 0, self.evaluate()["train_loss"]
             kinds = {"epoch": np.int32, "diverged": np.bool_}
             self._history = {
                 name: np.empty((len(self.runs), 0), kinds.get(name, np.float32)) for name in HISTORY
@@ -80,14 +80,16 @@ class Cohort:
     def end_epoch(self, eval_every: int) -> list[dict[str, Any]]:
         """Evaluates if that is due or a run seems to have diverged. Returns the new rows."""
         epoch = self.step // self.family.steps_per_epoch
-        means = {k: self._to_host(v) / self.family.steps_per_epoch for k, v in self._carry[1].items()}
+        means = {
+            k: self._to_host(v) / self.family.steps_per_epoch for k, v in self._carry[1].items()
+        }
         due = epoch % eval_every == 0 or epoch == self.family.epochs
         ceiling = DIVERGED_RATIO * self._initial_loss
         # Each run is judged on its own suspicion, so its rows never depend on its neighbours.
         judged = self.alive & (due | ~self._finite | ~(means["loss"] <= ceiling))
         if not judged.any():
             return []
-        scores = self._evaluate()
+        scores = self.evaluate()
         sound = np.all([self._finite, *map(np.isfinite, scores.values())], axis=0)
         diverged = judged & ~(sound & (scores["train_loss"] <= ceiling))
         recorded = judged & (due | diverged)
@@ -109,7 +111,10 @@ class Cohort:
             arrays |= flatten(jax.tree.map(self._to_host, _by_name(self._carry)))
             arrays["initial_loss"] = self._initial_loss
         else:
-            ends = {"predictions": self._predictions, "params": self._carry[0].params if weights else None}
+            ends = {
+                "predictions": self._predictions,
+                "params": self._carry[0].params if weights else None,
+            }
             for name, array in flatten(jax.tree.map(self._to_host, ends)).items():
                 # A diverged run went on with its neighbours, so where it ended means nothing.
                 array[~self.alive] = np.nan
@@ -117,8 +122,10 @@ class Cohort:
             arrays["step"] = self._history["epoch"].max(axis=1) * self.family.steps_per_epoch
         save_rows(self._path, arrays)
 
-    def _evaluate(self) -> Arrays:
-        scores, self._predictions = self._program("evaluate", self._carry, *self._inputs, self._data)
+    def evaluate(self) -> Arrays:
+        scores, self._predictions = self._program(
+            "evaluate", self._carry, *self._inputs, self._data
+        )
         return jax.tree.map(self._to_host, scores)
 
     def _to_host(self, array: jax.Array) -> np.ndarray:

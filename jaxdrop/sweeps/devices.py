@@ -58,10 +58,14 @@ def _container_headroom() -> list[int]:
         _, controllers, group = line.split(":", 2)
         if controllers not in ("", "memory"):
             continue
-        limit, used = ("memory.limit_in_bytes", "total_rss") if controllers else ("memory.max", "anon")
+        limit, used = (
+            ("memory.limit_in_bytes", "total_rss") if controllers else ("memory.max", "anon")
+        )
         own = Path(group.lstrip("/"))
         for folder in (_CGROUPS / controllers / level for level in (own, *own.parents)):
-            if (folder / limit).exists() and (text := (folder / limit).read_text().strip()) != "max":
+            if (folder / limit).exists() and (
+                text := (folder / limit).read_text().strip()
+            ) != "max":
                 # Not the group's whole usage: that counts file cache, which is given back.
                 stat = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
                 headroom.append(int(text) - int(stat.get(used, 0)))

@@ -66,7 +66,7 @@ class Engine:
                 warn(
                     f"The masked update of arm {arm!r} freezes practically nothing, so it equals "
                     "the standard one. It needs units that a whole batch drops: use "
-                    '--mask_per=batch (per="batch"), a keep below 1, and noise that is not Gaussian.'
+                    '--mask_per=batch (per="batch"), a keep below 1, and non-Gaussian noise.'
                 )
             self._warned |= idle
         if rows and self.callback:

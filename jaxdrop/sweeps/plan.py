@@ -10,8 +10,8 @@ import numpy as np
 
 from jaxdrop.errors import InputError, warn
 from jaxdrop.results import table
-from jaxdrop.results.files import DamagedFile, load_rows, save_rows, write_atomically
-from jaxdrop.results.folder import FLAGS, PREPROCESSING, RESULTS, locked
+from jaxdrop.results.files import DamagedFile, load_rows, save_rows
+from jaxdrop.results.folder import PREPROCESSING, RESULTS, locked, write_flags
 from jaxdrop.results.manifest import Chunk
 from jaxdrop.results.results import Results
 from jaxdrop.sweeps.cohort import Cohort, is_finished
@@ -131,7 +131,7 @@ class Plan:
         arrays = {"offset": np.asarray(fitted.offset), "divisor": np.asarray(fitted.divisor)}
         save_rows(self.folder / PREPROCESSING, {k: v[None] for k, v in arrays.items()})
         if self.manifest.commands:
-            write_atomically(self.folder / FLAGS, "\n".join(self.manifest.commands[-1]) + "\n")
+            write_flags(self.folder, self.manifest.commands[-1])
         for path in self._damaged:
             path.unlink()
 

@@ -48,7 +48,9 @@ class Request:
             if (value := getattr(self, name)) is not None and value < 1:
                 raise InputError(f"{name} is {value}. Give a positive whole number.")
         if self.shard and not 1 <= self.shard[0] <= self.shard[1]:
-            raise InputError(f"shard is {self.shard[0]}/{self.shard[1]}. Give I/N, from 1/N to N/N.")
+            raise InputError(
+                f"shard is {self.shard[0]}/{self.shard[1]}. Give I/N, from 1/N to N/N."
+            )
         for name in () if callable(self.static) else self.static:
             check_choice("static setting", name, setting_names(self.points))
 

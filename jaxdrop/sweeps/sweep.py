@@ -62,7 +62,8 @@ def sweep(
     >>> def build(data, rate):
     ...     model = jd.softmax(data.features, data.num_classes)
     ...     return jd.Recipe(model=model, optimizer=jd.momentum(rate))
-    >>> results = sweep(build, jd.grid(rate=[0.03, 0.1]), jd.load_dataset("digits"), seeds=3, epochs=2)
+    >>> data = jd.load_dataset("digits")
+    >>> results = sweep(build, jd.grid(rate=[0.03, 0.1]), data, seeds=3, epochs=2)
     >>> results.to_dataframe().shape[0], results.run(rate=0.1, seed=2).predictions.shape
     (12, (360, 10))
     """

@@ -1,0 +1,32 @@
+"""Runs the benchmarks and prints their tables. Nothing else should be running meanwhile."""
+
+import importlib.metadata
+import os
+
+from absl import app, flags
+
+from experiments.benchmarks import long_run, race, scaling
+from jaxdrop.analysis.tables import as_markdown
+from jaxdrop.errors import InputError
+from jaxdrop.sweeps.devices import device_kind, split_cpu
+
+PARTS = {"race": race.tables, "long_run": long_run.tables, "scaling": scaling.tables}
+CHOSEN = flags.DEFINE_list("parts", list(PARTS), "Which of race, long_run and scaling to run.")
+DATA_DIR = flags.DEFINE_string("data_dir", None, "Where MNIST is kept; else $JAXDROP_DATA_DIR.")
+flags.register_validator(CHOSEN, lambda parts: set(parts or ()) <= set(PARTS), "Unknown part.")
+
+
+def main(_: list[str]) -> None:
+    if DATA_DIR.value:
+        os.environ["JAXDROP_DATA_DIR"] = DATA_DIR.value
+    split_cpu(seeds=8)
+    print(f"{device_kind()}, {os.cpu_count()} cores, jax {importlib.metadata.version('jax')}\n")
+    try:
+        for part in CHOSEN.value or ():
+            for table in PARTS[part]():
+                print(as_markdown(table), flush=True)
+    except InputError as error:
+        raise SystemExit(f"error: {error}") from error
+
+
+app.run(main)

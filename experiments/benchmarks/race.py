@@ -1,0 +1,133 @@
+"""jaxdrop against its peers and the machine's limits, in interleaved turns."""
+
+import dataclasses
+import importlib.util
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+
+from experiments.benchmarks import ours, peer_flax
+from experiments.benchmarks.work import Contender, Work
+from jaxdrop import load_dataset
+from jaxdrop.analysis.tables import Table
+
+ROUNDS = 5
+LEARNED = 0.2  # Chance is 0.9.
+RATES = tuple(n / 200 for n in range(2, 10))
+BIG = Work(name="784-1000-1000-10, one run", hidden=(1000, 1000), seeds=1, rates=(0.03,), steps=500)
+SOFTMAX = Work(name="softmax, 8 seeds x 8 rates", hidden=(), seeds=8, rates=RATES, steps=100)
+SMALL = Work(name="784-128-10, 8 seeds x 8 rates", hidden=(128,), seeds=8, rates=RATES, steps=50)
+MASKED = ("--mask_per=batch", "--update=masked")
+VARIANTS = {
+    "dropout": (),
+    "no dropout": ("--keep=1",),
+    "masked, dense": MASKED,
+    "masked, submatrix": (*MASKED, "--noise=fixed_count"),
+    "bfloat16": ("--precision=bfloat16",),
+}
+Entries = dict[str, Callable[[], Contender]]
+
+
+def tables() -> Iterator[Table]:
+    data, on_cpu = load_dataset("mnist"), jax.default_backend() == "cpu"
+    with tempfile.TemporaryDirectory() as scratch:
+        unused = Path(scratch, "unused")
+
+        def peers(work: Work) -> Entries:
+            entries: Entries = {"Flax loop": partial(peer_flax.loop, work, data)}
+            if importlib.util.find_spec("torch"):
+                from experiments.benchmarks import peer_torch
+
+                entries["PyTorch loop"] = partial(peer_torch.loop, work, data)
+                if work.runs > 1:
+                    entries["PyTorch vmap"] = partial(peer_torch.ensemble, work, data)
+            return entries
+
+        command = {"jaxdrop run": partial(ours.command, BIG, Path(scratch, "command"))}
+        yield _race(BIG, command | peers(BIG), with_limits=True)
+        for work in (SOFTMAX, SMALL):
+            yield _race(work, {"jaxdrop": partial(ours.chunks, work, unused)} | peers(work))
+
+        seeds = jax.local_device_count() if on_cpu else 250
+        many = dataclasses.replace(
+            BIG, name=f"784-1000-1000-10, {seeds} seeds", seeds=seeds, steps=100
+        )
+        variants = VARIANTS | ({} if on_cpu else {"tensorfloat32": ("--precision=tensorfloat32",)})
+        entries: Entries = {k: partial(ours.chunks, many, unused, *v) for k, v in variants.items()}
+        yield _race(many, entries, with_limits=True)
+
+
+def _seconds(action: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    jax.block_until_ready(action())
+    return time.perf_counter() - began
+
+
+def _limits(work: Work) -> dict[str, Callable[[], float]]:
+    """The seconds that a step's arithmetic, and its memory traffic, would take at peak rates."""
+    side = 2048 if jax.default_backend() == "cpu" else 8192
+    square, long = jnp.ones((side, side)), [jnp.ones(2**26)]
+    product = jax.jit(partial(jnp.matmul, precision="highest"))
+    negate = jax.jit(jnp.negative, donate_argnums=0)
+
+    def sweep_memory() -> jax.Array:
+        long.append(negate(long.pop()))
+        return long[0]
+
+    def fastest(action: Callable[[], object]) -> float:
+        return min(_seconds(action) for _ in range(3))
+
+    # Weights are read forwards and backwards; weights and velocities are read and written.
+    traffic = 6 * 4 * work.weights
+    return {
+        "limit: matmul": lambda: (
+            work.flops_a_step * fastest(lambda: product(square, square)) / (2 * side**3)
+        ),
+        "limit: memory": lambda: traffic * fastest(sweep_memory) / (2 * 4 * 2**26),
+    }
+
+
+def _race(work: Work, entries: Entries, *, with_limits: bool = False) -> Table:
+    contenders, first_turn = {}, {}
+    for name, make in entries.items():
+        began = time.perf_counter()
+        contenders[name] = make()
+        contenders[name].turn()
+        first_turn[name] = time.perf_counter() - began
+
+    def timer(contender: Contender) -> Callable[[], float]:
+        return lambda: _seconds(contender.turn) / (work.steps * work.runs)
+
+    timers = {name: timer(c) for name, c in contenders.items()} | (
+        _limits(work) if with_limits else {}
+    )
+    times: dict[str, list[float]] = {name: [] for name in timers}
+    for _ in range(ROUNDS):
+        for name, measure in timers.items():
+            time.sleep(0.2)  # Lets the last contender's threads stop spinning.
+            times[name].append(measure())
+
+    header = [work.name, "µs a step and run", "range", "ratio to first", "set-up s", "error %"]
+    rows = []
+    for name, seconds in times.items():
+        median = statistics.median(seconds)
+        ratios = [a / b for a, b in zip(seconds, next(iter(times.values())), strict=True)]
+        row = [
+            name,
+            f"{1e6 * median:,.0f}",
+            f"{1e6 * min(seconds):,.0f} to {1e6 * max(seconds):,.0f}",
+        ]
+        row += [f"{statistics.median(ratios):.2f}", "", ""]
+        if name in contenders:
+            if not (error := contenders[name].error()) < LEARNED:
+                raise RuntimeError(f"{name} did not learn {work.name}: its error is {error:.0%}.")
+            set_up = max(first_turn[name] - median * work.steps * work.runs, 0)
+            row[-2:] = f"{set_up:.1f}", f"{100 * error:.1f}"
+        rows.append(row)
+    return [header, *rows]

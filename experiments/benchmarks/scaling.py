@@ -1,0 +1,43 @@
+"""Time and peak memory of the whole command, as the number of small runs grows."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+
+from jaxdrop.analysis.tables import Table
+
+RATES = ",".join(str(n / 100) for n in range(1, 11))
+FLAGS = ["--dataset=digits", "--hidden=32", "--epochs=3", f"--learning_rate={RATES}"]
+
+
+def tables() -> Iterator[Table]:
+    rows = [["64-32-10 on digits, 3 epochs", "seconds", "peak memory MB"]]
+    with tempfile.TemporaryDirectory() as scratch:
+        for runs in (100, 1_000, 10_000):
+            flags = [f"--num_seeds={runs // 10}", f"--workdir={scratch}/{runs}"]
+            # Each size compiles afresh, so that none gains from the one before.
+            rows.append([f"{runs:,} runs", *_measure(flags, f"{scratch}/cache-{runs}")])
+        rows.append(["the finished 10,000 again", *_measure(flags, f"{scratch}/cache")])
+    yield rows
+
+
+def _measure(flags: list[str], cache: str) -> list[str]:
+    command = [sys.executable, "-m", "jaxdrop", "run", *FLAGS, *flags]
+    # A child's peak starts from its parent's size, so a small process stands in between.
+    waiter = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    began = time.perf_counter()
+    finished = subprocess.run(
+        [sys.executable, "-c", waiter, *command],
+        env=os.environ | {"JAX_COMPILATION_CACHE_DIR": cache},
+        stdout=subprocess.PIPE,
+        check=True,
+    )
+    seconds = time.perf_counter() - began
+    peak = int(finished.stdout.split()[-1]) * (1 if sys.platform == "darwin" else 1024)
+    return [f"{seconds:.1f}", f"{peak / 1e6:,.0f}"]

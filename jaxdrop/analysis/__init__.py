@@ -1,0 +1,1 @@
+"""From results to an answer: statistics, tables, figures and the report."""
