@@ -179,6 +179,6 @@ def _over_weights(rule: Any, function: Callable, state: optax.OptState, like: Pa
     )
 
 
-def _select(on: Any, new: jax.Array, old: Any) -> jax.Array:
+def _select(on: Any, new: Any, old: Any) -> jax.Array:
     # A selection, not a product, so that a NaN cannot leak into a frozen weight.
     return new if on is True else jnp.where(jnp.broadcast_to(on, new.shape), new, old)

@@ -174,7 +174,7 @@ def heat_maps(study: Study) -> Figures:
         top = min(np.nanmax(errors), 3 * np.nanmedian(errors)) if np.isfinite(errors).any() else 1
         image = panel.imshow(errors, origin="lower", aspect="auto", cmap="cividis", vmax=top)
         for at, texts in marks.items() if max(errors.shape) <= 10 else ():
-            colour = "white" if image.norm(errors[at]) < 0.5 else "black"
+            colour = "white" if errors[at] < np.mean(image.get_clim()) else "black"
             panel.text(*at[::-1], "\n".join(texts), ha="center", va="center", color=colour)
         panel.set_xticks(*_ticks(across, range(len(across))))
         panel.set_yticks(*_ticks(up, range(len(up))))

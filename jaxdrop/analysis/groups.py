@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from jaxdrop.analysis.statistics import Estimate, summarize
-from jaxdrop.results.manifest import Point, identity
+from jaxdrop.results.manifest import DEFAULT_ARM, Point, identity
 from jaxdrop.results.results import Results
 from jaxdrop.results.run import HISTORY, Run
 from jaxdrop.results.table import spell, varying
@@ -80,11 +80,15 @@ def choose(groups: Sequence[Group], tune: Collection[str]) -> list[Group]:
         dataclasses.replace(
             group,
             cell={name: group.point.get(name) for name in others},
-            label=f"{group.arm} {describe({k: group.point.get(k) for k in shown})}".strip(),
+            label=_label(group.arm, {name: group.point.get(name) for name in shown}),
             tuned={name: group.point.get(name) for name in axes if name in tune},
         )
         for group in winners
     ]
+
+
+def _label(arm: str, cell: Point) -> str:
+    return describe(cell) if cell and arm == DEFAULT_ARM else f"{arm} {describe(cell)}".strip()
 
 
 def independent_axes(points: Sequence[Point]) -> list[str]:
@@ -95,7 +99,7 @@ def independent_axes(points: Sequence[Point]) -> list[str]:
 
     axes = varying(points)
     total = distinct(axes)
-    for name in sorted(axes[::-1], key=lambda name: name != "epochs"):
+    for name in ["epochs", *reversed(axes)]:  # What comes first is the likeliest to follow.
         if distinct(rest := [other for other in axes if other != name]) == total:
             axes = rest
     return axes

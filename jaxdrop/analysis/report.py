@@ -57,7 +57,7 @@ def report(
     """
     import jinja2
 
-    given = {
+    given: dict[str, Any] = {
         "baseline": baseline,
         "margin": margin,
         "tune": [tune] if isinstance(tune, str) else tune,

@@ -3,6 +3,7 @@
 import textwrap
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
@@ -41,7 +42,7 @@ def short(label: str) -> str:
 
 def log_y_if_wide(panel: Axes) -> None:
     """A logarithmic scale with plain numbers, if the lines span more than a factor of four."""
-    values = [y for line in panel.lines for y in line.get_xydata()[:, 1]]  # type: ignore
+    values = [y for line in panel.lines for y in np.asarray(line.get_ydata())]
     if values and min(values) > 0 and max(values) > 4 * min(values):
         panel.set_yscale("log")
         panel.set_ylim(min(values) / 1.25, max(values) * 1.25)

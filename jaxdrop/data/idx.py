@@ -20,7 +20,7 @@ FILES = {
 
 def find(folder: Path) -> dict[str, Path]:
     """Whichever of the four files the folder has, gzipped or not."""
-    found = {}
+    found: dict[str, Path] = {}
     for part, name in FILES.items():
         # Some unpackers restore the dot that the original archives have in their names.
         for spelling in (name, name.replace("-idx", ".idx"), f"{name}.gz"):

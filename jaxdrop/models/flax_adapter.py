@@ -115,8 +115,8 @@ def _pure_functions(module: Any, shape: tuple[int, ...]) -> tuple[Callable, Call
             raise _stateful(", ".join(sorted(extra)))
         return lambda key: variables(key)["params"], call
 
-    graph, _, rest = nnx.split(nnx.eval_shape(lambda: module(nnx.Rngs(0))), nnx.Param, ...)
-    if jax.tree.leaves(rest):
+    graph, state = nnx.split(nnx.eval_shape(lambda: module(nnx.Rngs(0))))
+    if jax.tree.leaves(rest := nnx.filter_state(state, nnx.Not(nnx.Param))):
         raise _stateful(", ".join(map(str, rest)))
     return (
         lambda key: nnx.to_pure_dict(nnx.state(module(nnx.Rngs(key)), nnx.Param)),

@@ -91,7 +91,7 @@ def load_results(*workdirs: str | os.PathLike) -> Results:
     roots = [Path(workdir).expanduser() for workdir in workdirs]
     if not roots:
         raise InputError("No folder was given. Name the workdir of a sweep.")
-    manifests = {}
+    manifests: dict[Path, Manifest] = {}
     for root in roots:
         folders = [f for f in (root, *shards_in(root).values()) if (f / MANIFEST).exists()]
         if not folders:

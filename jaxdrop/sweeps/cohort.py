@@ -141,7 +141,7 @@ def _is_key(array: Any) -> bool:
     return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
-def _from_plain(like: Any, array: np.ndarray) -> Any:
+def _from_plain(like: Any, array: Any) -> Any:
     if _is_key(like):
         return jax.random.wrap_key_data(array, dtype=like.dtype)
     return array

@@ -73,7 +73,9 @@ def clean_seeds(seeds: int | Iterable[int], points: int) -> list[int]:
     if not isinstance(chosen, Collection):
         chosen = list(itertools.islice(chosen, limits.RUNS + 1))
     limits.check(len(chosen) * points, limits.RUNS, "runs", FEWER_RUNS)
-    valid = {int(s) for s in chosen if isinstance(s, numbers.Integral) and 0 <= s <= limits.SEED}
+    valid = {
+        int(s) for s in chosen if isinstance(s, numbers.Integral) and 0 <= int(s) <= limits.SEED
+    }
     if not valid or len(valid) < len(chosen):
         raise InputError(
             f"seeds must be a count, or whole numbers from 0 to {limits.SEED:,} without repeats."

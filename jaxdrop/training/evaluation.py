@@ -45,7 +45,8 @@ def evaluate_splits(
     state: TrainState, recipe: Recipe, data: Dataset
 ) -> tuple[Metrics, jax.Array | None]:
     """Every split's scores, named like `test_error`, and the test set's probabilities."""
-    metrics, predictions = {}, None
+    metrics: Metrics = {}
+    predictions = None
     for split, (x, labels) in data.splits.items():
         logits = _logits(state, recipe, x, None, 1)
         metrics |= {f"{split}_{k}": v for k, v in _score(recipe, logits, labels).items()}

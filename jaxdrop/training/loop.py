@@ -30,7 +30,7 @@ def train(
 
     def epoch(state: TrainState, _: None) -> tuple[TrainState, Metrics]:
         state, sums = take_steps(state, no_sums(), recipe, data.train, 0, steps)
-        metrics, _ = evaluate_splits(state, recipe, data)
+        metrics = evaluate_splits(state, recipe, data)[0]
         return state, {**metrics, "frozen_fraction": sums["frozen_fraction"] / steps}
 
     return jax.lax.scan(epoch, state, length=epochs)

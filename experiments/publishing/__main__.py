@@ -1,0 +1,48 @@
+"""Keeps finished studies, and regenerates the docs' tables from what is kept.
+
+./launch.sh NAME --workdir=runs/NAME
+python -m experiments.publishing runs/NAME...
+"""
+
+import shutil
+import sys
+from pathlib import Path
+
+import matplotlib
+
+import jaxdrop as jd
+from experiments.publishing import extras, tables
+from jaxdrop.analysis import style
+
+FIGURES = {
+    "dropout_mnist": ("curves", "seeds"),
+    "masked_update": ("seeds",),
+    "masked_update_full": ("seeds",),
+    "best_mnist_tuning": ("heat_map",),
+    "best_mnist": ("curves",),
+    "linear_fashion": ("curves",),
+    "keep_mnist": ("axis_1",),
+    "train_size_mnist": ("axis_1",),
+    "bfloat16_mnist": ("curves",),
+    "quickstart": ("seeds",),
+}
+
+
+def keep(workdir: Path) -> None:
+    results, kept = jd.load_results(workdir), tables.RESULTS / workdir.name
+    if any(run.status == "unfinished" for run in results.runs):
+        raise SystemExit(f"error: {workdir} is unfinished. Run its study again first.")
+    jd.report(results)
+    kept.mkdir(parents=True, exist_ok=True)
+    figures = [f"figures/{name}.png" for name in FIGURES.get(workdir.name, ())]
+    for name in ("results.csv", "manifest.json", *figures):
+        shutil.copy(workdir / name, kept)
+    if extra := extras.BY_STUDY.get(workdir.name):
+        with matplotlib.rc_context(style.RC):
+            extra(results, kept).savefig(kept / "figure.png")
+
+
+for argument in sys.argv[1:]:
+    keep(Path(argument))
+for page in tables.PAGES:
+    page.write_text(tables.refreshed(page.read_text()))

@@ -1,0 +1,92 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import jaxdrop as jd
+from jaxdrop.cli.main import main
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_caches(tmp_path_factory):
+    """Keeps the tests out of the user's folders. Repeated programs compile only once."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAXDROP_DATA_DIR", str(tmp_path_factory.mktemp("data")))
+        patch.setenv("JAXDROP_MIRROR", "http://127.0.0.1:1")
+        for name, value in {
+            "jax_compilation_cache_dir": str(tmp_path_factory.mktemp("compiled")),
+            "jax_persistent_cache_min_compile_time_secs": 0,
+            "jax_default_matmul_precision": "highest",
+        }.items():
+            jax.config.update(name, value)
+            patch.setenv(name.upper(), str(value))
+        yield
+
+
+@pytest.fixture(scope="session")
+def mnist_dir():
+    folder = ROOT / os.environ.get("JAXDROP_TEST_MNIST", "../shared/data/mnist")
+    if not (folder / "train-images-idx3-ubyte.gz").exists():
+        pytest.skip("MNIST is absent: set JAXDROP_TEST_MNIST to a folder with its four .gz files")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def digits():
+    return jd.load_dataset("digits")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    """Runs `jaxdrop` in this process and in an empty folder; gives its status and its output."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        status = main([str(argument) for argument in arguments])
+        captured = capsys.readouterr()
+        return status, captured.out + captured.err
+
+    return run
+
+
+@pytest.fixture
+def compilations():
+    """The names of the functions that are compiled during the test."""
+    names = []
+
+    def listen(event, _, fun_name="", **__):
+        if event.endswith("backend_compile_duration"):
+            names.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield names
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture
+def python():
+    """Runs a script in a new interpreter that can import `toy`."""
+
+    def run(script, *arguments, check=True, **environment):
+        finished = subprocess.run(
+            [sys.executable, "-c", script, *map(str, arguments)],
+            env=os.environ | {"PYTHONPATH": str(ROOT / "tests"), **environment},
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+        assert not check or finished.returncode == 0, finished.stderr
+        return finished
+
+    return run

@@ -1,0 +1,107 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import jaxdrop as jd
+
+
+def descend(rule, params, grads, actives=None):
+    """Every step's weights and state."""
+    rule = optax.with_extra_args_support(rule)
+    state, path = rule.init(params), []
+    for i, g in enumerate(grads):
+        active = True if actives is None else actives[i]
+        updates, state = jax.jit(rule.update)(g, state, params, active=active)
+        params = optax.apply_updates(params, updates)
+        path.append((params, state))
+    return path
+
+
+@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize("form", ["classical", "nesterov", "damped"])
+def test_momentum_equals_a_float64_loop(rng, form, masked):
+    def draw():
+        return {"kernel": rng.normal(size=(3, 2)), "bias": rng.normal(size=2)}
+
+    start, grads = draw(), [draw() for _ in range(8)]
+    actives = [jax.tree.map(lambda z: (z > 0) | (not masked), draw()) for _ in grads]
+    rate, decay = (lambda t: 0.3 / (1 + t)), (lambda t: 0.5 + 0.05 * t)
+    options = {"nesterov": form == "nesterov", "damped": form == "damped"}
+    rule = jd.momentum(rate, decay, weight_decay=0.1, **options)
+    end, _ = descend(jd.freeze_dropped(rule) if masked else rule, start, grads, actives)[-1]
+
+    for name, w in start.items():
+        v = np.zeros_like(w)
+        for t, (g, active) in enumerate(zip(grads, actives, strict=True)):
+            push = rate(t) * (g[name] + (0.1 * w if name == "kernel" else 0))
+            push *= 1 - decay(t) if form == "damped" else 1
+            moved = decay(t) * v - push
+            step = decay(t) * moved - push if form == "nesterov" else moved
+            w, v = np.where(active[name], w + step, w), np.where(active[name], moved, v)
+        assert_allclose(end[name], w, atol=1e-5)
+
+
+def test_momentum_under_a_schedule_differs_from_optax_sgd():
+    def rate(step):
+        return jnp.where(step == 0, 0.1, 0.01)
+
+    assert descend(jd.momentum(rate, 0.9), 0.0, [1.0, 1.0])[-1][0] == pytest.approx(-0.2)
+    assert descend(optax.sgd(rate, 0.9), 0.0, [1.0, 1.0])[-1][0] == pytest.approx(-0.119)
+
+
+def test_a_dropped_weight_freezes_and_a_kept_one_coasts():
+    rule, grads = jd.momentum(1.0, 0.5), [1.0, 0.0, 1.0]
+    assert descend(rule, 0.0, grads)[-1][0] == -2.75
+    assert descend(jd.freeze_dropped(rule), 0.0, grads, [True, False, True])[-1][0] == -2.5
+    assert descend(jd.freeze_dropped(rule), 0.0, grads, [True, True, True])[-1][0] == -2.75
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [
+        jd.momentum(0.1, weight_decay=0.1),
+        optax.adamw(0.1),
+        optax.rmsprop(0.1, momentum=0.9),
+        optax.lion(0.1),
+        optax.partition({"a": optax.adam(0.1), "b": optax.sgd(0.1, 0.9)}, {"w": "a", "u": "b"}),
+    ],
+)
+def test_any_elementwise_rule_is_frozen_bit_for_bit_even_against_nan(inner):
+    params = {name: jnp.array([[1.0, 2.0, -0.0]]) for name in "wu"}
+    grads = [dict.fromkeys("wu", jnp.array([[1.0, g, g]])) for g in (1.0, jnp.nan)]
+    actives = [jnp.array([True, True, False]), jnp.array([True, False, False])]
+    before, after = descend(jd.freeze_dropped(inner), params, grads, actives)
+    for old, new in zip(jax.tree.leaves(before), jax.tree.leaves(after), strict=True):
+        if old.ndim == 2:
+            assert old[0, 1:].tobytes() == new[0, 1:].tobytes()
+    assert np.signbit(after[0]["w"][0, 2])
+    unfrozen = descend(inner, params, grads)[-1][0]
+    assert_allclose(after[0]["w"][0, 0], unfrozen["w"][0, 0], rtol=1e-6)
+    assert np.isnan(unfrozen["w"][0, 1])
+
+
+def test_a_factored_rule_is_refused():
+    with pytest.raises(jd.InputError, match="Adafactor"):
+        jd.freeze_dropped(optax.adafactor(0.1)).init({"w": jnp.zeros((200, 200))})
+
+
+@pytest.mark.parametrize("limit", [1.5, float("inf")])
+def test_max_norm_bounds_each_units_incoming_vector(rng, limit):
+    w = rng.normal(size=(5, 3)) * [3, 0.1, 0]
+    g = rng.normal(size=(5, 3)) * [1, 1, 0]
+    rule = optax.chain(jd.momentum(0.1), jd.max_norm(limit))
+    ((end, _),) = descend(rule, {"w": w, "b": np.full(3, 9.0)}, [{"w": g, "b": np.zeros(3)}])
+    expected = w - 0.1 * g
+    expected[:, 0] *= min(1, limit / np.linalg.norm(expected[:, 0]))
+    assert_allclose(end["w"], expected, atol=1e-6)
+    assert_array_equal(end["b"], 9)
+
+
+def test_max_norm_takes_a_limit_for_each_layer():
+    params = {name: {"kernel": jnp.full((4, 1), 5.0)} for name in "ab"}
+    updates, _ = jd.max_norm({"a": 2.0, "b": 4.0}).update(optax.tree.zeros_like(params), (), params)
+    ends = optax.apply_updates(params, updates)
+    assert_allclose([ends[name]["kernel"][0, 0] for name in "ab"], [1, 2], atol=1e-6)
