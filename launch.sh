@@ -36,9 +36,11 @@ fi
 wanted="$root $extras $(cat "$root/pyproject.toml" "$pins" | cksum)"
 if [ "$(cat "$venv/installed" 2>/dev/null)" != "$wanted" ]; then
   echo "Installing jaxdrop[$extras] in $venv" >&2
-  python=$(find_python)
-  "$python" -m venv "$venv" ||
-    fail "Python cannot make an environment. On Debian or Ubuntu, install python3-venv."
+  if ! "$venv/bin/python" -m pip --version >/dev/null 2>&1; then
+    python=$(find_python)
+    "$python" -m venv "$venv" ||
+      fail "Python cannot make an environment. On Debian or Ubuntu, install python3-venv."
+  fi
   "$venv/bin/python" -m pip install --quiet --disable-pip-version-check uv==0.13.15
   # From the root, since uv cuts a constraint file's path at a space.
   (python=$(cd "$venv" && pwd)/bin/python && cd "$root" &&

@@ -123,8 +123,9 @@ def _at_every_site(keep: Keep, per: str, draw: Callable, mean: Callable) -> Nois
 
     def sample(key: jax.Array, sites: Sequence[Site], batch_size: int) -> Masks:
         rows = batch_size if per == "example" else 1
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(len(sites)))
         return tuple(
-            draw(jax.random.fold_in(key, i), (rows, *site.shape), k)
+            draw(keys[i], (rows, *site.shape), k)
             for i, (site, k) in enumerate(_by_site(keep, sites))
         )
 

@@ -23,10 +23,19 @@ def private_caches(tmp_path_factory):
             "jax_compilation_cache_dir": str(tmp_path_factory.mktemp("compiled")),
             "jax_persistent_cache_min_compile_time_secs": 0,
             "jax_default_matmul_precision": "highest",
+            "jax_disable_most_optimizations": True,  # Most tests are bound by compiling.
         }.items():
             jax.config.update(name, value)
             patch.setenv(name.upper(), str(value))
         yield
+
+
+@pytest.fixture
+def optimised():
+    """Compiles as users do, for the tests that train in earnest."""
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)
 
 
 @pytest.fixture(scope="session")

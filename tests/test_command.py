@@ -24,7 +24,7 @@ def points(*flags):
     return make_request(parse("run", flags)).points
 
 
-def test_the_quickstart_learns_freezes_and_ends_with_a_verdict(command):
+def test_the_quickstart_learns_freezes_and_ends_with_a_verdict(command, optimised):
     status, output = command("run", "--experiment=quickstart")
     assert status == 0, output
     (folder,) = Path("runs").iterdir()

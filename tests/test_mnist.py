@@ -83,7 +83,7 @@ def test_files_are_known_by_content_not_by_name(mnist_dir, tmp_path):
         jd.load_dataset("fashion_mnist", data_dir=tmp_path)
 
 
-def test_the_three_models_learn_mnist_with_default_settings(mnist_dir, command):
+def test_the_three_models_learn_mnist_with_default_settings(mnist_dir, command, optimised):
     status, output = command(
         "run",
         "--dataset=mnist",

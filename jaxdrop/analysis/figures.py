@@ -158,6 +158,10 @@ def heat_maps(study: Study) -> Figures:
     arms = list(axes)[:6]
     if not arms:
         return
+    means = [e.mean for a in arms for g in study.arms[a] if (e := g.estimate("validation_error"))]
+    # One scale for all arms, capped, since one failed corner would flatten every other colour.
+    low, middle, high = 100 * np.quantile(means or [0], [0, 0.5, 1])
+    top = min(high, 3 * middle) or high
     rows = math.ceil(len(arms) / 2)
     figure, panels = style.panels(min(len(arms), 2), 3.6 * rows, rows)
     for panel, arm in zip(panels, arms, strict=False):
@@ -170,11 +174,10 @@ def heat_maps(study: Study) -> Figures:
             error, lost = group.estimate("validation_error"), group.count("diverged")
             errors[at] = 100 * error.mean if error else np.nan
             marks[at] = [f"{errors[at]:.2f}"] * bool(error) + [f"{lost} diverged"] * bool(lost)
-        # One failed corner would otherwise flatten every other colour.
-        top = min(np.nanmax(errors), 3 * np.nanmedian(errors)) if np.isfinite(errors).any() else 1
-        image = panel.imshow(errors, origin="lower", aspect="auto", cmap="cividis", vmax=top)
+        image = panel.imshow(errors, origin="lower", aspect="auto", cmap="cividis")
+        image.set_clim(low, top)
         for at, texts in marks.items() if max(errors.shape) <= 10 else ():
-            colour = "white" if errors[at] < np.mean(image.get_clim()) else "black"
+            colour = "white" if errors[at] < (low + top) / 2 else "black"
             panel.text(*at[::-1], "\n".join(texts), ha="center", va="center", color=colour)
         panel.set_xticks(*_ticks(across, range(len(across))))
         panel.set_yticks(*_ticks(up, range(len(up))))

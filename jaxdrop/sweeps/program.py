@@ -96,7 +96,7 @@ class Program:
         def row(carry: Any, seed: jax.Array, values: Point, common: Any) -> Any:
             own = {name: values[name] for name in self._layout.varying}
             shared = jax.tree.map(lambda v: v[0], values)
-            key = draws.seed_root(seed)
+            key = draws.seed_root(seed) if carry is None else carry[0].key[0]
             return _map(
                 lambda carry, own: one_run(carry, key, shared | own, common),
                 self._layout.width,
