@@ -1,25 +1,7 @@
 """Dropout and momentum experiments in JAX. The names below are public; all else is internal."""
 
-from jaxdrop.analysis.report import report
-from jaxdrop.analysis.statistics import Estimate, compare, summarize
-from jaxdrop.data.dataset import Dataset
-from jaxdrop.data.sources import load_dataset
-from jaxdrop.errors import InputError
-from jaxdrop.models.flax_adapter import Mask, from_flax
-from jaxdrop.models.linear import logistic, softmax
-from jaxdrop.models.mlp import mlp
-from jaxdrop.models.model import Model, Site
-from jaxdrop.noise import Noise, bernoulli, fixed_count, gaussian
-from jaxdrop.results.results import Results, load_results
-from jaxdrop.sweeps.points import grid
-from jaxdrop.sweeps.sweep import sweep
-from jaxdrop.trained import load_classifier
-from jaxdrop.training.evaluation import evaluate, predict
-from jaxdrop.training.loop import train, train_step
-from jaxdrop.training.recipe import Recipe, init_state
-from jaxdrop.training.state import TrainState
-from jaxdrop.training.submatrix import submatrix_step
-from jaxdrop.updates import freeze_dropped, max_norm, momentum
+import importlib
+from typing import TYPE_CHECKING, Any
 
 __all__ = [
     "Dataset",
@@ -57,3 +39,16 @@ __all__ = [
     "train",
     "train_step",
 ]
+
+if TYPE_CHECKING:
+    from jaxdrop.public import *
+else:
+
+    def __getattr__(name: str) -> Any:
+        """Loads JAX at the first use of a name, so that `jaxdrop --help` need not wait for it."""
+        if name not in __all__:
+            raise AttributeError(f"module 'jaxdrop' has no attribute {name!r}")
+        return getattr(importlib.import_module("jaxdrop.public"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -17,12 +17,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdrop import draws
+from jaxdrop.choices import PER, SCALINGS
 from jaxdrop.errors import InputError, check_choice
 from jaxdrop.models.model import Masks, Site
 
 Keep = float | jax.Array | Sequence[float | jax.Array]
-PER = ("example", "batch")
-SCALINGS = ("test", "train")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -193,11 +193,17 @@ def test_sigterm_checkpoints_a_shard_and_report_reads_it_unfinished(command, tmp
     assert set(pd.read_csv("out/results.csv")["seed"]) == {2}
 
 
+def test_help_does_not_wait_for_jax(python):
+    script = "import sys, jaxdrop.cli.main as m; m.main(['-h']); assert 'jax' not in sys.modules"
+    assert "--learning_rate" in python(script).stdout
+
+
 def test_importing_has_no_side_effects(python):
     python("""
 import sys, absl.flags, absl.logging, flax, jax, optax
 flags, settings = set(absl.flags.FLAGS), dict(jax.config.values)
-import jaxdrop, jaxdrop.cli.commands
+from jaxdrop import *
+import jaxdrop.cli.commands
 assert (flags, settings) == (set(absl.flags.FLAGS), dict(jax.config.values))
 assert not {"tensorflow_datasets", "matplotlib", "pandas", "sklearn"} & set(sys.modules)
 jax.config.update("jax_num_cpu_devices", 3)  # This fails once JAX has started.

@@ -113,6 +113,18 @@ def test_a_bad_cell_is_refused_with_its_row_and_column(tmp_path, frame, column, 
         load_text(tmp_path, frame.to_csv(index=False))
 
 
+def test_two_decimal_marks_in_one_file_are_refused(tmp_path, frame):
+    text = frame.assign(height="1.945").to_csv(index=False, sep=";", decimal=",")
+    with pytest.raises(jd.InputError, match=r"row 2, column 'height' holds '1\.945'.*thousands"):
+        load_text(tmp_path, text)
+
+
+def test_labels_that_look_the_same_are_one_class(tmp_path, frame):
+    spellings = ["caf\u00e9 noir", "cafe\u0301 noir", "caf\u00e9\u00a0noir", "tea"]
+    data = load_text(tmp_path, frame.assign(label=spellings * 10).to_csv(index=False))
+    assert data.classes == ("caf\u00e9 noir", "tea")
+
+
 def test_the_label_column_can_be_named(tmp_path, frame):
     text = frame.rename(columns={"label": "species"}).to_csv(index=False)
     with pytest.raises(jd.InputError, match=r"--label_column.*species"):

@@ -90,7 +90,13 @@ def test_a_classifier_takes_raw_examples_and_gives_names_and_uncertainty(command
     frame = load_digits(as_frame=True).frame.query("target < 3")
     frame["label"] = frame.pop("target").map({0: "zero", 1: "one", 2: "two"})
     frame.to_csv("own.csv", index=False)
-    flags = ["--model=logistic", "--positive_class=two", "--keep=0.8", "--scale=unit", "--epochs=15"]
+    flags = [
+        "--model=logistic",
+        "--positive_class=two",
+        "--keep=0.8",
+        "--scale=unit",
+        "--epochs=15",
+    ]
     assert command("run", "--dataset=own.csv", "--workdir=out", "--batch_size=77", *flags)[0] == 0
     classifier = jd.load_classifier(jd.load_results("out").run())
     answer = classifier.predict(frame[frame.columns[::-1]])

@@ -22,8 +22,9 @@ from jaxdrop.results.folder import RESULTS, folder_for
 from jaxdrop.results.manifest import MANIFEST, digest
 from jaxdrop.results.results import load_results
 from jaxdrop.results.table import write_csv
-from jaxdrop.settings.arms import expand, fit_to_data, parse_arm, parse_level
+from jaxdrop.settings.arms import parse_arm, parse_level
 from jaxdrop.settings.build import BUILD_VERSION, build, static_settings
+from jaxdrop.settings.crossing import expand, fit_to_data
 from jaxdrop.settings.declarations import SETTINGS
 from jaxdrop.sweeps.devices import split_cpu
 from jaxdrop.sweeps.plan import Plan, planned

@@ -8,11 +8,10 @@ from typing import Any
 
 from absl import flags
 
-from jaxdrop.data.preprocessing import SCALES
+from jaxdrop.choices import PRECISIONS, SCALES
 from jaxdrop.errors import InputError, check_choice, suggest
 from jaxdrop.settings.arms import SPLIT_KEEP, parse_arm
 from jaxdrop.settings.declarations import SETTINGS
-from jaxdrop.training.dense import PRECISIONS
 
 # Flags that say where and how to run a study, rather than what the study is.
 _LOCAL = ("experiment", "workdir", "shard", "dry_run", "max_parallel")

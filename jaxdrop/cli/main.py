@@ -7,7 +7,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from jaxdrop.cli import flags, terminal
+from jaxdrop.cli import flags
 from jaxdrop.errors import InputError, JaxdropWarning, check_choice
 
 USAGE = """\
@@ -21,7 +21,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     with warnings.catch_warnings():
         warnings.simplefilter("default", JaxdropWarning)
-        warnings.showwarning = terminal.show_warning
         try:
             _dispatch(arguments)
         except InputError as error:
@@ -43,8 +42,9 @@ def _dispatch(arguments: list[str]) -> None:
         command = "report" if "report" in arguments[:1] else "run"
         print(f"{USAGE}\n\n{flags.describe(command)}")
     else:
-        from jaxdrop.cli import commands
+        from jaxdrop.cli import commands, terminal
 
+        warnings.showwarning = terminal.show_warning
         if arguments[0].startswith("-"):
             arguments.insert(0, "run")
         command = check_choice("command", arguments[0], ("run", "report"))

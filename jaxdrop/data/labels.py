@@ -1,6 +1,7 @@
 """Labels of any kind into class indices, and splits that respect them."""
 
 import math
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,7 +14,7 @@ from jaxdrop.errors import InputError
 def class_name(label: Any) -> str:
     """One spelling for each label: 1, 1.0 and " 1" are the same class. Empty if it is missing."""
     text = "" if label is None else (label.decode() if isinstance(label, bytes) else str(label))
-    text = text.strip()
+    text = " ".join(unicodedata.normalize("NFC", text).split())
     if text in ("nan", "NaN", "<NA>"):
         return ""
     whole, point, fraction = text.partition(".")

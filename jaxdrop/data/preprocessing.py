@@ -7,9 +7,9 @@ from flax import struct
 from numpy.typing import ArrayLike
 
 from jaxdrop import limits
+from jaxdrop.choices import SCALES
 from jaxdrop.errors import InputError, check_choice, warn
 
-SCALES = ("auto", "none", "unit", "standard")
 _WIDE = 30  # A standard deviation beyond which the default learning rate is far too large.
 
 

@@ -59,6 +59,10 @@ def read_table(path: Path, label_column: str) -> dict[str, Any]:
             features[i] = _numbers(path, cells[i], name or str(i + 1))
     if not features:
         raise InputError(f"{path} has no features. Add columns of numbers beside the labels.")
+    if any(cells[i].str.contains(",", regex=False).any() for i in features):
+        for i in features:
+            why = "Other cells have decimal commas, so its point may group thousands. Use one mark."
+            _refuse_cell(path, cells[i], cells[i].str.contains(".", regex=False), names[i], why)
     x = np.column_stack(list(features.values()))
     return {"x_train": x, "y_train": labels, "columns": [names[i] for i in features]}
 

@@ -7,16 +7,12 @@ import jax
 import jax.numpy as jnp
 
 from jaxdrop import limits
+from jaxdrop.choices import ACTIVATIONS
 from jaxdrop.errors import InputError, check_choice
 from jaxdrop.models.layers import active_in_stack, affine
 from jaxdrop.models.model import Masks, Model, Params, Site
 
 Initializer = Callable[..., jax.Array]
-ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
-    "relu": jax.nn.relu,
-    "sigmoid": jax.nn.sigmoid,
-    "tanh": jnp.tanh,
-}
 HE = jax.nn.initializers.variance_scaling(2.0, "fan_in", "normal")
 
 
@@ -44,7 +40,7 @@ def mlp(
     limits.check(len(sizes) - 2, limits.LAYERS, "hidden layers", "Use fewer.")
     limits.check(max(sizes[1:]), limits.WIDTH, "units in a layer", "Use a narrower one.")
     if isinstance(activation, str):
-        activation = ACTIVATIONS[check_choice("activation", activation, ACTIVATIONS)]
+        activation = getattr(jax.nn, check_choice("activation", activation, ACTIVATIONS))
 
     def initialise(key: jax.Array) -> Params:
         return {

@@ -1,18 +1,10 @@
-"""From flags' text to the points of a sweep: arms, crossed with axes."""
+"""From flags' text to arms and their axes."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
-from jaxdrop import limits
-from jaxdrop.data.dataset import Dataset
-from jaxdrop.data.labels import class_name
-from jaxdrop.errors import InputError, check_choice, suggest
-from jaxdrop.results.manifest import DEFAULT_ARM, Point, identity
-from jaxdrop.results.table import spell
+from jaxdrop.errors import InputError, suggest
 from jaxdrop.settings.declarations import SETTINGS
-from jaxdrop.sweeps.points import FEWER_RUNS, grid
-from jaxdrop.training.recipe import steps_per_epoch
 
 Axes = dict[str, list[Any]]
 SPLIT_KEEP = ("input_keep", "hidden_keep")
@@ -27,7 +19,7 @@ def parse_axis(name: str, text: str) -> list[Any]:
             raise InputError(f"{name}={text} is not valid. Give {error}.") from None
     lists = [value for value in values if isinstance(value, list)]
     ragged = name == "keep" and lists and any(type(v) is float and v != 1 for v in values)
-    if ragged or len(set(map(identity, values))) < len(values):
+    if ragged or len(set(map(repr, values))) < len(values):
         layered = name in ("hidden", "keep", "max_norm")
         raise InputError(
             f"{name}={text} is probably a slip: a comma lists different values to sweep over. "
@@ -66,57 +58,3 @@ def parse_arm(text: str) -> tuple[str, Axes]:
             )
         texts[setting] = value
     return name, parse_level(texts, f"in arm {name!r}")
-
-
-def expand(common: Axes, arms: Mapping[str, Axes]) -> list[Point]:
-    """Every point of every arm. A setting that does not apply to a point is None."""
-    defaults = {name: [setting.parse(setting.default)] for name, setting in SETTINGS.items()}
-    merged = {}
-    for arm, own in (arms or {DEFAULT_ARM: {}}).items():
-        axes = {"arm": [arm]} | defaults | common | own
-        if own.keys() & set(SPLIT_KEEP):
-            axes["keep"] = [None]
-        if None not in axes["keep"]:
-            axes |= {name: [None] for name in SPLIT_KEEP}
-        merged[arm] = axes
-    total = sum(math.prod(map(len, axes.values())) for axes in merged.values())
-    limits.check(total, limits.RUNS, "runs", FEWER_RUNS)
-    points = (_settled(point) for axes in merged.values() for point in grid(**axes))
-    return list({identity(point): point for point in points}.values())
-
-
-def _settled(point: Point) -> Point:
-    is_mlp = point["model"] == "mlp"
-    if not is_mlp:
-        point |= {"hidden": None, "activation": None, "hidden_keep": None}
-    if point["model"] != "logistic":
-        point["positive_class"] = None
-    if point["keep"] is not None:
-        point |= dict.fromkeys(SPLIT_KEEP)
-    elif point["input_keep"] is None:
-        point["input_keep"] = 0.8 if is_mlp else 1.0
-
-    layers = 1 + len(point["hidden"] or ())
-    for name, unit in (("keep", "sites (the input and each hidden layer)"), ("max_norm", "layers")):
-        if isinstance(point[name], list) and len(point[name]) != layers:
-            raise InputError(
-                f"{name}={spell(point[name])} has {len(point[name])} values, but the model of arm "
-                f"{point['arm']!r} has {layers} {unit}. Give one value, or {layers}."
-            )
-    if is_mlp:
-        limits.check(max(point["hidden"]), limits.WIDTH, "hidden units", "Use a narrower layer.")
-        if point["init_scale"] == 0:
-            raise InputError("With init_scale=0 the MLP's hidden units never differ. Go above 0.")
-    return point
-
-
-def fit_to_data(point: Point, data: Dataset) -> Point:
-    """Settles what depends on the data: the positive class, and the epochs for `min_steps`."""
-    if point["model"] == "logistic":
-        default = data.classes[1 if data.num_classes == 2 else 0]
-        chosen = class_name(point["positive_class"]) or default
-        point = point | {"positive_class": check_choice("positive_class", chosen, data.classes)}
-    if point["min_steps"]:
-        steps = steps_per_epoch(point["train_size"] or len(data.train.x), point["batch_size"])
-        point = point | {"epochs": max(point["epochs"], math.ceil(point["min_steps"] / steps))}
-    return point

@@ -2,8 +2,7 @@
 
 import dataclasses
 
-from jaxdrop.models.mlp import ACTIVATIONS
-from jaxdrop.noise import PER, SCALINGS
+from jaxdrop.choices import ACTIVATIONS, PER, SCALINGS
 from jaxdrop.settings import values as v
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxdrop import draws, limits
+from jaxdrop.choices import PRECISIONS
 from jaxdrop.data.dataset import Dataset, describe
 from jaxdrop.errors import InputError, check_choice, warn
 from jaxdrop.results.manifest import MANIFEST, Manifest, Point, identity
@@ -15,7 +16,6 @@ from jaxdrop.results.table import setting_names
 from jaxdrop.sweeps.devices import device_kind
 from jaxdrop.sweeps.family import Build
 from jaxdrop.sweeps.points import FEWER_RUNS, traced_values
-from jaxdrop.training.dense import PRECISIONS
 
 Static = Collection[str] | Callable[[Point], Collection[str]]
 _PACKAGES = ("jaxdrop", "jax", "jaxlib", "flax", "optax", "numpy")

@@ -16,8 +16,6 @@ from jaxdrop.updates import freezes
 if TYPE_CHECKING:
     from jaxdrop.training.recipe import Recipe
 
-PRECISIONS = ("float32", "tensorfloat32", "bfloat16")
-
 
 def dense_step(state: TrainState, recipe: Recipe, batch: Batch) -> tuple[TrainState, Metrics]:
     """Draws masks, back-propagates through the whole model, and updates."""

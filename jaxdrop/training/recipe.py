@@ -10,10 +10,11 @@ import jax.numpy as jnp
 import optax
 
 from jaxdrop import draws
+from jaxdrop.choices import PRECISIONS
 from jaxdrop.errors import InputError, check_choice
 from jaxdrop.models.model import Model
 from jaxdrop.noise import Noise
-from jaxdrop.training.dense import PRECISIONS, dense_step
+from jaxdrop.training.dense import dense_step
 from jaxdrop.training.state import Batch, Metrics, TrainState
 
 

@@ -1,0 +1,7 @@
+"""The words that options take, apart from JAX so that the flags can list them at once."""
+
+ACTIVATIONS = ("relu", "sigmoid", "tanh")  # Functions of `jax.nn`.
+PER = ("example", "batch")
+PRECISIONS = ("float32", "tensorfloat32", "bfloat16")
+SCALES = ("auto", "none", "unit", "standard")
+SCALINGS = ("test", "train")
