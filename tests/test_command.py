@@ -61,7 +61,7 @@ def test_a_dry_run_prints_its_needs_and_writes_nothing(command):
     assert status == 0
     for expected in (
         "learning_rate = 0.1, 0.2",
-        "6 to train",
+        "6 left to train",
         "programs: 1",
         "chunks:",
         "memory:",

@@ -38,7 +38,7 @@ def test_a_folder_of_format_version_1_still_grows(tmp_path, command):
         "run", "--flagfile=old/flags.txt", "--workdir=old", "--num_seeds=3", "--dry_run"
     )
     assert status == 0, output
-    assert "6 of 2 points; 2 to train" in output
+    assert "6, with 2 left to train" in output
 
 
 def test_a_newer_format_is_refused_by_name(tmp_path):

@@ -2,29 +2,41 @@
 
 import importlib.metadata
 import os
+import tempfile
+from pathlib import Path
 
-from absl import app, flags
+from absl import app, flags, logging
 
 from experiments.benchmarks import long_run, race, scaling
 from jaxdrop.analysis.tables import as_markdown
 from jaxdrop.errors import InputError
 from jaxdrop.sweeps.devices import device_kind, split_cpu
 
-PARTS = {"race": race.tables, "long_run": long_run.tables, "scaling": scaling.tables}
-CHOSEN = flags.DEFINE_list("parts", list(PARTS), "Which of race, long_run and scaling to run.")
+PARTS = {
+    "big": race.big,
+    "grids": race.grids,
+    "variants": race.variants,
+    "long_run": long_run.tables,
+    "scaling": scaling.tables,
+}
+CHOSEN = flags.DEFINE_list("parts", list(PARTS), "The benchmarks to run.")
 DATA_DIR = flags.DEFINE_string("data_dir", None, "Where MNIST is kept; else $JAXDROP_DATA_DIR.")
-flags.register_validator(CHOSEN, lambda parts: set(parts or ()) <= set(PARTS), "Unknown part.")
+flags.register_validator(
+    CHOSEN, lambda parts: set(parts or ()) <= set(PARTS), f"Choose from {list(PARTS)}."
+)
 
 
 def main(_: list[str]) -> None:
+    logging.set_verbosity(logging.WARNING)
     if DATA_DIR.value:
         os.environ["JAXDROP_DATA_DIR"] = DATA_DIR.value
     split_cpu(seeds=8)
     print(f"{device_kind()}, {os.cpu_count()} cores, jax {importlib.metadata.version('jax')}\n")
     try:
         for part in CHOSEN.value or ():
-            for table in PARTS[part]():
-                print(as_markdown(table), flush=True)
+            with tempfile.TemporaryDirectory() as scratch:
+                for table in PARTS[part](Path(scratch)):
+                    print(as_markdown(table), flush=True)
     except InputError as error:
         raise SystemExit(f"error: {error}") from error
 

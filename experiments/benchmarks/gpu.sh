@@ -5,4 +5,4 @@ cd "$(dirname "$0")/../.."
 # The tests' child processes, and PyTorch, must find GPU memory free.
 export XLA_PYTHON_CLIENT_PREALLOCATE=false
 ./launch.sh test -q
-./launch.sh benchmark --parts=race "$@"
+./launch.sh benchmark --parts=big,grids,variants "$@"

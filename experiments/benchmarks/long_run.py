@@ -3,10 +3,10 @@
 import contextlib
 import io
 import statistics
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -17,7 +17,7 @@ from jaxdrop.cli.main import main
 from jaxdrop.sweeps.cohort import Cohort
 
 
-def tables() -> Iterator[Table]:
+def tables(folder: Path) -> Iterator[Table]:
     seeds = 1 if jax.default_backend() == "cpu" else 250
     epochs: Any = Counter()
     train = Cohort.train
@@ -29,7 +29,6 @@ def tables() -> Iterator[Table]:
         return count
 
     with (
-        tempfile.TemporaryDirectory() as folder,
         mock.patch.object(Cohort, "train", timed),
         contextlib.redirect_stdout(io.StringIO()),
     ):

@@ -3,7 +3,6 @@
 import dataclasses
 import importlib.util
 import statistics
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -11,6 +10,7 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from experiments.benchmarks import ours, peer_flax
 from experiments.benchmarks.work import Contender, Work
@@ -34,33 +34,36 @@ VARIANTS = {
 Entries = dict[str, Callable[[], Contender]]
 
 
-def tables() -> Iterator[Table]:
-    data, on_cpu = load_dataset("mnist"), jax.default_backend() == "cpu"
-    with tempfile.TemporaryDirectory() as scratch:
-        unused = Path(scratch, "unused")
+def big(scratch: Path) -> Iterator[Table]:
+    command = {"jaxdrop run": partial(ours.command, BIG, scratch)}
+    yield _race(BIG, command | _peers(BIG), with_limits=True)
 
-        def peers(work: Work) -> Entries:
-            entries: Entries = {"Flax loop": partial(peer_flax.loop, work, data)}
-            if importlib.util.find_spec("torch"):
-                from experiments.benchmarks import peer_torch
 
-                entries["PyTorch loop"] = partial(peer_torch.loop, work, data)
-                if work.runs > 1:
-                    entries["PyTorch vmap"] = partial(peer_torch.ensemble, work, data)
-            return entries
+def grids(scratch: Path) -> Iterator[Table]:
+    for work in (SOFTMAX, SMALL):
+        yield _race(work, {"jaxdrop": partial(ours.chunks, work, scratch)} | _peers(work))
 
-        command = {"jaxdrop run": partial(ours.command, BIG, Path(scratch, "command"))}
-        yield _race(BIG, command | peers(BIG), with_limits=True)
-        for work in (SOFTMAX, SMALL):
-            yield _race(work, {"jaxdrop": partial(ours.chunks, work, unused)} | peers(work))
 
-        seeds = jax.local_device_count() if on_cpu else 250
-        many = dataclasses.replace(
-            BIG, name=f"784-1000-1000-10, {seeds} seeds", seeds=seeds, steps=100
-        )
-        variants = VARIANTS | ({} if on_cpu else {"tensorfloat32": ("--precision=tensorfloat32",)})
-        entries: Entries = {k: partial(ours.chunks, many, unused, *v) for k, v in variants.items()}
-        yield _race(many, entries, with_limits=True)
+def variants(scratch: Path) -> Iterator[Table]:
+    """Ours alone, on as many seeds as fill the devices."""
+    on_cpu = jax.default_backend() == "cpu"
+    seeds = jax.local_device_count() if on_cpu else 250
+    work = dataclasses.replace(BIG, name=f"784-1000-1000-10, {seeds} seeds", seeds=seeds, steps=100)
+    flags = VARIANTS | ({} if on_cpu else {"tensorfloat32": ("--precision=tensorfloat32",)})
+    entries: Entries = {k: partial(ours.chunks, work, scratch, *v) for k, v in flags.items()}
+    yield _race(work, entries, with_limits=not on_cpu)
+
+
+def _peers(work: Work) -> Entries:
+    data = load_dataset("mnist")
+    entries: Entries = {"Flax loop": partial(peer_flax.loop, work, data)}
+    if importlib.util.find_spec("torch"):
+        from experiments.benchmarks import peer_torch
+
+        entries["PyTorch loop"] = partial(peer_torch.loop, work, data)
+        if work.runs > 1:
+            entries["PyTorch vmap"] = partial(peer_torch.ensemble, work, data)
+    return entries
 
 
 def _seconds(action: Callable[[], object]) -> float:
@@ -71,9 +74,14 @@ def _seconds(action: Callable[[], object]) -> float:
 
 def _limits(work: Work) -> dict[str, Callable[[], float]]:
     """The seconds that a step's arithmetic, and its memory traffic, would take at peak rates."""
-    side = 2048 if jax.default_backend() == "cpu" else 8192
+    on_cpu = jax.default_backend() == "cpu"
+    side = 2048 if on_cpu else 8192
     square, long = jnp.ones((side, side)), [jnp.ones(2**26)]
-    product = jax.jit(partial(jnp.matmul, precision="highest"))
+    products: list[Callable] = [
+        partial(jax.jit(partial(jnp.matmul, precision="highest")), square, square)
+    ]
+    if on_cpu:  # NumPy's BLAS can beat XLA's own, and the limit is the machine's.
+        products.append(partial(np.matmul, np.array(square), np.array(square)))
     negate = jax.jit(jnp.negative, donate_argnums=0)
 
     def sweep_memory() -> jax.Array:
@@ -86,9 +94,7 @@ def _limits(work: Work) -> dict[str, Callable[[], float]]:
     # Weights are read forwards and backwards; weights and velocities are read and written.
     traffic = 6 * 4 * work.weights
     return {
-        "limit: matmul": lambda: (
-            work.flops_a_step * fastest(lambda: product(square, square)) / (2 * side**3)
-        ),
+        "limit: matmul": lambda: work.flops_a_step * min(map(fastest, products)) / (2 * side**3),
         "limit: memory": lambda: traffic * fastest(sweep_memory) / (2 * 4 * 2**26),
     }
 

@@ -3,9 +3,9 @@
 import os
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 from jaxdrop.analysis.tables import Table
 
@@ -13,14 +13,13 @@ RATES = ",".join(str(n / 100) for n in range(1, 11))
 FLAGS = ["--dataset=digits", "--hidden=32", "--epochs=3", f"--learning_rate={RATES}"]
 
 
-def tables() -> Iterator[Table]:
+def tables(scratch: Path) -> Iterator[Table]:
     rows = [["64-32-10 on digits, 3 epochs", "seconds", "peak memory MB"]]
-    with tempfile.TemporaryDirectory() as scratch:
-        for runs in (100, 1_000, 10_000):
-            flags = [f"--num_seeds={runs // 10}", f"--workdir={scratch}/{runs}"]
-            # Each size compiles afresh, so that none gains from the one before.
-            rows.append([f"{runs:,} runs", *_measure(flags, f"{scratch}/cache-{runs}")])
-        rows.append(["the finished 10,000 again", *_measure(flags, f"{scratch}/cache")])
+    for runs in (100, 1_000, 10_000):
+        flags = [f"--num_seeds={runs // 10}", f"--workdir={scratch}/{runs}"]
+        # Each size compiles afresh, so that none gains from the one before.
+        rows.append([f"{runs:,} runs", *_measure(flags, f"{scratch}/cache-{runs}")])
+    rows.append(["the finished 10,000 again", *_measure(flags, f"{scratch}/cache")])
     yield rows
 
 

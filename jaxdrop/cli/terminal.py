@@ -50,7 +50,7 @@ def show_study(plan: Plan) -> None:
         for name in own:
             _field("  axis", f"{name} = {', '.join(dict.fromkeys(spell(p[name]) for p in points))}")
     left = sum(job.runs for job in plan.jobs)
-    _field("runs", f"{len(plan.wanted):,} of {len(request.points):,} points; {left:,} to train")
+    _field("runs", f"{len(plan.wanted):,}, with {left:,} left to train")
     _field("workdir", str(plan.folder))
 
 
