@@ -9,7 +9,7 @@ Evaluation replaces each mask by its mean, and that one rule covers both convent
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -38,6 +38,25 @@ class Noise:
     sample: Callable[[jax.Array, Sequence[Site], int], Masks]
     mean: Callable[[Sequence[Site]], Masks]
     kept: Callable[[Sequence[Site]], tuple[int, ...]] | None = None
+
+
+def checked(masks: Masks, sites: Sequence[Site], batch_size: int) -> Masks:
+    """What a `Noise` returned, as a tuple, if it is one fitting mask a site."""
+    wanted = [(batch_size, *site.shape) for site in sites]
+    if isinstance(masks, jax.Array | np.ndarray) or not isinstance(masks, Iterable):
+        raise InputError(f"The noise gave a single mask. Return a tuple, with shapes {wanted}.")
+    masks = tuple(masks)
+    shapes = [jnp.shape(mask) for mask in masks]
+    if len(shapes) != len(wanted) or not all(map(_broadcasts, shapes, wanted)):
+        raise InputError(
+            f"The noise gave masks of shapes {shapes}. Return one a site, broadcasting to {wanted}."
+        )
+    return masks
+
+
+def _broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:
+    pairs = zip(reversed(shape), reversed(to), strict=False)
+    return len(shape) <= len(to) and all(size in (1, full) for size, full in pairs)
 
 
 def bernoulli(keep: Keep, *, per: str = "example", scaling: str = "test") -> Noise:

@@ -56,21 +56,26 @@ class Classifier:
     recipe: Recipe
     preprocessing: Preprocessing
 
-    def predict(self, x: Any, *, key: jax.Array | None = None, samples: int = 50) -> Prediction:
+    def predict(
+        self, x: Any, *, key: jax.Array | None = None, samples: int | None = None
+    ) -> Prediction:
         """Classifies raw examples: by the mean mask, or with a key by `samples` noisy passes.
 
-        The columns of a DataFrame are picked by name, if the training data had names.
+        `samples` is 50 by default. The columns of a DataFrame are picked by name, if the
+        training data had names.
         """
         if self.columns and hasattr(x, "columns"):
             x = x.rename(columns=lambda name: str(name).strip())
             if missing := [name for name in self.columns if name not in x.columns]:
                 raise InputError(f"x lacks the column {missing[0]!r}. Give every training feature.")
             x = x[list(self.columns)]
-        if samples < 1:
+        if key is None and samples is not None:
+            raise InputError("samples counts noisy passes, which need a key. Pass key= too.")
+        if samples is not None and samples < 1:
             raise InputError(f"samples is {samples}. Give a positive whole number.")
         rows = jnp.asarray(self.preprocessing(x))
         one_pass = jax.jit(predict)
-        keys = [None] if key is None else jax.random.split(key, samples)
+        keys = [None] if key is None else jax.random.split(key, samples or 50)
         passes = np.stack([one_pass(self.state, self.recipe, rows, key=key) for key in keys])
         if passes.ndim == 2:
             passes = np.stack([1 - passes, passes], axis=-1)
@@ -85,6 +90,8 @@ class Classifier:
 
 def load_classifier(run: Run, build: Build | None = None) -> Classifier:
     """Rebuilds a run's model around its saved weights. Give the sweep's `build` if it was yours."""
+    if not isinstance(run, Run):
+        raise InputError(f"{run!r} is not a run. Pick one: load_results(workdir).run(seed=1).")
     manifest = Manifest.load(run.folder)
     if build is None and manifest.build_version != built_in.BUILD_VERSION:
         raise InputError("This run came from your own build. Pass it: load_classifier(run, build).")

@@ -49,6 +49,10 @@ def momentum(
     >>> float(first), float(second)
     (-1.0, -1.5)
     """
+    if isinstance(learning_rate, int | float) and learning_rate < 0:
+        raise InputError(f"learning_rate is {learning_rate}. Give a number that is 0 or more.")
+    if isinstance(decay, int | float) and not 0 <= decay <= 1:
+        raise InputError(f"The momentum's decay is {decay}. Give a number from 0 to 1.")
 
     def init(params: Params) -> MomentumState:
         return MomentumState(jnp.zeros((), jnp.int32), optax.tree.zeros_like(params))
@@ -94,7 +98,9 @@ def max_norm(limit: Scalar | Mapping[str, Scalar]) -> optax.GradientTransformati
     def project(path: tuple, u: jax.Array, w: jax.Array) -> jax.Array:
         if w.ndim < 2:
             return u
-        bound = limit[path[0].key] if isinstance(limit, Mapping) else limit
+        bound = limit.get(path[0].key) if isinstance(limit, Mapping) else limit
+        if bound is None:
+            raise InputError(f"max_norm has no limit for {path[0].key!r}. Name every layer.")
         length = jnp.sqrt(jnp.sum((w + u) ** 2, axis=tuple(range(w.ndim - 1)), keepdims=True))
         excess = jnp.where(length > bound, 1 - bound / length, 0)
         return u - excess * (w + u)

@@ -88,6 +88,9 @@ def test_a_dry_run_prints_its_needs_and_writes_nothing(command):
         ("--experiment=quikstart", "Did you mean quickstart"),
         ("--flagfile=absent", "Cannot read"),
         ("--arm=a:dataset=mnist", "differ within a sweep"),
+        ("--arm=a:scale=standard", "as a flag"),
+        ("--arm=a:keep=1,epochs=5", "after a colon"),
+        ("--lr=0.1", "Use --learning_rate"),
         ("--arm=keep=1", "no name"),
         ("--arm=a --arm=a", "same name"),
         ("--arm=a --baseline=b", "baseline arm"),
@@ -123,8 +126,16 @@ def test_arms_cross_with_axes_and_replace_them():
         ("b", 0.5, 1e-4, 1, None, None),
         ("b", 0.5, 1e-3, 1, None, None),
     ]
-    assert points("--keep=1", "--arm=a:hidden_keep=0.7")[0]["input_keep"] == 0.8
+    with pytest.warns(jd.JaxdropWarning, match="its input_keep is the default"):
+        assert points("--keep=1", "--arm=a:hidden_keep=0.7")[0]["input_keep"] == 0.8
     assert [p["epochs"] for p in points("--min_steps=99", "--train_size=150,1000")] == [50, 20]
+
+
+def test_arms_that_differ_only_in_name_draw_a_warning(command):
+    arms = ["--arm=plain:keep=1", "--arm=dropout", "--arm=noisy:keep=0.5"]
+    _, output = command("run", *SMALL, *arms, "--dry_run")
+    assert output.count("same settings") == 1
+    assert "'plain' and 'dropout' have the same settings" in output
 
 
 def test_the_command_line_beats_a_flag_file_however_that_was_typed(tmp_path):

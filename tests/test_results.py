@@ -84,6 +84,8 @@ def test_shards_merge_and_gaps_mismatches_and_duplicates_are_named(tmp_path):
 def test_a_run_must_be_picked_unambiguously():
     with pytest.raises(jd.InputError, match=r"2 runs match.*by seed"):
         jd.load_results(VERSION_1).run(arm="tiny")
+    with pytest.raises(jd.InputError, match=r"No run has arm='huge'.*'tiny'"):
+        jd.load_results(VERSION_1).run(arm="huge")
 
 
 def test_a_classifier_takes_raw_examples_and_gives_names_and_uncertainty(command):
@@ -102,6 +104,8 @@ def test_a_classifier_takes_raw_examples_and_gives_names_and_uncertainty(command
     answer = classifier.predict(frame[frame.columns[::-1]])
     assert np.mean(answer.labels == np.where(frame["label"] == "two", "two", "not two")) > 0.97
     assert not answer.spread.any()
+    with pytest.raises(jd.InputError, match="need a key"):
+        classifier.predict(frame, samples=30)
     sampled = classifier.predict(frame, key=jax.random.key(0), samples=30)
     assert_allclose(sampled.probabilities.sum(axis=1), 1, atol=1e-6)
     unsure = sampled.entropy > np.median(sampled.entropy)

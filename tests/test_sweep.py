@@ -153,6 +153,30 @@ def test_a_bad_sweep_is_refused_before_compiling_or_writing(
     assert not (tmp_path / "out").exists()
 
 
+def noise_of(sample):
+    return jd.Noise(sample=sample, mean=lambda sites: (1.0,))
+
+
+@pytest.mark.parametrize(
+    ("parts", "message"),
+    [
+        ({"noise": noise_of(lambda key, sites, batch: np.ones((batch, 1)))}, "single mask"),
+        ({"noise": noise_of(lambda key, sites, batch: ())}, "one a site"),
+        ({"noise": noise_of(lambda key, sites, batch: [np.ones((4, batch))])}, "broadcasting"),
+        ({"noise": jd.bernoulli}, "Give a Noise"),
+        ({"noise": 0.5}, "Give a Noise"),
+        ({"optimizer": jd.momentum}, "Call it"),
+        ({"model": jd.softmax(5, 3)}, "takes 5 features"),
+    ],
+)
+def test_a_recipe_with_a_wrong_part_is_refused(parts, message):
+    def build(data):
+        return jd.Recipe(**{"model": jd.softmax(4, 3), "optimizer": jd.momentum(0.1)} | parts)
+
+    with pytest.raises(jd.InputError, match=message):
+        jd.sweep(build, [{}], toy.data(), seeds=1, epochs=1)
+
+
 def program_for(build, data, height, width, **options):
     family = Family(build, {"arm": "a", "epochs": 1, "learning_rate": 0.1}, (), data, "float32")
     layout = Chunk(rows=[], height=height, width=width, static=[], varying=["learning_rate"])

@@ -11,6 +11,7 @@ from typing import Any
 
 from jaxdrop.analysis import tables
 from jaxdrop.analysis.study import Comparison, Study
+from jaxdrop.errors import InputError
 from jaxdrop.results.files import write_atomically
 from jaxdrop.results.results import Results
 from jaxdrop.results.table import setting_names, spell, varying
@@ -57,6 +58,8 @@ def report(
     """
     import jinja2
 
+    if not isinstance(results, Results):
+        raise InputError(f"{results!r} is not a Results. Pass load_results(workdir).")
     given: dict[str, Any] = {
         "baseline": baseline,
         "margin": margin,

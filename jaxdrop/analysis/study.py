@@ -121,7 +121,7 @@ class Study:
             notes.append(
                 f"{len(diverged)} of {len(runs)} runs diverged, the first in epoch "
                 f"{min(run.epoch for run in diverged)}. Means and pairs are over the rest. "
-                "A lower learning rate or standardised features may help."
+                "A lower learning rate or --scale=standard may help."
             )
         if unfinished := sum(run.status == "unfinished" for run in runs):
             notes.append(f"{unfinished} of {len(runs)} runs are unfinished, and left out.")

@@ -17,6 +17,12 @@ from jaxdrop.settings.declarations import SETTINGS
 _LOCAL = ("experiment", "workdir", "shard", "dry_run", "max_parallel")
 # Ways to say one thing: the command line's replaces a flag file's.
 _ALTERNATIVES = ((("keep",), SPLIT_KEEP), (("seeds",), ("num_seeds",)))
+# What other tools call our flags.
+_ELSEWHERE = {
+    "lr": "--learning_rate",
+    "dropout": "--hidden_keep or --keep, the probability of staying on: 1 less the dropout rate",
+    "seed": "--seeds for a list of seeds, or --num_seeds for how many",
+}
 _LINE = re.compile(r"""(--?\w+)(?:\s*=\s*|\s+(?=[^\s#]))(?:"(.*)"|'(.*)'|(.*?))(?:\s+#.*|\s*\\)?""")
 
 
@@ -131,6 +137,10 @@ def _parse_into(values: flags.FlagValues, arguments: list[str]) -> list[str]:
     except flags.UnrecognizedFlagError as error:
         remedy = suggest(f"--{error.flagname}", [f"--{name}" for name in values])
         remedy = remedy if remedy.endswith("?") else "--help lists the flags."
+        if "dataset" not in values:
+            remedy = "report takes folders, then --baseline, --margin, --tune and --output."
+        elif error.flagname in _ELSEWHERE:
+            remedy = f"Use {_ELSEWHERE[error.flagname]}."
         raise InputError(f"Unknown flag --{error.flagname}. {remedy}") from error
     except flags.Error as error:
         raise InputError(f"{error}. --help says what each flag takes.") from error

@@ -3,13 +3,15 @@
 import contextlib
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
 from tqdm import tqdm
 
 from jaxdrop.results.table import spell, varying
+from jaxdrop.settings.build import KEEPS
+from jaxdrop.settings.crossing import twin_arms
 from jaxdrop.sweeps.devices import device_kind, unused_gpu
 from jaxdrop.sweeps.family import nbytes
 from jaxdrop.sweeps.layout import size
@@ -26,6 +28,10 @@ def _field(name: str, text: str) -> None:
     print(f"{name + ':':<10}{text}", flush=True)
 
 
+def _listed(items: Sequence[str]) -> str:
+    return ", ".join(items if len(items) <= 12 else [*items[:5], "...", items[-1]])
+
+
 def show_study(plan: Plan) -> None:
     request, data = plan.request, plan.manifest.data
     _field("device", f"{jax.local_device_count()} x {device_kind()}, {request.precision}")
@@ -37,10 +43,13 @@ def show_study(plan: Plan) -> None:
     sizes = ", ".join(f"{count:,} {split}" for split, count in data["sizes"].items())
     shape = f"{request.data.features:,} features, {request.data.num_classes} classes"
     _field("data", f"{data['name']}: {sizes}; {shape}")
+    if request.data.columns:
+        _field("features", _listed(request.data.columns))
     for arm in dict.fromkeys(point["arm"] for point in request.points):
         points = [point for point in request.points if point["arm"] == arm]
         own = varying(points)
-        names = dict.fromkeys([*own, *varying(request.points), "model", "hidden", "positive_class"])
+        always = ("model", "hidden", "positive_class", *KEEPS)
+        names = dict.fromkeys([*own, *varying(request.points), *always])
         fixed = [
             f"{name}={spell(points[0][name])}"
             for name in names
@@ -49,6 +58,12 @@ def show_study(plan: Plan) -> None:
         _field("arm", f"{arm}: {' '.join(fixed)}")
         for name in own:
             _field("  axis", f"{name} = {', '.join(dict.fromkeys(spell(p[name]) for p in points))}")
+    for a, b in twin_arms(request.points):
+        show_warning(
+            f"Arms {a!r} and {b!r} have the same settings, since a name alone changes nothing. "
+            "Say what differs, as in --arm=plain:keep=1."
+        )
+    _field("seeds", _listed([str(seed) for seed in request.seeds]))
     left = sum(job.runs for job in plan.jobs)
     _field("runs", f"{len(plan.wanted):,}, with {left:,} left to train")
     _field("workdir", str(plan.folder))

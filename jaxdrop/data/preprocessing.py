@@ -10,7 +10,7 @@ from jaxdrop import limits
 from jaxdrop.choices import SCALES
 from jaxdrop.errors import InputError, check_choice, warn
 
-_WIDE = 30  # A standard deviation beyond which the default learning rate is far too large.
+_WIDE = 10  # A standard deviation beyond which the default learning rate is far too large.
 
 
 class Preprocessing(struct.PyTreeNode, kw_only=True):

@@ -16,7 +16,9 @@ from jaxdrop.errors import InputError, suggest, warn
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 30  # Lines of title and notes that may come before the header.
 _MISSING = {"", "na", "n/a", "#n/a", "null", "?"}
-_ROW_NUMBER = re.compile(r"|unnamed: \d+(\.\d+)?|level_0|index|id|row|#|no\.?|.*[ _]id", re.I)
+_ROW_NUMBER = re.compile(
+    r"(?i:|unnamed: \d+(\.\d+)?|level_0|index|id|row|#|no\.?|.*[ _]id)|.*[a-z]I[dD]"
+)
 
 
 def read_table(path: Path, label_column: str) -> dict[str, Any]:

@@ -3,12 +3,18 @@
 import jax
 import jax.numpy as jnp
 
+from jaxdrop.errors import InputError
 from jaxdrop.models.model import Masks, Params
 
 
 def affine(layer: Params, z: jax.Array, masks: Masks | None, site: int) -> jax.Array:
     """`a = (m * z) @ w + b`. With bfloat16 weights, only the product is in bfloat16."""
     w, b = layer["kernel"], layer["bias"]
+    if z.shape[-1] != len(w):
+        raise InputError(
+            f"The model takes {len(w)} features, and the examples have {z.shape[-1]}. "
+            "Size it with data.features, and give it flat rows."
+        )
     if masks is not None:
         z = z * jnp.asarray(masks[site])
     total = jnp.promote_types(w.dtype, jnp.float32)

@@ -67,6 +67,10 @@ class Results:
         for name in settings:
             check_choice("setting", name, table.setting_names(self.points))
         wanted = {name: np.asarray(value).tolist() for name, value in settings.items()}
+        for name, value in wanted.items():
+            if value not in (known := [point.get(name) for point in self.points]):
+                choices = ", ".join(list(dict.fromkeys(map(repr, known)))[:12])
+                raise InputError(f"No run has {name}={value!r}. Choose from {choices}.")
         found = [
             run
             for run in self.runs
@@ -95,7 +99,8 @@ def load_results(*workdirs: str | os.PathLike) -> Results:
     for root in roots:
         folders = [f for f in (root, *shards_in(root).values()) if (f / MANIFEST).exists()]
         if not folders:
-            raise InputError(f"{root} has no {MANIFEST} and no shards. Name a sweep's workdir.")
+            why = f"has no {MANIFEST} and no shards" if root.exists() else "does not exist"
+            raise InputError(f"{root} {why}. Name a sweep's workdir.")
         manifests |= {folder.resolve(): Manifest.load(folder) for folder in folders}
     results = Results(roots[0], manifests)
     if results.missing_shards:

@@ -8,6 +8,7 @@ from jaxdrop.settings.declarations import SETTINGS
 
 Axes = dict[str, list[Any]]
 SPLIT_KEEP = ("input_keep", "hidden_keep")
+_WHOLE_SWEEP = ("dataset", "scale", "center", "validation", "precision", "seeds", "num_seeds")
 
 
 def parse_axis(name: str, text: str) -> list[Any]:
@@ -46,15 +47,16 @@ def parse_arm(text: str) -> tuple[str, Axes]:
     texts = {}
     for override in overrides:
         setting, equals, value = (part.strip() for part in override.partition("="))
-        if not equals or setting in texts:
+        if not equals or setting in texts or "=" in value:
             raise InputError(
                 f"In --arm={text}, {override!r} is malformed or repeated. "
-                "Write each setting once, as in --arm=plain:keep=1:epochs=50."
+                "Write each setting once, after a colon: --arm=plain:keep=1:epochs=50."
             )
         if setting not in SETTINGS:
+            remedy = "Give it as a flag." if setting in _WHOLE_SWEEP else suggest(setting, SETTINGS)
             raise InputError(
                 f"Arm {name!r} sets {setting!r}, which is not a setting that can differ within a "
-                f"sweep. {suggest(setting, SETTINGS)}"
+                f"sweep. {remedy}"
             )
         texts[setting] = value
     return name, parse_level(texts, f"in arm {name!r}")

@@ -1,12 +1,13 @@
 """Arms, crossed with axes, as the points of a sweep."""
 
+import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from jaxdrop import limits
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.data.labels import class_name
-from jaxdrop.errors import InputError, check_choice
+from jaxdrop.errors import InputError, check_choice, warn
 from jaxdrop.results.manifest import DEFAULT_ARM, Point, identity
 from jaxdrop.results.table import spell
 from jaxdrop.settings.arms import SPLIT_KEEP, Axes
@@ -23,6 +24,11 @@ def expand(common: Axes, arms: Mapping[str, Axes]) -> list[Point]:
         axes = {"arm": [arm]} | defaults | common | own
         if own.keys() & set(SPLIT_KEEP):
             axes["keep"] = [None]
+            if "keep" in common and (unset := set(SPLIT_KEEP) - own.keys()):
+                warn(
+                    f"Arm {arm!r} replaces --keep at every site, so its {unset.pop()} is the "
+                    "default. Set both input_keep and hidden_keep in the arm to choose."
+                )
         if None not in axes["keep"]:
             axes |= {name: [None] for name in SPLIT_KEEP}
         merged[arm] = axes
@@ -67,3 +73,15 @@ def fit_to_data(point: Point, data: Dataset) -> Point:
         steps = steps_per_epoch(point["train_size"] or len(data.train.x), point["batch_size"])
         point = point | {"epochs": max(point["epochs"], math.ceil(point["min_steps"] / steps))}
     return point
+
+
+def twin_arms(points: list[Point]) -> Iterator[tuple[str, str]]:
+    """Pairs of arms that are the same experiment under two names."""
+    arms: dict[str, set[str]] = {}
+    for point in points:
+        sites = 1 + len(point["hidden"] or ())
+        keep = point["keep"] or [point["input_keep"]] + [point["hidden_keep"]] * (sites - 1)
+        keeps = keep if isinstance(keep, list) else [keep] * sites
+        plain = point | dict.fromkeys(("arm", *SPLIT_KEEP)) | {"keep": keeps}
+        arms.setdefault(point["arm"], set()).add(identity(plain))
+    return ((a, b) for a, b in itertools.combinations(arms, 2) if arms[a] == arms[b])

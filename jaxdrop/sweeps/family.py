@@ -11,8 +11,10 @@ import jax
 from jaxdrop import limits
 from jaxdrop.data.dataset import Dataset, with_train_size
 from jaxdrop.errors import InputError
+from jaxdrop.noise import checked
 from jaxdrop.results.manifest import Point, identity
 from jaxdrop.sweeps.points import RESERVED, traced_values
+from jaxdrop.training.dense import draw_masks
 from jaxdrop.training.recipe import Recipe, init_state, steps_per_epoch
 
 Build = Callable[..., Recipe]
@@ -54,10 +56,12 @@ class Family:
 
         def start(data: Dataset, traced: Point) -> Any:
             recipe = self.recipe(data, traced)
-            self.steps_per_epoch = steps_per_epoch(len(data.train.x), recipe.batch_size)
+            examples, size = len(data.train.x), recipe.batch_size
+            self.steps_per_epoch = steps_per_epoch(examples, size)
             state = init_state(jax.random.key(0), recipe)
             noise = recipe.noise_at(state.step)
-            masks = noise and tuple(noise.mean(recipe.model.sites))
+            masks = noise and checked(noise.mean(recipe.model.sites), recipe.model.sites, 1)
+            draw_masks(state, recipe, examples if size == "full" else min(size, examples))
             return state, recipe.model.apply(state.params, data.train.x[:1], masks)
 
         try:

@@ -59,12 +59,12 @@ def sweep(
         build_version: Change it when `build` changes meaning; the old folder is then refused.
 
     >>> import jaxdrop as jd
-    >>> def build(data, rate):
+    >>> def build(data, learning_rate):
     ...     model = jd.softmax(data.features, data.num_classes)
-    ...     return jd.Recipe(model=model, optimizer=jd.momentum(rate))
+    ...     return jd.Recipe(model=model, optimizer=jd.momentum(learning_rate))
     >>> data = jd.load_dataset("digits")
-    >>> results = sweep(build, jd.grid(rate=[0.03, 0.1]), data, seeds=3, epochs=2)
-    >>> results.to_dataframe().shape[0], results.run(rate=0.1, seed=2).predictions.shape
+    >>> results = sweep(build, jd.grid(learning_rate=[0.03, 0.1]), data, seeds=3, epochs=2)
+    >>> len(results.to_dataframe()), results.run(learning_rate=0.1, seed=2).predictions.shape
     (12, (360, 10))
     """
     cleaned = clean_points(points, epochs)

@@ -10,6 +10,7 @@ import optax
 
 from jaxdrop import draws
 from jaxdrop.models.model import Masks, Params
+from jaxdrop.noise import checked
 from jaxdrop.training.state import Batch, Metrics, TrainState
 from jaxdrop.updates import freezes
 
@@ -18,7 +19,10 @@ if TYPE_CHECKING:
 
 
 def dense_step(state: TrainState, recipe: Recipe, batch: Batch) -> tuple[TrainState, Metrics]:
-    """Draws masks, back-propagates through the whole model, and updates."""
+    """Draws masks, back-propagates through the whole model, and updates.
+
+    This is the default `Recipe.step`. A step of your own can call it; `train_step` would recurse.
+    """
     masks = draw_masks(state, recipe, len(batch[0]))
     loss, grads = jax.value_and_grad(batch_loss)(state.params, recipe, batch, masks)
     return descend(state, recipe, grads, masks, loss)
@@ -29,7 +33,9 @@ def draw_masks(state: TrainState, recipe: Recipe, batch_size: int) -> Masks | No
     if noise is None:
         return None
     key = draws.stream(state.key, draws.MASKS, state.step)
-    return tuple(noise.sample(key, recipe.model.sites, batch_size))
+    return checked(
+        noise.sample(key, recipe.model.sites, batch_size), recipe.model.sites, batch_size
+    )
 
 
 def batch_loss(params: Params, recipe: Recipe, batch: Batch, masks: Masks | None) -> jax.Array:

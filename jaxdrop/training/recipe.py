@@ -13,7 +13,7 @@ from jaxdrop import draws
 from jaxdrop.choices import PRECISIONS
 from jaxdrop.errors import InputError, check_choice
 from jaxdrop.models.model import Model
-from jaxdrop.noise import Noise
+from jaxdrop.noise import Noise, bernoulli, fixed_count, gaussian
 from jaxdrop.training.dense import dense_step
 from jaxdrop.training.state import Batch, Metrics, TrainState
 
@@ -42,6 +42,11 @@ class Recipe:
 
     def __post_init__(self) -> None:
         check_choice("precision", self.precision, PRECISIONS)
+        if not hasattr(self.optimizer, "update"):
+            raise InputError("optimizer is not an optax rule. Call it, as in momentum(0.1).")
+        uncalled = any(self.noise is kind for kind in (bernoulli, fixed_count, gaussian))
+        if uncalled or not (callable(self.noise) or isinstance(self.noise, Noise | None)):
+            raise InputError(f"noise is {self.noise!r}. Give a Noise, such as bernoulli(0.5).")
         size = self.batch_size
         if not (size > 0 if isinstance(size, numbers.Integral) else size == "full"):
             raise InputError(f'batch_size is {size!r}. Give a positive whole number or "full".')
