@@ -38,6 +38,12 @@ def optimised():
     jax.config.update("jax_disable_most_optimizations", True)
 
 
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Spares the seconds that a report's figures take, where they are not what is tested."""
+    monkeypatch.setattr("jaxdrop.analysis.figures.all_figures", lambda study: ())
+
+
 @pytest.fixture(scope="session")
 def mnist_dir():
     folder = ROOT / os.environ.get("JAXDROP_TEST_MNIST", "../shared/data/mnist")

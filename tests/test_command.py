@@ -17,6 +17,8 @@ from jaxdrop.cli.commands import make_request
 from jaxdrop.cli.flags import parse
 from jaxdrop.settings.build import build
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 SMALL = ["--model=softmax", "--epochs=2", "--batch_size=full"]
 
 

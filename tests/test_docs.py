@@ -14,6 +14,8 @@ from jaxdrop.cli import flags, terminal
 from jaxdrop.data import catalogue
 from jaxdrop.results.manifest import Manifest
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.S | re.M)
 PAGES = [
@@ -22,7 +24,7 @@ PAGES = [
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_pages_examples_run_in_order(page, command):
+def test_a_pages_examples_run_in_order(page, command, optimised):
     scope = {}
     for language, code in BLOCK.findall(page.read_text()):
         if language == "python":

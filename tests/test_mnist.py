@@ -12,6 +12,8 @@ import pytest
 import jaxdrop as jd
 from jaxdrop.data import catalogue
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 
 @pytest.fixture
 def mirror(monkeypatch):

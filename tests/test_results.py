@@ -13,6 +13,8 @@ from sklearn.datasets import load_digits
 import jaxdrop as jd
 from jaxdrop.results.files import DamagedFile, load_rows, save_rows
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 VERSION_1 = Path(__file__).parent / "fixtures/format_1"
 
 
