@@ -8,7 +8,7 @@ import pandas as pd
 
 import jaxdrop as jd
 from experiments.publishing.extras import expected_frozen
-from jaxdrop.analysis.groups import Group, describe
+from jaxdrop.analysis.groups import Group
 from jaxdrop.analysis.study import Study, interval
 from jaxdrop.analysis.tables import Table, as_markdown, study_table
 
@@ -100,13 +100,19 @@ def _frozen() -> Table:
 
 
 def _tuning() -> Table:
-    names = ("input_keep", "hidden_keep", "learning_rate", "max_norm")
-    groups = [group for arm in _study("best_mnist_tuning").arms.values() for group in arm]
-    best = sorted(groups, key=lambda group: group.validation_score)[:6]
-    return [["settings", "validation %"]] + [
-        [describe({name: g.point[name] for name in names}), f"{100 * g.validation_score:.3f}"]
-        for g in best
-    ]
+    (groups,) = _study("best_mnist_tuning").arms.values()
+    rows = [["input keep", "hidden keep", "train CE", "validation CE", "validation %"]]
+    for group in sorted(groups, key=lambda group: group.validation_score):
+        keeps = (str(group.point[name]) for name in ("input_keep", "hidden_keep"))
+        losses = (jd.summarize(group.final(f"{split}_loss")) for split in ("train", "validation"))
+        rows.append(
+            [
+                *keeps,
+                *(f"{loss.mean:.4f}" for loss in losses),
+                f"{100 * group.validation_score:.2f}",
+            ]
+        )
+    return rows
 
 
 def _best() -> Table:
