@@ -38,7 +38,8 @@ def steps(monkeypatch):
 
 # Checkpoints after every slice of two steps, and signals itself at the Nth call of a function.
 KILLED = """
-import os, sys, toy
+import os, signal, sys, toy
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits "ignore".
 from jaxdrop.sweeps import cohort, engine
 folder, where, count, number = sys.argv[1:3] + [int(n) for n in sys.argv[3:]]
 engine.CHECKPOINT_SECONDS, engine.CHECKPOINT_SHARE = (0, 1e9) if number == 9 else (1e9, 1)

@@ -127,7 +127,7 @@ def _workdir(options: Options, request: Request) -> Path:
 
 
 def _cache_compilations() -> None:
-    if not jax.config.jax_compilation_cache_dir:
+    if not jax.config.values["jax_compilation_cache_dir"]:
         home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
         jax.config.update("jax_compilation_cache_dir", str(home / "jaxdrop" / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

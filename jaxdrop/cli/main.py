@@ -2,6 +2,7 @@
 
 import errno
 import importlib.metadata
+import os
 import signal
 import sys
 import warnings
@@ -42,6 +43,9 @@ def _dispatch(arguments: list[str]) -> None:
         command = "report" if "report" in arguments[:1] else "run"
         print(f"{USAGE}\n\n{flags.describe(command)}")
     else:
+        if importlib.metadata.version("jax").startswith(("0.10.", "0.11.")):
+            # XLA would announce GSPMD's retirement at every compilation: see `partitioner_for`.
+            os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
         from jaxdrop.cli import commands, terminal
 
         warnings.showwarning = terminal.show_warning

@@ -68,7 +68,7 @@ def _damage_named(path: Path) -> Iterator[None]:
 
 def _checksums(array: np.ndarray) -> list[int]:
     kind = zlib.crc32(f"{array.dtype}{array.shape[1:]}".encode())
-    return [zlib.crc32(row, kind) for row in array.reshape(len(array), -1).view(np.uint8)]
+    return [zlib.crc32(row.data, kind) for row in array.reshape(len(array), -1).view(np.uint8)]
 
 
 def flatten(tree: Any) -> dict[str, Any]:

@@ -62,7 +62,7 @@ class Cohort:
 
     @property
     def alive(self) -> np.ndarray:
-        return ~self._history["diverged"].any(axis=1)
+        return np.logical_not(self._history["diverged"].any(axis=1))
 
     @property
     def finished(self) -> bool:

@@ -5,6 +5,7 @@ import math
 import os
 import shutil
 import subprocess
+from collections.abc import Iterator
 from pathlib import Path
 
 import jax
@@ -25,7 +26,8 @@ def split_cpu(seeds: int) -> None:
 
     This changes a global setting, so only the command calls it. A choice of the user's stands.
     """
-    if jax.config.jax_num_cpu_devices > 0 or "device_count" in os.environ.get("XLA_FLAGS", ""):
+    chosen = jax.config.values["jax_num_cpu_devices"] > 0
+    if chosen or "device_count" in os.environ.get("XLA_FLAGS", ""):
         return
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     most = min(cores or 1, _CPU_DEVICES)
@@ -79,3 +81,14 @@ def mesh_for(height: int) -> jax.sharding.Mesh:
     return jax.make_mesh(
         (count,), ("run",), axis_types=(jax.sharding.AxisType.Auto,), devices=devices[:count]
     )
+
+
+@contextlib.contextmanager
+def partitioner_for(mesh: jax.sharding.Mesh) -> Iterator[None]:
+    """Before JAX 0.12, Shardy may fail on Philox's `mulhi`, so GSPMD partitions in its place."""
+    setting = "jax_use_shardy_partitioner"
+    with contextlib.ExitStack() as stack:
+        if mesh.size > 1 and jax.__version_info__ < (0, 12):
+            stack.callback(jax.config.update, setting, jax.config.values[setting])
+            jax.config.update(setting, False)
+        yield

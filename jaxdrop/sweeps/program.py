@@ -12,7 +12,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jaxdrop import draws
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.results.manifest import Chunk, Point
-from jaxdrop.sweeps.devices import mesh_for
+from jaxdrop.sweeps.devices import mesh_for, partitioner_for
 from jaxdrop.sweeps.family import Family
 from jaxdrop.training.evaluation import evaluate_splits
 from jaxdrop.training.loop import no_sums, take_steps
@@ -83,7 +83,8 @@ class Program:
     def _compile(self, name: str) -> Any:
         if name not in self._compiled:
             function, specs = self.functions[name]
-            self._compiled[name] = function.lower(*specs).compile(self._options)
+            with partitioner_for(self.mesh):
+                self._compiled[name] = function.lower(*specs).compile(self._options)
         return self._compiled[name]
 
     def _specs(self, tree: Any, leading: tuple[int, ...], spec: PartitionSpec) -> Any:
