@@ -66,6 +66,16 @@ def test_arms_are_compared_at_each_value_of_the_other_axes(tmp_path):
     ]
 
 
+def test_an_arm_with_another_task_gets_no_verdict(tmp_path):
+    sides = {"zero": "0", "same": "0", "one": "1", "all": None}
+    rows = [({"arm": arm, "positive_class": c}, 0.1, around(0.1)) for arm, c in sides.items()]
+    study = Study(made_up(tmp_path, *rows))
+    assert [c.label for c in study.comparisons] == ["same"]
+    assert "Not compared, since the baseline tells other classes apart: one, all." in study.notes()
+    study.data["classes"] = ["0", "1"]
+    assert len(Study(study.results).comparisons) == 3
+
+
 def test_pairs_follow_seeds_and_diverged_runs_are_shown(tmp_path):
     base, other = {1: 0.125, 2: None, 3: 0.25, 4: 0.5}, {2: 0.9, 3: 0.375, 4: 0.75, 5: 0.9}
     report = jd.report(made_up(tmp_path, ({"arm": "a"}, 0.1, base), ({"arm": "b"}, 0.1, other)))

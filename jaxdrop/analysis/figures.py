@@ -181,7 +181,8 @@ def heat_maps(study: Study) -> Figures:
             panel.text(*at[::-1], "\n".join(texts), ha="center", va="center", color=colour)
         panel.set_xticks(*_ticks(across, range(len(across))))
         panel.set_yticks(*_ticks(up, range(len(up))))
-        panel.set(title=style.short(arm), xlabel=names[0], ylabel=names[1])
+        title = style.short(arm) if len(study.arms) > 1 else ""
+        panel.set(title=title, xlabel=names[0], ylabel=names[1])
         panel.grid(False)
         extend = "max" if (errors > top).any() else "neither"
         figure.colorbar(image, label="validation error (%)", extend=extend)

@@ -75,14 +75,21 @@ class Study:
         self.tune = (TUNE if tune is None else tune) if "validation" in self.data["sizes"] else ()
         self.groups = [g for groups in self.arms.values() for g in choose(groups, self.tune)]
         bases = [group for group in self.groups if group.arm == self.baseline]
-        pairs = [
-            _pair(group, base)
+        met = [
+            (group, base)
             for group in self.groups
             if group.arm != self.baseline
             for base in bases
             if all(base.cell.get(name, value) == value for name, value in group.cell.items())
         ]
+        pairs = [_pair(*sides) for sides in met if self._same_task(*sides)]
         self.comparisons = judge(pairs, self.margin / 100)
+        self._other_task = {g.label: None for g, base in met if not self._same_task(g, base)}
+
+    def _same_task(self, a: Group, b: Group) -> bool:
+        """Telling one class from the rest is not telling all apart, unless there are only two."""
+        same_class = a.point.get("positive_class") == b.point.get("positive_class")
+        return same_class or len(self.data["classes"]) == 2
 
     def verdicts(self) -> list[str]:
         """The answer, in a few sentences."""
@@ -94,7 +101,7 @@ class Study:
         if self.comparisons:
             return [_sentence(comparison, self.margin) for comparison in self.comparisons]
         why = (
-            "no arm shares a point of an axis with the baseline"
+            "no arm shares its task and a point of its axes with the baseline"
             if len(self.arms) > 1
             else "there is one arm"
         )
@@ -125,6 +132,11 @@ class Study:
             )
         if unfinished := sum(run.status == "unfinished" for run in runs):
             notes.append(f"{unfinished} of {len(runs)} runs are unfinished, and left out.")
+        if self._other_task:
+            notes.append(
+                "Not compared, since the baseline tells other classes apart: "
+                f"{', '.join(self._other_task)}."
+            )
         if self.results.missing_shards:
             notes.append(f"Missing shards: {', '.join(self.results.missing_shards)}.")
         if tuned := dict.fromkeys(name for group in self.groups for name in group.tuned):
