@@ -19,6 +19,7 @@ FIGURES = {
     "masked_update": ("seeds",),
     "masked_update_full": ("seeds",),
     "best_mnist_tuning": ("heat_map",),
+    "best_mnist_variants": ("seeds",),
     "best_mnist": ("curves",),
     "linear_fashion": ("curves",),
     "keep_mnist": ("axis_1",),

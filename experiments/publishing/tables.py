@@ -115,6 +115,17 @@ def _tuning() -> Table:
     return rows
 
 
+def _variants() -> Table:
+    groups = _study("best_mnist_variants").groups
+    recipe = groups[0].final("validation_error")
+    rows = [["arm", "validation CE", "validation %", "less the recipe's (95% interval)"]]
+    for group in groups:
+        scores = (_ours(group, metric) for metric in ("validation_loss", "validation_error"))
+        difference = jd.compare(group.final("validation_error"), recipe)
+        rows.append([group.arm, *scores, "" if group is groups[0] else interval(difference)])
+    return rows
+
+
 def _best() -> Table:
     (group,) = _study("best_mnist").groups
     errors = group.final("test_error")
@@ -175,6 +186,7 @@ SPECIAL = {
     "reproduction": _reproduction,
     "frozen": _frozen,
     "tuning": _tuning,
+    "variants": _variants,
     "best": _best,
     "linear": _linear,
     "monte_carlo": _monte_carlo,
