@@ -116,14 +116,18 @@ def _tuning() -> Table:
 
 
 def _variants() -> Table:
-    groups = _study("best_mnist_variants").groups
-    recipe = groups[0].final("validation_error")
-    rows = [["arm", "validation CE", "validation %", "less the recipe's (95% interval)"]]
-    for group in groups:
+    recipe, *variants = _study("best_mnist_variants").groups
+    baseline = recipe.final("validation_error")
+
+    def row(group: Group, difference: str = "") -> list[str]:
         scores = (_ours(group, metric) for metric in ("validation_loss", "validation_error"))
-        difference = jd.compare(group.final("validation_error"), recipe)
-        rows.append([group.arm, *scores, "" if group is groups[0] else interval(difference)])
-    return rows
+        return [group.arm, *scores, difference]
+
+    return [
+        ["arm", "validation CE", "validation %", "less the recipe's (95% interval)"],
+        row(recipe),
+        *(row(g, interval(jd.compare(g.final("validation_error"), baseline))) for g in variants),
+    ]
 
 
 def _best() -> Table:
