@@ -9,6 +9,7 @@ import pytest
 
 import jaxdrop as jd
 from jaxdrop.cli.main import main
+from jaxdrop.sweeps.cohort import Cohort
 
 ROOT = Path(__file__).parents[1]
 
@@ -105,3 +106,16 @@ def python():
         return finished
 
     return run
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    """The number of steps in each slice that is trained during the test."""
+    taken, train = [], Cohort.train
+
+    def counted(self, most):
+        taken.append(train(self, most))
+        return taken[-1]
+
+    monkeypatch.setattr(Cohort, "train", counted)
+    return taken

@@ -23,19 +23,6 @@ def unbroken(tmp_path_factory):
     return toy.contents(toy.sweep(tmp_path_factory.mktemp("unbroken"), **STUDY).workdir)
 
 
-@pytest.fixture
-def steps(monkeypatch):
-    """The number of steps in each slice that is trained during the test."""
-    taken, train = [], Cohort.train
-
-    def counted(self, most):
-        taken.append(train(self, most))
-        return taken[-1]
-
-    monkeypatch.setattr(Cohort, "train", counted)
-    return taken
-
-
 # Checkpoints after every slice of two steps, and signals itself at the Nth call of a function.
 KILLED = """
 import os, signal, sys, toy
