@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 GENERATOR = "philox4x32+lowbias32"
-WEIGHTS, ORDER, MASKS = range(3)
+WEIGHTS, ORDER, MASKS, MODEL, TRANSFORM = range(5)  # New streams are appended.
 _IMPL = "philox4x32"
 _SHUFFLE_ROUNDS = 32
 
@@ -44,19 +44,24 @@ def _hash(x: jax.Array) -> jax.Array:
     return x ^ (x >> 16)
 
 
-def _bits(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-    first, second = jax.random.bits(key, (2,), jnp.uint32)
+def site_keys(key: jax.Array, sites: int) -> jax.Array:
+    return jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(sites))
+
+
+def site_words(key: jax.Array, sites: int) -> jax.Array:
+    """`[sites, 2]`: all that `uniform` and `normal` take from Philox for one step's masks."""
+    return jax.vmap(lambda key: jax.random.bits(key, (2,), jnp.uint32))(site_keys(key, sites))
+
+
+def uniform(words: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """Float32 draws strictly between 0 and 1, stretched from two random words."""
     counter = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
-    return _hash(_hash(counter + first) ^ second)
+    bits = _hash(_hash(counter + words[0]) ^ words[1])
+    return ((bits >> 9).astype(jnp.int32).astype(jnp.float32) + 0.5) * 2.0**-23
 
 
-def uniform(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-    """Float32 draws strictly between 0 and 1."""
-    return ((_bits(key, shape) >> 9).astype(jnp.int32).astype(jnp.float32) + 0.5) * 2.0**-23
-
-
-def normal(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-    return math.sqrt(2) * jax.lax.erf_inv(2 * uniform(key, shape) - 1)
+def normal(words: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    return math.sqrt(2) * jax.lax.erf_inv(2 * uniform(words, shape) - 1)
 
 
 def permutations(key: jax.Array, rows: int, size: int) -> jax.Array:
@@ -74,5 +79,10 @@ def permutations(key: jax.Array, rows: int, size: int) -> jax.Array:
         heads = _hash(jnp.maximum(x, partner) ^ salt) >> 31 == 1
         return jnp.where(heads, partner, x), None
 
-    start = jnp.broadcast_to(jnp.arange(size, dtype=jnp.uint32), (rows, size))
-    return jax.lax.scan(swap_or_not, start, (words[:, 0] % n, words[:, 1]))[0].astype(jnp.int32)
+    def shuffle(unroll: bool) -> jax.Array:
+        start = jnp.broadcast_to(jnp.arange(size, dtype=jnp.uint32), (rows, size))
+        return jax.lax.scan(swap_or_not, start, (words[:, 0] % n, words[:, 1]), unroll=unroll)[0]
+
+    # A loop compiles faster, but a GPU would launch two kernels for each of its rounds.
+    shuffled = jax.lax.platform_dependent(cpu=lambda: shuffle(False), default=lambda: shuffle(True))
+    return shuffled.astype(jnp.int32)

@@ -29,3 +29,14 @@ def check_choice(name: str, value: str, choices: Iterable[str]) -> str:
     if value not in choices:
         raise InputError(f"Unknown {name} {value!r}. {suggest(str(value), choices)}")
     return value
+
+
+def listed(items: Iterable[object], most: int = 12) -> str:
+    texts = [str(item) for item in items]
+    return ", ".join(texts if len(texts) <= most else [*texts[:5], "...", texts[-1]])
+
+
+def size(count: float) -> str:
+    """Bytes, for people."""
+    power = min((len(str(int(count * 1.0005))) - 1) // 3, 4)
+    return f"{count / 1000**power:.3g} {('bytes', 'kB', 'MB', 'GB', 'TB')[power]}"

@@ -9,7 +9,8 @@ CLASSES = 10_000
 STEPS = 2**31 - 1  # A run counts its steps in an int32.
 SEED = 2**32 - 1
 DATA_VALUES = 2**31  # 8 GiB as float32.
-CSV_BYTES = 2**30
+TABLE_BYTES = 2**30  # Unpacked.
+CATEGORIES = 100  # Of one column; rarer values share the code of unseen ones.
 
 
 def check(amount: int, limit: int, what: str, remedy: str) -> None:

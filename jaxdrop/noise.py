@@ -9,19 +9,19 @@ Evaluation replaces each mask by its mean, and that one rule covers both convent
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from jaxdrop import draws
+from jaxdrop import checks, draws
 from jaxdrop.choices import PER, SCALINGS
-from jaxdrop.errors import InputError, check_choice
-from jaxdrop.models.model import Masks, Site
+from jaxdrop.errors import check_choice
+from jaxdrop.models.model import Masks, Scalar, Site
 
-Keep = float | jax.Array | Sequence[float | jax.Array]
+Keep = Scalar | Sequence[Scalar] | Mapping[str, Scalar]
+Sample = Callable[[jax.Array, Sequence[Site], int], Masks]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -33,37 +33,30 @@ class Noise:
         mean: `sites -> masks`, the multipliers used in evaluation.
         kept: `sites ->` the number of units that stay on at each, if every batch shares one
             mask with a fixed number. `submatrix_step` needs it.
+        over_weights: Whether its sites are the model's kernels, in place of its units.
     """
 
-    sample: Callable[[jax.Array, Sequence[Site], int], Masks]
+    sample: Sample
     mean: Callable[[Sequence[Site]], Masks]
     kept: Callable[[Sequence[Site]], tuple[int, ...]] | None = None
+    over_weights: bool = False
 
 
-def checked(masks: Masks, sites: Sequence[Site], batch_size: int) -> Masks:
-    """What a `Noise` returned, as a tuple, if it is one fitting mask a site."""
-    wanted = [(batch_size, *site.shape) for site in sites]
-    if isinstance(masks, jax.Array | np.ndarray) or not isinstance(masks, Iterable):
-        raise InputError(f"The noise gave a single mask. Return a tuple, with shapes {wanted}.")
-    masks = tuple(masks)
-    shapes = [jnp.shape(mask) for mask in masks]
-    if len(shapes) != len(wanted) or not all(map(_broadcasts, shapes, wanted)):
-        raise InputError(
-            f"The noise gave masks of shapes {shapes}. Return one a site, broadcasting to {wanted}."
-        )
-    return masks
+@dataclasses.dataclass(frozen=True)
+class FromWords:
+    """A `Noise.sample` that needs only `draws.site_words`, which a loop can derive in advance."""
 
+    masks: Sample
 
-def _broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:
-    pairs = zip(reversed(shape), reversed(to), strict=False)
-    return len(shape) <= len(to) and all(size in (1, full) for size, full in pairs)
+    def __call__(self, key: jax.Array, sites: Sequence[Site], batch_size: int) -> Masks:
+        return self.masks(draws.site_words(key, len(sites)), sites, batch_size)
 
 
 def bernoulli(keep: Keep, *, per: str = "example", scaling: str = "test") -> Noise:
     """Dropout: each unit stays on with probability `keep`, which may be traced.
 
     Args:
-        keep: One number, or one a site.
+        keep: One number, one a site, or a dict by site name.
         per: "example" or "batch": what gets a mask of its own.
         scaling: "test" scales by `keep` in evaluation; "train" by `1 / keep` in training.
 
@@ -73,12 +66,14 @@ def bernoulli(keep: Keep, *, per: str = "example", scaling: str = "test") -> Noi
     >>> float(bernoulli(0.5).mean(sites)[0]), float(bernoulli(0.5, scaling="train").mean(sites)[0])
     (0.5, 1.0)
     """
-    check_choice("scaling", scaling, SCALINGS)
 
-    def draw(key: jax.Array, shape: tuple[int, ...], keep: Any) -> jax.Array:
-        return _scaled(draws.uniform(key, shape) < _float32(keep), keep, scaling)
+    def draw(words: jax.Array, shape: tuple[int, ...], keep: Any) -> jax.Array:
+        return _scaled(draws.uniform(words, shape) < _float32(keep), keep, scaling)
 
-    return _at_every_site(keep, per, draw, lambda keep, _: keep if scaling == "test" else 1)
+    return Noise(
+        sample=FromWords(_at_every_site(draw, keep, per, scaling)),
+        mean=_means(lambda keep, _: keep if scaling == "test" else 1, keep),
+    )
 
 
 def fixed_count(keep: Keep, *, per: str = "batch", scaling: str = "test") -> Noise:
@@ -90,13 +85,7 @@ def fixed_count(keep: Keep, *, per: str = "batch", scaling: str = "test") -> Noi
     >>> int(fixed_count(0.8).sample(jax.random.key(0), sites, 100)[0].sum())
     8
     """
-    check_choice("scaling", scaling, SCALINGS)
-    if any(isinstance(value, jax.core.Tracer) for value in jax.tree.leaves(keep)):
-        raise InputError(
-            "fixed_count needs a plain number for keep, not a traced one. "
-            'In a sweep, name the setting as static: sweep(..., static=["keep"]).'
-        )
-    keep = np.asarray(keep).tolist()
+    keep = checks.plain_keeps(keep)
 
     def count(keep: float, units: int) -> int:
         return max(1, round(keep * units))
@@ -106,14 +95,15 @@ def fixed_count(keep: Keep, *, per: str = "batch", scaling: str = "test") -> Noi
         on = draws.permutations(key, shape[0], units) < count(keep, units)
         return _scaled(on.reshape(shape), count(keep, units) / units, scaling)
 
-    def mean(keep: float, units: int) -> float:
-        return count(keep, units) / units if scaling == "test" else 1
-
     def kept(sites: Sequence[Site]) -> tuple[int, ...]:
-        return tuple(count(k, math.prod(site.shape)) for site, k in _by_site(keep, sites))
+        return tuple(count(k, math.prod(s.shape)) for s, k in checks.keep_by_site(keep, sites))
 
-    noise = _at_every_site(keep, per, draw, mean)
-    return dataclasses.replace(noise, kept=kept if per == "batch" else None)
+    from_keys = _at_every_site(draw, keep, per, scaling)
+    return Noise(
+        sample=lambda key, sites, size: from_keys(draws.site_keys(key, len(sites)), sites, size),
+        mean=_means(lambda k, units: count(k, units) / units if scaling == "test" else 1, keep),
+        kept=kept if per == "batch" else None,
+    )
 
 
 def gaussian(keep: Keep, *, per: str = "example") -> Noise:
@@ -123,54 +113,76 @@ def gaussian(keep: Keep, *, per: str = "example") -> Noise:
     1.0
     """
 
-    def draw(key: jax.Array, shape: tuple[int, ...], keep: Any) -> jax.Array:
+    def draw(words: jax.Array, shape: tuple[int, ...], keep: Any) -> jax.Array:
         keep = _float32(keep)
-        return 1 + jnp.sqrt((1 - keep) * _reciprocal(keep)) * draws.normal(key, shape)
+        return 1 + jnp.sqrt((1 - keep) * _reciprocal(keep)) * draws.normal(words, shape)
 
-    return _at_every_site(keep, per, draw, lambda keep, _: 1)
+    sample = FromWords(_at_every_site(draw, keep, per, "train"))
+    return Noise(sample=sample, mean=_means(lambda keep, _: 1, keep))
 
 
-def _at_every_site(keep: Keep, per: str, draw: Callable, mean: Callable) -> Noise:
+def dropconnect(keep: Keep, *, scaling: str = "test") -> Noise:
+    """DropConnect: `a = z @ (m * w) + b`, with one Bernoulli mask a kernel and batch.
+
+    Its sites are the model's kernels, named by their paths, unless the model has sites that
+    name a `weight`.
+
+    >>> site = Site(name="first", shape=(4, 3), weight="layer_0/kernel")
+    >>> dropconnect(0.5).sample(jax.random.key(0), [site], 100)[0].shape
+    (1, 4, 3)
+    """
+    return dataclasses.replace(bernoulli(keep, per="batch", scaling=scaling), over_weights=True)
+
+
+def windowed(noise: Noise, start: Scalar, stop: Scalar) -> Callable[[jax.Array], Noise]:
+    """`noise` while `start <= step < stop`. At other steps each mask is its mean.
+
+    >>> early, sites = windowed(bernoulli(0.5), 0, 10), [Site(name="input", shape=(3,))]
+    >>> early(10).sample(jax.random.key(0), sites, 1)[0].tolist()
+    [[0.5, 0.5, 0.5]]
+    """
+    checks.within("The window's start", start, 0)
+    checks.within("The window's length", stop - start, 0)
+
+    def at(step: jax.Array) -> Noise:
+        def sample(key: jax.Array, sites: Sequence[Site], batch_size: int) -> Masks:
+            pairs = zip(noise.sample(key, sites, batch_size), noise.mean(sites), strict=True)
+            return tuple(jnp.where((start <= step) & (step < stop), *pair) for pair in pairs)
+
+        return dataclasses.replace(noise, sample=sample, kept=None)
+
+    return at
+
+
+def own_dropout(sites: Sequence[Site]) -> Noise | None:
+    """What a model's own `Dropout` layers do, as a noise."""
+    keeps = [site.keep for site in sites if site.keep is not None]
+    return bernoulli(keeps, scaling="train") if keeps else None
+
+
+def _at_every_site(draw: Callable, keep: Keep, per: str, scaling: str) -> Sample:
+    """Gives `draw(randomness, shape, keep)` each site's own."""
+    checks.keeps(keep)
     check_choice("per", per, PER)
-    for value in jax.tree.leaves(keep):
-        if not isinstance(value, jax.core.Tracer) and not _is_probability(np.asarray(value)):
-            raise InputError(
-                f"keep is {value}, but it is the probability of staying on. "
-                "Give a number above 0 and at most 1."
-            )
+    check_choice("scaling", scaling, SCALINGS)
 
-    def sample(key: jax.Array, sites: Sequence[Site], batch_size: int) -> Masks:
+    def sample(randomness: jax.Array, sites: Sequence[Site], batch_size: int) -> Masks:
         rows = batch_size if per == "example" else 1
-        keys = jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(len(sites)))
         return tuple(
-            draw(keys[i], (rows, *site.shape), k)
-            for i, (site, k) in enumerate(_by_site(keep, sites))
+            draw(randomness[i], (1 if site.weight else rows, *site.shape), k)
+            for i, (site, k) in enumerate(checks.keep_by_site(keep, sites))
         )
 
-    def means(sites: Sequence[Site]) -> Masks:
-        # A traced keep cannot be refused. An impossible one poisons the run instead, which
-        # a sweep then reports as diverged.
-        return tuple(
-            _float32(jnp.where((k >= 0) & (k <= 1), mean(k, math.prod(site.shape)), jnp.nan))
-            for site, k in _by_site(keep, sites)
-        )
-
-    return Noise(sample=sample, mean=means)
+    return sample
 
 
-def _is_probability(keep: np.ndarray) -> bool:
-    return bool(np.all((keep > 0) & (keep <= 1)))
-
-
-def _by_site(keep: Any, sites: Sequence[Site]) -> list[tuple[Site, Any]]:
-    if not isinstance(keep, Sequence) and np.ndim(keep) == 0:
-        return [(site, keep) for site in sites]
-    if len(keep) != len(sites):
-        raise InputError(
-            f"keep has {len(keep)} values for {len(sites)} sites "
-            f"({', '.join(site.name for site in sites)}). Give one number, or one a site."
-        )
-    return list(zip(sites, keep, strict=True))
+def _means(mean: Callable, keep: Keep) -> Callable[[Sequence[Site]], Masks]:
+    # A traced keep cannot be refused. An impossible one poisons the run instead, which a sweep
+    # then reports as diverged.
+    return lambda sites: tuple(
+        _float32(jnp.where((k >= 0) & (k <= 1), mean(k, math.prod(site.shape)), jnp.nan))
+        for site, k in checks.keep_by_site(keep, sites)
+    )
 
 
 def _scaled(on: jax.Array, keep: Any, scaling: str) -> jax.Array:

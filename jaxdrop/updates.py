@@ -1,26 +1,22 @@
-"""Update rules, as optax transformations. A kernel is any weight with two or more axes."""
+"""Update rules, as optax transformations, and schedules for their numbers."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
+from jaxdrop import checks, trees
 from jaxdrop.errors import InputError
-from jaxdrop.models.model import Params
+from jaxdrop.models.model import Params, Scalar
 
-Scalar = float | jax.Array
 Rate = Scalar | Callable[[jax.Array], Scalar]
 
 
 class MomentumState(NamedTuple):
     steps: jax.Array
     velocity: Params
-
-
-class FreezeState(NamedTuple):
-    inner: optax.OptState
 
 
 def momentum(
@@ -49,10 +45,8 @@ def momentum(
     >>> float(first), float(second)
     (-1.0, -1.5)
     """
-    if isinstance(learning_rate, int | float) and learning_rate < 0:
-        raise InputError(f"learning_rate is {learning_rate}. Give a number that is 0 or more.")
-    if isinstance(decay, int | float) and not 0 <= decay <= 1:
-        raise InputError(f"The momentum's decay is {decay}. Give a number from 0 to 1.")
+    checks.within("learning_rate", learning_rate, 0)
+    checks.within("The momentum's decay", decay, 0, 1)
 
     def init(params: Params) -> MomentumState:
         return MomentumState(jnp.zeros((), jnp.int32), optax.tree.zeros_like(params))
@@ -64,8 +58,8 @@ def momentum(
             value(state.steps) if callable(value) else value
             for value in (learning_rate, decay, weight_decay)
         )
-        if params is not None or not isinstance(shrink, int | float) or shrink:
-            decayed = optax.add_decayed_weights(shrink, mask=_kernels)
+        if not checks.is_zero(shrink):
+            decayed = optax.add_decayed_weights(shrink, mask=trees.kernels)
             grads, _ = decayed.update(grads, decayed.init(params), params)
         push = optax.tree.scale(-rate * (1 - mu) if damped else -rate, grads)
         push = optax.tree.cast_like(push, grads)
@@ -76,8 +70,40 @@ def momentum(
     return optax.GradientTransformation(init, update)
 
 
-def _kernels(params: Params) -> Params:
-    return jax.tree.map(lambda w: jnp.ndim(w) > 1, params)
+def adamw(
+    learning_rate: Rate, decay: Rate = 0.9, *, weight_decay: Rate = 0.0
+) -> optax.GradientTransformation:
+    """AdamW: `w <- w - learning_rate * (m / (sqrt(v) + 1e-8) + weight_decay * w)`.
+
+    `m` and `v` are the debiased averages of `g` and `g**2`, with decays `decay` and 0.999.
+    Unlike `optax.adamw`'s default, only kernels decay.
+
+    >>> rule, w = adamw(0.5), jnp.zeros(())
+    >>> round(float(rule.update(jnp.array(7.0), rule.init(w), w)[0]), 4)
+    -0.5
+    """
+    checks.within("learning_rate", learning_rate, 0)
+    checks.within("The momentum's decay", decay, 0, 1)
+    return optax.adamw(learning_rate, decay, weight_decay=weight_decay, mask=trees.kernels)
+
+
+def exponential_decay(start: Scalar, steps: int) -> Callable[[jax.Array], jax.Array]:
+    """`start * 0.01 ** (step / (steps - 1))`: a hundredth of `start` at the last step.
+
+    >>> round(float(exponential_decay(1.0, 3)(1)), 4)
+    0.1
+    """
+    return lambda step: start * jnp.power(0.01, step / max(steps - 1, 1))
+
+
+def momentum_ramp(start: Scalar, end: Scalar, steps: int) -> Callable[[jax.Array], jax.Array]:
+    """A line from `start` to `end` over the first sixth of `steps`, after Hinton et al. (2012).
+
+    >>> [float(momentum_ramp(0.5, 1.0, 12)(step)) for step in (0, 1, 2, 11)]
+    [0.5, 0.75, 1.0, 1.0]
+    """
+    checks.within("A momentum", (start, end), 0, 1)
+    return lambda step: start + (end - start) * jnp.minimum(step / (steps / 6), 1)
 
 
 def max_norm(limit: Scalar | Mapping[str, Scalar]) -> optax.GradientTransformation:
@@ -91,12 +117,10 @@ def max_norm(limit: Scalar | Mapping[str, Scalar]) -> optax.GradientTransformati
     >>> (w + updates).tolist()
     [[1.5, 0.0], [2.0, 1.0]]
     """
-    for value in jax.tree.leaves(limit):
-        if not isinstance(value, jax.core.Tracer) and not value > 0:
-            raise InputError(f"The max-norm limit is {value}. Give a length above 0.")
+    checks.positive("The max-norm limit", limit)
 
     def project(path: tuple, u: jax.Array, w: jax.Array) -> jax.Array:
-        if w.ndim < 2:
+        if not trees.is_kernel(trees.name_of(path), w):
             return u
         bound = limit.get(path[0].key) if isinstance(limit, Mapping) else limit
         if bound is None:
@@ -111,80 +135,3 @@ def max_norm(limit: Scalar | Mapping[str, Scalar]) -> optax.GradientTransformati
         return jax.tree.map_with_path(project, updates, params)
 
     return optax.stateless(update)
-
-
-def freeze_dropped(inner: optax.GradientTransformation) -> optax.GradientTransformationExtraArgs:
-    """The masked update: holds a weight and its state, bit for bit, when it took no part.
-
-    `update` takes `active`, booleans that broadcast to the weights (`Model.active`). All that
-    `inner` does is frozen, so its weight decay weakens to about `keep_in * keep_out` of the
-    nominal value. Step counts, such as Adam's or a schedule's, run on.
-
-    >>> rule, w = freeze_dropped(momentum(1.0, 0.5)), jnp.zeros(2)
-    >>> _, state = rule.update(jnp.ones(2), rule.init(w), w, active=jnp.array([True, True]))
-    >>> updates, state = rule.update(jnp.zeros(2), state, w, active=jnp.array([True, False]))
-    >>> (w + updates).tolist()
-    [-0.5, 0.0]
-    """
-    inner = optax.with_extra_args_support(inner)
-
-    def init(params: Params) -> FreezeState:
-        state = inner.init(params)
-        fits = _over_weights(inner, lambda s, w: jnp.shape(s) == jnp.shape(w), state, params)
-        if not all(jax.tree.leaves(fits)):
-            raise InputError(
-                "freeze_dropped needs an elementwise rule, with one state value a weight, such "
-                "as momentum, AdamW, RMSProp or Lion. A factored rule such as Adafactor does "
-                "not fit."
-            )
-        return FreezeState(state)
-
-    def update(
-        grads: Params, state: FreezeState, params: Params = None, *, active: Params, **extra: Any
-    ) -> tuple[Params, FreezeState]:
-        if active is None:
-            raise InputError(
-                "The masked update must know which weights took part, and this model does not "
-                "say. Pass active= to from_flax or Model."
-            )
-        active = jax.tree.broadcast(active, grads)
-        updates, moved = inner.update(grads, state.inner, params, **extra)
-        moves = _over_weights(inner, lambda _, on: on, moved, active)
-        held = jax.tree.map(_select, moves, moved, state.inner)
-        # Where an update is the new velocity itself, reading it from the held state spares the
-        # compiler a copy of the old one.
-        twins = dict(zip(map(id, jax.tree.leaves(moved)), jax.tree.leaves(held), strict=True))
-        # Adding -0.0 changes no float, while adding 0.0 would flip the sign of a -0.0.
-        updates = jax.tree.map(
-            lambda on, u: _select(on, twins.get(id(u), u), -0.0), active, updates
-        )
-        return updates, FreezeState(held)
-
-    return optax.GradientTransformationExtraArgs(init, update)
-
-
-def freezes(opt_state: optax.OptState) -> bool:
-    """Whether `freeze_dropped` is part of the rule that has this state."""
-    nodes = jax.tree.leaves(opt_state, is_leaf=lambda node: isinstance(node, FreezeState))
-    return any(isinstance(node, FreezeState) for node in nodes)
-
-
-def _over_weights(rule: Any, function: Callable, state: optax.OptState, like: Params) -> Any:
-    """Maps over the parts of `state` that hold one value a weight; the rest becomes True."""
-
-    def skipped(node: Any) -> bool:
-        return isinstance(node, optax.MaskedNode)
-
-    return optax.tree_map_params(
-        rule,
-        lambda value, other: value if skipped(value) else function(value, other),
-        state,
-        like,
-        transform_non_params=lambda _: True,
-        is_leaf=skipped,
-    )
-
-
-def _select(on: Any, new: Any, old: Any) -> jax.Array:
-    # A selection, not a product, so that a NaN cannot leak into a frozen weight.
-    return new if on is True else jnp.where(jnp.broadcast_to(on, new.shape), new, old)

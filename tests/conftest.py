@@ -9,7 +9,7 @@ import pytest
 
 import jaxdrop as jd
 from jaxdrop.cli.main import main
-from jaxdrop.sweeps.cohort import Cohort
+from jaxdrop.sweeps.live import LiveChunk
 
 ROOT = Path(__file__).parents[1]
 
@@ -111,11 +111,11 @@ def python():
 @pytest.fixture
 def steps(monkeypatch):
     """The number of steps in each slice that is trained during the test."""
-    taken, train = [], Cohort.train
+    taken, train = [], LiveChunk.train
 
     def counted(self, most):
         taken.append(train(self, most))
         return taken[-1]
 
-    monkeypatch.setattr(Cohort, "train", counted)
+    monkeypatch.setattr(LiveChunk, "train", counted)
     return taken

@@ -1,15 +1,10 @@
 """What `fixtures/release_1` holds, computed through the public names alone.
 
-`python tests/frozen.py` wrote those files at commit f2bd4a3. They are never written again.
+The code of commit f2bd4a3 wrote those files. They are never written again.
 """
 
-import contextlib
 import itertools
-import json
-import os
-import signal
 from pathlib import Path
-from unittest import mock
 
 import flax.linen as nn
 import jax
@@ -20,12 +15,10 @@ import toy
 from flax import nnx
 
 import jaxdrop as jd
-from jaxdrop.cli.main import main
 
 FOLDER = Path(__file__).parent / "fixtures/release_1"
 TABLE = ["--dataset=table.csv", "--hidden=4", "--epochs=3", "--batch_size=16", "--scale=standard"]
 ARMS = ["--arm=plain:keep=1", "--arm=masked:update=masked:mask_per=batch"]
-STOPPED = [*TABLE, "--learning_rate=0.03,0.1", "--schedule=cosine", "--max_norm=2", "--num_seeds=2"]
 NOISES = {
     "none": lambda per: None,
     "bernoulli": lambda per: jd.bernoulli([0.8, 0.5], per=per),
@@ -131,52 +124,3 @@ def batch_order(seed):
     recipe = jd.Recipe(model=jd.softmax(4, 3), optimizer=optax.identity(), batch_size=16, step=note)
     state = jd.init_state(jax.random.key(seed), recipe).replace(opt_state=jnp.zeros(120, jnp.int32))
     return jax.jit(lambda s: jd.train(s, recipe, data, epochs=2)[0].opt_state)(state).tolist()
-
-
-@contextlib.contextmanager
-def _stopped_within_the_second_epoch():
-    from jaxdrop.sweeps.cohort import Cohort
-
-    train = Cohort.train
-
-    def one_step(cohort, _):
-        if cohort.step == 4:
-            signal.raise_signal(signal.SIGINT)
-        return train(cohort, 1)
-
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    with mock.patch.object(Cohort, "train", one_step), contextlib.suppress(KeyboardInterrupt):
-        yield
-
-
-def _write():
-    FOLDER.mkdir()
-    os.chdir(FOLDER)
-    rng, kinds = np.random.RandomState(0), np.arange(60) % 3
-    x = (rng.normal(size=(60, 3)) + 2 * np.eye(3)[kinds]) * [1, 10, 0.1] + [0, 100, 0]
-    lines = [f"{a:.3f},{b:.1f},{c:.4f},{'abc'[k]}\n" for (a, b, c), k in zip(x, kinds, strict=True)]
-    Path("table.csv").write_text("".join(["length,weight,share,label\n", *lines]))
-
-    main(["run", *TABLE, *ARMS, "--num_seeds=2"])
-    (derived,) = Path("runs").iterdir()
-    derived.rename("table")
-    derived.parent.rmdir()
-    main(["run", *TABLE, *ARMS, "--num_seeds=3", "--workdir=table_grown"])
-    main(["run", *STOPPED, "--workdir=command_unbroken"])
-    flax_sweep("flax_unbroken")
-    with _stopped_within_the_second_epoch():
-        main(["run", *STOPPED, "--workdir=command_stopped"])
-    with _stopped_within_the_second_epoch():
-        flax_sweep("flax_stopped")
-    golden = {
-        "derived_name": derived.name,
-        "runs": {name: short_run(name) for name in RUNS},
-        "masks": {noise: masks(noise) for noise in NOISES if noise != "none"},
-        "batch_order": {seed: batch_order(seed) for seed in (1, 2, 3)},
-    }
-    Path("golden.json").write_text(json.dumps(golden) + "\n")
-
-
-if __name__ == "__main__":
-    jax.config.update("jax_num_cpu_devices", 1)
-    _write()

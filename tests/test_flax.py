@@ -50,10 +50,9 @@ def test_a_flax_module_trains_exactly_as_the_built_in_model(module):
     ("make", "message"),
     [
         (lambda: NNX(nnx.Rngs(0)), "NNX instance"),
-        (lambda: nn.Sequential([nn.Dense(3), nn.BatchNorm(False)]), "BatchNorm"),
-        (lambda: lambda rngs: nnx.BatchNorm(4, rngs=rngs), "BatchNorm"),
-        (lambda: nn.Sequential([nn.Dense(3), nn.Dropout(0.5, deterministic=False)]), "Dropout"),
-        (lambda: nn.Sequential([jd.Mask("a"), nn.Dense(3), jd.Mask("a")]), "named 'a'"),
+        (lambda: Linen, r"as in Net\(\)"),
+        (lambda: nn.Sequential([nn.Dense(3), nn.BatchNorm(False)]), "use_running_average"),
+        (lambda: nn.Sequential([nn.Dense(3), lambda x: (x, x)]), "Return logits"),
     ],
 )
 def test_modules_that_cannot_work_are_refused_by_name(make, message):

@@ -9,7 +9,7 @@ from scipy import stats
 
 import jaxdrop as jd
 from jaxdrop import draws
-from jaxdrop.training.dense import draw_masks
+from jaxdrop.training import masking
 
 KEY = jax.random.key(0)
 SITES = [jd.Site(name="a", shape=(200,)), jd.Site(name="b", shape=(20, 10))]
@@ -21,7 +21,11 @@ def masks_by_seed_and_step(noise):
 
     def run(key):
         state = jd.init_state(key, recipe)
-        return jax.lax.map(lambda s: draw_masks(state.replace(step=s), recipe, 3), jnp.arange(3))
+
+        def at(step):
+            return masking.draw(state.replace(step=step), recipe.model, noise, 3)
+
+        return jax.lax.map(at, jnp.arange(3))
 
     return np.array(jax.jit(jax.vmap(run))(jax.vmap(jax.random.key)(jnp.arange(3))))
 
@@ -69,7 +73,7 @@ def test_gaussian_noise_has_the_stated_distribution():
 
 
 def test_neighbouring_draws_are_independent():
-    u = np.asarray(draws.uniform(KEY, (2**20,)))
+    u = np.asarray(draws.uniform(draws.site_words(KEY, 1)[0], (2**20,)))
     for lag in (1, 2, 784, 1000, 1024, 65_536):
         table = np.histogram2d(u[:-lag], u[lag:], bins=16)[0]
         assert stats.chisquare(table.ravel()).pvalue > 0.001
@@ -120,32 +124,8 @@ def released_draws():
     return [*mask[0, :12].tolist(), *order[0].tolist(), *kernel.ravel().tolist()]
 
 
-GOLDEN = [
-    1,
-    1,
-    0,
-    1,
-    0,
-    0,
-    1,
-    0,
-    0,
-    0,
-    0,
-    0,
-    7,
-    6,
-    0,
-    4,
-    2,
-    5,
-    1,
-    3,
-    -0.6694,
-    0.30086,
-    -1.22025,
-    1.14128,
-]
+MASK, ORDER = [1, 1, 0, 1, 0, 0, 1, 0, 0, 0, 0, 0], [7, 6, 0, 4, 2, 5, 1, 3]
+GOLDEN = [*MASK, *ORDER, -0.6694, 0.30086, -1.22025, 1.14128]
 
 
 def test_the_streams_are_the_released_ones_under_any_global_settings():

@@ -9,10 +9,10 @@ import pandas as pd
 import pytest
 
 import jaxdrop as jd
+from jaxdrop.analysis import wording
 from jaxdrop.analysis.study import Study
 from jaxdrop.results.manifest import Manifest
-from jaxdrop.results.run import METRICS
-from jaxdrop.results.table import cell
+from jaxdrop.results.tidy import cell, metric_columns
 
 
 def made_up(folder, *rows, validation=True):
@@ -25,7 +25,7 @@ def made_up(folder, *rows, validation=True):
     dataclasses.replace(manifest, settings=settings, seeds=seeds, chunks=[]).save(folder)
     table = [
         {name: cell(value) for name, value in point.items()}
-        | dict.fromkeys(METRICS, 0.5)
+        | dict.fromkeys(metric_columns(manifest.metrics, manifest.step_metrics), 0.5)
         | {"seed": seed, "epoch": 1, "status": "diverged" if error is None else "ok"}
         | {"validation_error": held_out if validation else np.nan, "test_error": error}
         for point, (_, held_out, errors) in zip(settings, rows, strict=True)
@@ -71,7 +71,9 @@ def test_an_arm_with_another_task_gets_no_verdict(tmp_path):
     rows = [({"arm": arm, "positive_class": c}, 0.1, around(0.1)) for arm, c in sides.items()]
     study = Study(made_up(tmp_path, *rows))
     assert [c.label for c in study.comparisons] == ["same"]
-    assert "Not compared, since the baseline tells other classes apart: one, all." in study.notes()
+    assert "Not compared, since the baseline tells other classes apart: one, all." in wording.notes(
+        study
+    )
     study.data["classes"] = ["0", "1"]
     assert len(Study(study.results).comparisons) == 3
 
@@ -97,7 +99,7 @@ def test_users_names_stay_text_and_a_grid_gets_its_figures(tmp_path):
     assert (tmp_path / "figures/heat_map.pdf").read_bytes().startswith(b"%PDF")
     markdown = r"=&lt;script&gt;x&lt;/script&gt; \$\\bad{ \| \_50% &amp; \[a\](b)"
     assert markdown in (tmp_path / "table.md").read_text()
-    assert r"\$\textbackslash{}bad\{ \textbar{} \_50\% \&" in (tmp_path / "table.tex").read_text()
+    assert r"\$\textbackslash{}bad\{ \textbar{} 50\% \&" in (tmp_path / "table.tex").read_text()
     assert cell(name).startswith("'=")
 
 

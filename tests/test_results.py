@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_digits
 
 import jaxdrop as jd
-from jaxdrop.results.files import DamagedFile, load_rows, save_rows
+from jaxdrop.results.files import DamagedFile, each_array, save_rows
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -44,8 +44,8 @@ def test_a_folder_of_format_version_1_still_grows(tmp_path, command):
 
 
 def test_a_newer_format_is_refused_by_name(tmp_path):
-    (tmp_path / "manifest.json").write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(jd.InputError, match=r"format version 2.*Upgrade"):
+    (tmp_path / "manifest.json").write_text(json.dumps({"format_version": 3}))
+    with pytest.raises(jd.InputError, match=r"format version 3.*Upgrade"):
         jd.load_results(tmp_path)
 
 
@@ -61,11 +61,11 @@ def test_a_table_and_its_manifest_are_enough_to_read(tmp_path):
 def test_one_row_is_read_and_checked_without_the_others(tmp_path):
     path, transposed = tmp_path / "rows", np.arange(6.0).reshape(2, 3).T
     save_rows(path, {"w": transposed})
-    assert_array_equal(load_rows(path)["w"], transposed)
+    assert_array_equal(dict(each_array(path))["w"], transposed)
     path.write_bytes(path.read_bytes()[:-1] + b"!")
-    assert_array_equal(load_rows(path, rows=slice(1, 2))["w"], transposed[1:2])
+    assert_array_equal(dict(each_array(path, rows=[1]))["w"], transposed[1:2])
     with pytest.raises(DamagedFile):
-        load_rows(path, rows=slice(2, 3))
+        dict(each_array(path, rows=[2]))
 
 
 def test_shards_merge_and_gaps_mismatches_and_duplicates_are_named(tmp_path):

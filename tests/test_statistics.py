@@ -5,8 +5,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import jaxdrop as jd
+from jaxdrop.analysis.comparison import Comparison, judge
 from jaxdrop.analysis.statistics import equivalence_p, holm
-from jaxdrop.analysis.study import Comparison, judge
 
 
 def verdicts(*differences, margin=0.1):

@@ -8,10 +8,12 @@ import toy
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxdrop as jd
-from jaxdrop.results.manifest import Chunk, Manifest
+from jaxdrop.results.chunk import Chunk
+from jaxdrop.results.manifest import Manifest
 from jaxdrop.sweeps import devices
 from jaxdrop.sweeps.family import Family
 from jaxdrop.sweeps.program import Program
+from jaxdrop.sweeps.request import Request
 
 
 def kernel(results, **which):
@@ -178,7 +180,8 @@ def test_a_recipe_with_a_wrong_part_is_refused(parts, message):
 
 
 def program_for(build, data, height, width, **options):
-    family = Family(build, {"arm": "a", "epochs": 1, "learning_rate": 0.1}, (), data, "float32")
+    point = {"arm": "a", "epochs": 1, "learning_rate": 0.1}
+    family = Family(Request(build=build, points=[point], data=data, seeds=[1]), point, ())
     layout = Chunk(rows=[], height=height, width=width, static=[], varying=["learning_rate"])
     return Program(family, layout, **options)
 
@@ -229,7 +232,7 @@ def test_the_sweeps_programs_lower_for_cuda_without_the_data_inside(digits, fast
         exported = jax.export.export(function, platforms=["cuda"])(*specs)
         assert exported.platforms == ("cuda",)
         assert len(exported.mlir_module_serialized) < digits.train.x.nbytes / 2
-        assert name == "start" or "HIGHEST" in exported.mlir_module()
+        assert name in ("start", "draw", "check") or "HIGHEST" in exported.mlir_module()
 
 
 def test_deterministic_mode_repeats_bit_for_bit_and_is_recorded():

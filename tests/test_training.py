@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 
 import jaxdrop as jd
-from jaxdrop.training.dense import draw_masks
+from jaxdrop.training import masking
 
 KEY = jax.random.key(0)
 
@@ -43,7 +43,7 @@ def test_draws_are_bit_equal_alone_and_under_vmap():
 
     def start(seed):
         state = jd.init_state(jax.random.key(seed), recipe)
-        return state.params, draw_masks(state, recipe, 5)
+        return state.params, masking.draw(state, recipe.model, recipe.noise, 5)
 
     together = jax.jit(jax.vmap(start))(jnp.arange(3))
     jax.tree.map(lambda many, one: assert_array_equal(many[2], one), together, jax.jit(start)(2))
@@ -101,7 +101,7 @@ def test_frozen_weights_and_velocities_keep_their_bits(digits, fast):
     step, after = jax.jit(jd.train_step), jd.init_state(KEY, recipe)
     for _ in range(4):
         before, (after, metrics) = after, step(after, recipe, digits.train)
-    _, m_in, m_out = draw_masks(before, recipe, 1)
+    _, m_in, m_out = masking.draw(before, recipe.model, recipe.noise, 1)
     idle = np.outer(m_in, m_out) == 0
     for part in (lambda s: s.params, lambda s: s.opt_state.inner.velocity):
         old, new = (np.asarray(part(s)["layer_1"]["kernel"]) for s in (before, after))
@@ -140,13 +140,13 @@ def test_monte_carlo_converges_to_the_average_over_all_masks():
     assert_allclose(metrics["loss"], -np.log(sampled[0, 1]), rtol=1e-5)
 
 
-def test_evaluation_covers_a_ragged_set_at_the_current_noise(digits):
+def test_evaluation_covers_a_ragged_set_at_the_noise_that_it_last_trained_with(digits):
     def noise(step):
         return jd.bernoulli(0.5 + 0.1 * step)
 
     model = jd.softmax(64, 10, init=jax.nn.initializers.normal(1.0))
     recipe = jd.Recipe(model=model, noise=noise, optimizer=jd.momentum(0.1))
-    state = jd.init_state(KEY, recipe).replace(step=jnp.int32(2))
+    state = jd.init_state(KEY, recipe).replace(step=jnp.int32(3))
     x, labels = digits.train
     y = softmax(0.7 * x @ np.asarray(state.params["layer_0"]["kernel"], float), axis=1)
     metrics = jax.jit(jd.evaluate)(state, recipe, digits.train)

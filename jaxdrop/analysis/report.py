@@ -5,16 +5,19 @@ import dataclasses
 import io
 import os
 import shlex
+import warnings
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from jaxdrop.analysis import tables
-from jaxdrop.analysis.study import Comparison, Study
+from jaxdrop.analysis import tables, wording
+from jaxdrop.analysis.comparison import Comparison
+from jaxdrop.analysis.study import Study
 from jaxdrop.errors import InputError
 from jaxdrop.results.files import write_atomically
+from jaxdrop.results.points import setting_names, spell, varying, without
 from jaxdrop.results.results import Results
-from jaxdrop.results.table import setting_names, spell, varying
+from jaxdrop.results.tidy import RESULTS
 
 _ROWS_ON_SCREEN = 40
 
@@ -44,40 +47,51 @@ def report(
     margin: float | None = None,
     tune: Collection[str] | None = None,
     output: str | os.PathLike | None = None,
+    metric: str | None = None,
+    select: str | None = None,
+    covers: str | None = None,
 ) -> Report:
     """Judges a study, and writes `report.html`, `table.md`, `table.tex` and `figures/`.
 
-    An option that is not given is taken from the command that ran the study, if that set it.
+    An option that is not given is taken from the sweep or command, if that set it.
 
     Args:
         baseline: The arm that the others are compared with; by default the first.
-        margin: Test errors within this many percentage points are equivalent; by default 0.1.
-        tune: The axes on which each arm gets its best value by validation error; by default
+        margin: Differences within this are equivalent, in the metric's unit. For the error that
+            is percentage points, and 0.1 by default; other metrics have no default.
+        tune: The axes on which each arm gets its best value on validation data; by default
             `learning_rate`.
         output: The folder to write to; by default the results' own.
+        metric: What is tuned on and judged: "error" ("rmse" in regression), "loss", or any
+            other that the runs recorded.
+        select: "last", or "best": each run counts at its best epoch by the validation metric.
+        covers: "examples", for intervals over seeds and test examples; or "seeds".
     """
     import jinja2
 
     if not isinstance(results, Results):
         raise InputError(f"{results!r} is not a Results. Pass load_results(workdir).")
-    given: dict[str, Any] = {
-        "baseline": baseline,
-        "margin": margin,
-        "tune": [tune] if isinstance(tune, str) else tune,
-    }
-    manifest = results._manifests[0]
-    study = Study(results, **manifest.analysis | {k: v for k, v in given.items() if v is not None})
+    manifest, tune = results.manifest, [tune] if isinstance(tune, str) else tune
+    choices = {"metric": metric, "select": select, "covers": covers}
+    study = Study(results, baseline=baseline, margin=margin, tune=tune, **choices)
+    if output is None:
+        _restore_table(results)
     folder = Path(output).expanduser() if output else results.workdir
     (folder / "figures").mkdir(parents=True, exist_ok=True)
 
     table = tables.study_table(study)
     write_atomically(folder / "table.md", tables.as_markdown(table))
-    write_atomically(folder / "table.tex", tables.as_latex(table))
+    write_atomically(folder / "table.tex", tables.as_latex(table, tables.caption(study)))
     shown, hidden = table[: _ROWS_ON_SCREEN + 1], len(table[_ROWS_ON_SCREEN + 1 :])
-    verdicts = study.verdicts()
-    notes = study.notes() + [f"table.md has {hidden:,} more rows."] * bool(hidden)
+    verdicts = wording.verdicts(study)
+    notes = wording.notes(study) + [f"table.md has {hidden:,} more rows."] * bool(hidden)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # Once is enough: see the note.
+        figures = _save_figures(study, folder / "figures")
+    if figures and _lacks_letters("".join(group.label for group in study.groups)):
+        notes.append("The figures' font lacks some letters; set matplotlib's font.family.")
 
-    commands = dict.fromkeys(_shell(c) for m in results._manifests for c in m.commands)
+    commands = dict.fromkeys(_shell(c) for m in results.manifests.values() for c in m.commands)
     axes = varying(results.points)
     page = jinja2.Environment(loader=jinja2.PackageLoader("jaxdrop.analysis", "."), autoescape=True)
     html = page.get_template("report.html").render(
@@ -86,11 +100,11 @@ def report(
         verdicts=verdicts,
         notes=notes,
         table=shown,
-        figures=_save_figures(study, folder / "figures"),
+        figures=figures,
         commands=commands,
         settings={
             name: spell(value)
-            for name in setting_names(results.points)[1:]
+            for name in setting_names([without(manifest.implied, results.points[0])])[1:]
             if name not in axes and (value := results.points[0].get(name)) is not None
         },
         diverged=[
@@ -102,6 +116,21 @@ def report(
     write_atomically(folder / "report.html", html)
     text = "\n\n".join(filter(None, [tables.as_text(shown), "\n".join(verdicts), "\n".join(notes)]))
     return Report(comparisons=study.comparisons, text=text, path=folder / "report.html")
+
+
+def _restore_table(results: Results) -> None:
+    """Rebuilds a `results.csv` that was lost, if the chunks still have all its rows."""
+    alone = list(results.manifests) == [results.workdir.resolve()]
+    whole = results.finished_rows >= results.manifest.finished_rows
+    if alone and whole and not (results.workdir / RESULTS).exists():
+        results.write_table()
+
+
+def _lacks_letters(text: str) -> bool:
+    from matplotlib import font_manager
+
+    font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
+    return not all(font.get_char_index(ord(letter)) for letter in text)
 
 
 def _shell(lines: list[str]) -> str:
@@ -119,6 +148,7 @@ def _save_figures(study: Study, folder: Path) -> list[dict[str, Any]]:
             for kind in ("pdf", "png"):
                 picture = io.BytesIO()
                 figure.savefig(picture, format=kind)
+                figure.set_layout_engine("none")  # It is laid out now, and that is half the work.
                 write_atomically(folder / f"{name}.{kind}", picture.getvalue())
             saved.append({"caption": caption, "png": base64.b64encode(picture.getvalue()).decode()})
     return saved

@@ -1,4 +1,4 @@
-"""Intervals and tests, on one value a seed."""
+"""Intervals and tests."""
 
 import bisect
 import dataclasses
@@ -25,6 +25,8 @@ class Estimate:
         n: The number of seeds.
         sd: The standard deviation over seeds.
         p_value: Two-sided, against a mean of zero, and not adjusted for other comparisons.
+        se, df: The standard error and degrees of freedom of the interval.
+        se_floor: What would be left of `se` with any number of seeds: the examples' part.
     """
 
     mean: float
@@ -33,6 +35,9 @@ class Estimate:
     n: int
     sd: float
     p_value: float
+    se: float = math.nan
+    df: float = math.nan
+    se_floor: float = 0.0
 
 
 def summarize(values: Any) -> Estimate:
@@ -42,16 +47,32 @@ def summarize(values: Any) -> Estimate:
     >>> estimate.mean, round(estimate.low, 3), round(estimate.high, 3)
     (2.0, -0.484, 4.484)
     """
-    from scipy import stats
-
     x = _finite(values)
     n, mean = len(x), float(x.mean())
     if n == 1:
         return Estimate(mean=mean, low=math.nan, high=math.nan, n=1, sd=math.nan, p_value=math.nan)
-    sd = float(x.std(ddof=1))
-    half = float(stats.t.ppf(1 - ALPHA / 2, n - 1)) * sd / math.sqrt(n)
-    p_value = min(2 * _one_sided(abs(mean), sd, n), 1.0)
-    return Estimate(mean=mean, low=mean - half, high=mean + half, n=n, sd=sd, p_value=p_value)
+    return estimate(mean, x, variance=x.var(ddof=1) / n, df=n - 1)
+
+
+def estimate(
+    mean: float, by_seed: np.ndarray, *, variance: float, df: float, floor: float = 0.0
+) -> Estimate:
+    """`mean ± t(df) * sqrt(variance)`, where `floor` is the variance that seeds cannot shrink."""
+    from scipy import special
+
+    se, n = math.sqrt(variance), len(by_seed)
+    half = float(special.stdtrit(df, 1 - ALPHA / 2)) * se
+    return Estimate(
+        mean=mean,
+        low=mean - half,
+        high=mean + half,
+        n=n,
+        sd=float(by_seed.std(ddof=1)),
+        p_value=min(2 * _one_sided(abs(mean), se, df, n), 1.0),
+        se=se,
+        df=float(df),
+        se_floor=math.sqrt(floor),
+    )
 
 
 def compare(a: Any, b: Any) -> Estimate:
@@ -91,20 +112,20 @@ def _finite(values: Any) -> np.ndarray:
     return x
 
 
-def _one_sided(distance: float, sd: float, n: int) -> float:
+def _one_sided(distance: float, se: float, df: float, n: int) -> float:
     """The p-value of a mean that lies `distance` beyond a null value."""
-    from scipy import stats
+    from scipy import special
 
     # Error counts tie easily, and a t test would call two tied seeds certain. Without any
     # spread (beyond float32's rounding), only the sign test's evidence remains.
-    if sd <= 1e-4 * abs(distance):
+    if se * math.sqrt(n) <= 1e-4 * abs(distance):
         return 0.5**n if distance > 0 else 1.0
-    return float(stats.t.sf(distance / sd * math.sqrt(n), n - 1))
+    return float(special.stdtr(df, -distance / se))
 
 
-def equivalence_p(difference: Estimate, margin: float) -> float:
+def equivalence_p(d: Estimate, margin: float) -> float:
     """Two one-sided tests that the mean lies within `margin` of zero: the larger p-value."""
-    return _one_sided(margin - abs(difference.mean), difference.sd, difference.n)
+    return _one_sided(margin - abs(d.mean), d.se, d.df, d.n)
 
 
 def holm(p_values: Sequence[float]) -> np.ndarray:
@@ -115,23 +136,24 @@ def holm(p_values: Sequence[float]) -> np.ndarray:
     return np.minimum(adjusted, 1)
 
 
-def seeds_needed(difference: Estimate, margin: float, comparisons: int) -> int | None:
+def seeds_needed(d: Estimate, margin: float | None, comparisons: int) -> int | None:
     """Seeds for an 80% chance of a verdict, if the mean and spread seen so far are the true ones.
 
-    None if that is more than a sweep can hold.
+    None if no number that a sweep can hold would do.
     """
-    from scipy import stats
+    from scipy.special import stdtr, stdtrit
 
-    alpha, size, sd = ALPHA / comparisons, abs(difference.mean), difference.sd
+    alpha, size = ALPHA / comparisons, abs(d.mean)
 
     def enough(n: int) -> bool:
-        if sd <= 1e-4 * size:
+        if d.se * math.sqrt(d.n) <= 1e-4 * size:
             return 2 * 0.5**n < alpha
-        error, t = sd / math.sqrt(n), stats.t(n - 1)
-        differs = t.cdf(size / error - t.isf(alpha / 2))
-        within = sum(t.cdf((margin + s) / error - t.isf(alpha)) for s in (size, -size)) - 1
-        return bool(max(differs, within) >= POWER)
+        se = math.sqrt(d.se_floor**2 + max(d.se**2 - d.se_floor**2, 0) * d.n / n)
+        df = d.df if d.se_floor else n - 1
+        differs = stdtr(df, size / se + stdtrit(df, alpha / 2))
+        sides = (stdtr(df, ((margin or 0) + s) / se + stdtrit(df, alpha)) for s in (size, -size))
+        return bool(max(differs, sum(sides) - 1) >= POWER)
 
-    counts = range(difference.n + 1, limits.RUNS)
+    counts = range(d.n + 1, limits.RUNS)
     position = bisect.bisect_left(counts, True, key=enough)
     return counts[position] if position < len(counts) else None

@@ -1,213 +1,126 @@
-"""Did it help? Each arm against the baseline, paired by seed, with a verdict in words."""
+"""Did it help? A study's choices made, and each arm compared with the baseline."""
 
-import collections
 import dataclasses
 import math
 from collections.abc import Collection, Sequence
+from typing import Any
 
-from jaxdrop.analysis import statistics
+from jaxdrop.analysis.comparison import judge, paired
+from jaxdrop.analysis.criterion import Criterion
 from jaxdrop.analysis.groups import Group, choose, groups_by_arm
-from jaxdrop.analysis.statistics import ALPHA, Estimate
-from jaxdrop.errors import InputError, check_choice
-from jaxdrop.results.manifest import Point
+from jaxdrop.choices import COVERS, SELECTIONS
+from jaxdrop.errors import InputError, check_choice, suggest
+from jaxdrop.results.points import Point, identity, setting_names
 from jaxdrop.results.results import Results
-from jaxdrop.results.table import setting_names
 
-MARGIN = 0.1
+MARGIN = 0.1  # For the error, in percentage points. No other metric has a default.
 TUNE = ("learning_rate",)
-_SENTENCES = 8
+# Settings that change what is asked, not how it is answered.
+_TASK_SETTINGS = ("positive_class",)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Comparison:
-    """One arm against the baseline, at one value of the axes that are not tuned.
-
-    Attributes:
-        label, baseline: The two sides' names.
-        differences: Test error less the baseline's, as a fraction, for each seed both finished.
-        difference: Their mean and interval; None if there are none.
-        p_value: For a difference, adjusted by Holm's method; NaN without a verdict.
-        verdict: "better", "worse", "equivalent", "identical", "undecided" or "none".
-        seeds_needed: If undecided, about how many seeds in all would decide it.
-        diverged: The number of runs that diverged, on this side and on the baseline's.
-    """
-
-    label: str
-    baseline: str
-    differences: dict[int, float]
-    difference: Estimate | None
-    p_value: float = math.nan
-    verdict: str = "none"
-    seeds_needed: int | None = None
-    diverged: tuple[int, int] = (0, 0)
-
-
-def check_options(
-    points: Sequence[Point],
-    baseline: str | None = None,
-    margin: float | None = None,
-    tune: Collection[str] | None = None,
-) -> None:
-    if baseline is not None:
+def check_options(points: Sequence[Point], **options: Any) -> None:
+    if (baseline := options.get("baseline")) is not None:
         check_choice("baseline arm", baseline, dict.fromkeys(point["arm"] for point in points))
-    if margin is not None and not 0 < margin < 100:
-        raise InputError(f"margin is {margin}. Give percentage points above 0, such as {MARGIN}.")
-    for name in tune or ():
+    if (margin := options.get("margin")) is not None and not 0 < margin < math.inf:
+        raise InputError(f"margin is {margin}. Give a difference above 0, such as {MARGIN}.")
+    for name in options.get("tune") or ():
         check_choice("setting to tune", name, setting_names(points)[1:])
+    check_choice("select", options.get("select", "last"), SELECTIONS)
+    check_choice("covers", options.get("covers", "examples"), COVERS)
 
 
 class Study:
-    """Results, with the choices made and the comparisons judged."""
+    """Results, with the choices made and the comparisons judged.
 
-    def __init__(
-        self,
-        results: Results,
-        baseline: str | None = None,
-        margin: float | None = None,
-        tune: Collection[str] | None = None,
-    ) -> None:
-        check_options(results.points, baseline, margin, tune)
-        self.results, self.margin = results, margin or MARGIN
-        self.data = results._manifests[0].data
-        self.arms = groups_by_arm(results)
-        self.baseline = baseline or next(iter(self.arms))
+    Its options are those of `report`. One that is None is what the folder remembers.
+
+    Attributes:
+        arms: Every point's group, by arm.
+        groups: The chosen ones: one for each arm and value of its axes that are not tuned.
+        other_task: The labels of those that solve another task than the baseline.
+    """
+
+    def __init__(self, results: Results, **given: Any) -> None:
+        self.results, self.data = results, results.manifest.data
+        options = _with_remembered(results, {k: v for k, v in given.items() if v is not None})
+        check_options(results.points, **options)
+        self.criterion = _criterion(results, options["metric"], options.get("select") == "best")
+        self.covers, self.folds = options.get("covers", "examples"), self.data.get("folds")
+        self.margin = options.get("margin", MARGIN if options["metric"] == "error" else None)
+        self.arms = groups_by_arm(results, self.criterion)
+        self.baseline = options.get("baseline") or next(iter(self.arms))
         # Without validation data there is nothing fair to choose on, so every value is shown.
-        self.tune = (TUNE if tune is None else tune) if "validation" in self.data["sizes"] else ()
+        self.can_choose = "validation" in self.data["sizes"]
+        self.tune: Collection[str] = options.get("tune", TUNE) if self.can_choose else ()
         self.groups = [g for groups in self.arms.values() for g in choose(groups, self.tune)]
+
         bases = [group for group in self.groups if group.arm == self.baseline]
         met = [
             (group, base)
             for group in self.groups
             if group.arm != self.baseline
             for base in bases
-            if all(base.cell.get(name, value) == value for name, value in group.cell.items())
+            if self._meet(group, base)
         ]
-        pairs = [_pair(*sides) for sides in met if self._same_task(*sides)]
-        self.comparisons = judge(pairs, self.margin / 100)
-        self._other_task = {g.label: None for g, base in met if not self._same_task(g, base)}
+        self.other_task = {g.label: None for g, base in met if not self._same_task(g, base)}
+        pairs = [paired(*sides, self.covers) for sides in met if self._same_task(*sides)]
+        margin = self.margin and self.margin / self.criterion.factor
+        self.comparisons = [
+            dataclasses.replace(c, seeds_needed=-(-c.seeds_needed // self.folds) * self.folds)
+            if c.seeds_needed and self.folds
+            else c
+            for c in judge(pairs, margin, self.criterion.sign)
+        ]
+
+    def _meet(self, group: Group, base: Group) -> bool:
+        """At equal values of their shared axes. Arms of other lengths meet shortest to shortest."""
+        ours, theirs = (dict(side.cell) for side in (group, base))
+        if "epochs" in ours and "epochs" in theirs:
+            a, b = (sorted({g.point["epochs"] for g in self.arms[s.arm]}) for s in (group, base))
+            if len(a) == len(b):
+                ours["epochs"], theirs["epochs"] = (
+                    a.index(ours["epochs"]),
+                    b.index(theirs["epochs"]),
+                )
+        shared = ours.keys() & theirs.keys()
+        return all(identity(ours[name]) == identity(theirs[name]) for name in shared)
 
     def _same_task(self, a: Group, b: Group) -> bool:
         """Telling one class from the rest is not telling all apart, unless there are only two."""
-        same_class = a.point.get("positive_class") == b.point.get("positive_class")
-        return same_class or len(self.data["classes"]) == 2
+        same = all(a.point.get(name) == b.point.get(name) for name in _TASK_SETTINGS)
+        return same or len(self.data["classes"]) == 2
 
-    def verdicts(self) -> list[str]:
-        """The answer, in a few sentences."""
-        if len(self.comparisons) > _SENTENCES:
-            tally = collections.Counter(c.verdict for c in self.comparisons)
-            counts = ", ".join(f"{n} {verdict}" for verdict, n in tally.most_common())
-            counts = counts.replace(" none", " without a verdict")
-            return [f"Of {len(self.comparisons)} comparisons with {self.baseline}: {counts}."]
-        if self.comparisons:
-            return [_sentence(comparison, self.margin) for comparison in self.comparisons]
-        why = (
-            "no arm shares its task and a point of its axes with the baseline"
-            if len(self.arms) > 1
-            else "there is one arm"
+    def guess(self) -> float | None:
+        """The test error of always answering with the majority, or the RMSE of the mean."""
+        one_against_rest = any(g.point.get(k) for g in self.groups for k in _TASK_SETTINGS)
+        return (
+            None if one_against_rest and len(self.data["classes"]) > 2 else self.data.get("guess")
         )
-        if self.groups[1:] and "validation" not in self.data["sizes"]:
-            return [f"No verdict: {why}."]
-        best = min(self.groups, key=lambda group: group.validation_score)
-        if not (error := best.estimate("test_error")):
-            return [f"No verdict: {why}, and it has no test error to show."]
-        who = (
-            f"The least validation error is that of {best.label}, with"
-            if self.groups[1:]
-            else f"{best.label} has"
+
+
+def _with_remembered(results: Results, given: dict[str, Any]) -> dict[str, Any]:
+    remembered = {"metric": "error" if "error" in results.metrics else "rmse"}
+    remembered |= {"select": "best"} if results.manifest.best_by else {}
+    remembered |= {"metric": results.manifest.best_by} if results.manifest.best_by else {}
+    remembered |= results.manifest.analysis
+    if given.get("metric", remembered["metric"]) != remembered["metric"]:
+        remembered.pop("margin", None)  # It was in another metric's unit.
+    return remembered | given
+
+
+def _criterion(results: Results, metric: str, best: bool) -> Criterion:
+    if metric not in results.metrics:
+        raise InputError(
+            f"The runs did not record the metric {metric!r}. {suggest(metric, results.metrics)} "
+            "calibration and auc are recorded if the sweep itself is given them as its metric."
         )
-        seeds = f"95% interval {100 * error.low:.2f} to {100 * error.high:.2f}, {error.n} seeds"
-        return [
-            f"{who} {100 * error.mean:.2f}% test error ({seeds if error.n > 1 else 'one seed'}). "
-            f"No verdict: {why}."
-        ]
-
-    def notes(self) -> list[str]:
-        """What a reader must know to trust the verdicts."""
-        notes, runs = [], self.results.runs
-        if diverged := [run for run in runs if run.status == "diverged"]:
-            notes.append(
-                f"{len(diverged)} of {len(runs)} runs diverged, the first in epoch "
-                f"{min(run.epoch for run in diverged)}. Means and pairs are over the rest. "
-                "A lower learning rate or --scale=standard may help."
-            )
-        if unfinished := sum(run.status == "unfinished" for run in runs):
-            notes.append(f"{unfinished} of {len(runs)} runs are unfinished, and left out.")
-        if self._other_task:
-            notes.append(
-                "Not compared, since the baseline tells other classes apart: "
-                f"{', '.join(self._other_task)}."
-            )
-        if self.results.missing_shards:
-            notes.append(f"Missing shards: {', '.join(self.results.missing_shards)}.")
-        if tuned := dict.fromkeys(name for group in self.groups for name in group.tuned):
-            notes.append(f"Chosen for each arm on validation error: {', '.join(tuned)}.")
-        if any(group.count("ok") > 1 for group in self.groups):
-            notes.append(
-                "Intervals cover the variation over seeds on this one test set of "
-                f"{self.data['sizes'].get('test', 0):,} examples, not the drawing of another."
-            )
-        if len(self.comparisons) > 1:
-            notes.append("Verdicts are adjusted for their number (Holm); intervals are not.")
-        return notes
-
-
-def _pair(group: Group, base: Group) -> Comparison:
-    ours, theirs = group.final("test_error"), base.final("test_error")
-    differences = {seed: ours[seed] - theirs[seed] for seed in ours if seed in theirs}
-    return Comparison(
-        label=group.label,
-        baseline=base.label,
-        differences=differences,
-        difference=statistics.summarize(differences) if differences else None,
-        diverged=(group.count("diverged"), base.count("diverged")),
-    )
-
-
-def judge(comparisons: Sequence[Comparison], margin: float) -> list[Comparison]:
-    """Fills in the verdicts. `margin` is a fraction."""
-    tested = {
-        i: c.difference for i, c in enumerate(comparisons) if c.difference and c.difference.n > 1
-    }
-    differs = statistics.holm([d.p_value for d in tested.values()])
-    within = statistics.holm([statistics.equivalence_p(d, margin) for d in tested.values()])
-    judged = list(comparisons)
-    for (i, difference), p_value, p_within in zip(tested.items(), differs, within, strict=True):
-        needed = None
-        if not any(comparisons[i].differences.values()):
-            verdict = "identical"
-        elif p_value < ALPHA:
-            verdict = "better" if difference.mean < 0 else "worse"
-        elif p_within < ALPHA:
-            verdict = "equivalent"
-        else:
-            verdict, needed = "undecided", statistics.seeds_needed(difference, margin, len(tested))
-        judged[i] = dataclasses.replace(
-            comparisons[i], p_value=float(p_value), verdict=verdict, seeds_needed=needed
+    if best and "validation" not in results.manifest.data["sizes"]:
+        raise InputError("select=best needs a validation split, and these runs have none.")
+    finished = [run for run in results.runs if run.status == "ok"]
+    if best and any(len(run.history["epoch"]) < run.epoch for run in finished):
+        raise InputError(
+            "select=best needs an evaluation at every epoch, and these runs have fewer. Run the "
+            "sweep with --select=best, in another workdir."
         )
-    return judged
-
-
-def interval(difference: Estimate) -> str:
-    """In percentage points."""
-    mean, low, high = (100 * x for x in (difference.mean, difference.low, difference.high))
-    return f"{mean:+.2f}" + (f" ({low:+.2f} to {high:+.2f})" if difference.n > 1 else "")
-
-
-def _sentence(c: Comparison, margin: float) -> str:
-    claim = {
-        "better": f"{c.label} is better than {c.baseline}",
-        "worse": f"{c.label} is worse than {c.baseline}",
-        "equivalent": f"{c.label} is equivalent to {c.baseline}, within {margin:g} points",
-        "identical": f"{c.label} and {c.baseline} are identical in test error on every seed",
-        "undecided": f"{c.label} against {c.baseline} is undecided",
-        "none": f"No verdict on {c.label} against {c.baseline}, which needs two paired seeds",
-    }[c.verdict]
-    if c.difference and c.verdict != "identical":
-        seeds = f"{c.difference.n} seeds" if c.difference.n > 1 else "one seed"
-        claim += f": {interval(c.difference)} points of test error over {seeds}"
-    if c.verdict == "undecided":
-        enough = f"About {c.seeds_needed:,} seeds" if c.seeds_needed else "Only a wider margin"
-        claim += f". {enough} would decide it"
-    if any(c.diverged):
-        claim += f". Left out: {c.diverged[0]} diverged runs, and {c.diverged[1]} of the baseline"
-    return claim + "."
+    return Criterion(metric=metric, best=best, **results.metrics[metric])

@@ -8,6 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from jaxdrop.analysis.groups import in_words
+
+COLUMN_INCHES = 3.4
 # Okabe and Ito's palette. Markers differ too, so that nothing rests on colour alone.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 MARKERS = "os^DvPX*"
@@ -15,13 +18,14 @@ RC: Any = {
     "axes.grid": True,
     "axes.spines.right": False,
     "axes.spines.top": False,
-    "axes.titlesize": 10,
+    "axes.titlesize": 8,
     "axes.axisbelow": True,
-    "font.size": 9,
+    "font.size": 8,
     "grid.color": "#e6e6e6",
-    "lines.markersize": 4,
+    "lines.linewidth": 1.1,
+    "lines.markersize": 3,
     "pdf.fonttype": 42,
-    "savefig.dpi": 130,
+    "savefig.dpi": 200,
     "text.parse_math": False,  # A dollar sign in an arm's name is a dollar sign.
     "text.usetex": False,
 }
@@ -31,13 +35,22 @@ def look(index: int) -> dict[str, Any]:
     return {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
 
 
-def panels(columns: int, height: float, rows: int = 1) -> tuple[Figure, list[Axes]]:
-    figure = Figure(figsize=(10, height), layout="constrained")
-    return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
+def panels(count: int, height: float) -> tuple[Figure, list[Axes]]:
+    """Panels of this height, one above another, in the width of one column of a paper."""
+    figure = Figure(figsize=(COLUMN_INCHES, count * height), layout="constrained")
+    return figure, list(figure.subplots(count, 1, squeeze=False).flat)
 
 
-def short(label: str) -> str:
-    return textwrap.fill(label, 36, max_lines=2, placeholder="...")
+def short(label: str, width: int = 20) -> str:
+    return textwrap.fill(in_words(label), width, max_lines=3, placeholder="...")
+
+
+def suits_a_log_scale(values: list[float]) -> bool:
+    """Whether a sorted grid is nearer to geometric than to even, or spans a wide range."""
+    if values[0] <= 0 or len(values) < 3:
+        return 0 < 8 * values[0] <= values[-1]
+    steps, ratios = np.diff(values), np.diff(np.log(values))
+    return bool(ratios.std() / ratios.mean() < steps.std() / steps.mean())
 
 
 def log_y_if_wide(panel: Axes) -> None:
@@ -54,4 +67,6 @@ def log_y_if_wide(panel: Axes) -> None:
 
 def legend(figure: Figure, lines: dict[str, Any]) -> None:
     if len(lines) > 1:
-        figure.legend(lines.values(), lines, loc="outside lower center", ncols=4, frameon=False)
+        rows = sum(1 + name.count("\n") for name in lines) / 2
+        figure.set_figheight(figure.get_figheight() + 0.17 * rows + 0.15)
+        figure.legend(lines.values(), lines, loc="outside lower center", ncols=2, frameon=False)

@@ -1,9 +1,12 @@
 """The study's table, as plain text, Markdown and LaTeX. Users' names stay text in each."""
 
 import re
+import textwrap
 
-from jaxdrop.analysis.groups import Group, describe
-from jaxdrop.analysis.study import Comparison, Study, interval
+from jaxdrop.analysis.comparison import Comparison
+from jaxdrop.analysis.groups import Group, describe, in_words
+from jaxdrop.analysis.study import Study
+from jaxdrop.analysis.wording import coverage
 
 Table = list[list[str]]  # The first row is the header.
 _LATEX = {
@@ -22,8 +25,11 @@ _LATEX = {
 
 def study_table(study: Study) -> Table:
     """A row for each comparison and each group without one. Empty columns are left out."""
+    criterion = study.criterion
+    what = "%" if criterion.metric == "error" else criterion.name + " %" * (criterion.unit == "%")
     header = [
-        *("arm", "chosen", "seeds", "diverged", "unfinished", "validation % ± sd", "test % ± sd"),
+        *("arm", "most chosen" if study.folds else "chosen", "seeds", "diverged", "unfinished"),
+        *(f"{split} {what} ± sd" for split in ("validation", "test")),
         *("against", "difference (95% interval)", "verdict"),
     ]
     comparisons: dict[str, list[Comparison]] = {}
@@ -36,27 +42,41 @@ def study_table(study: Study) -> Table:
             describe(group.tuned),
             str(len(group.runs)),
             *(str(group.count(status) or "") for status in ("diverged", "unfinished")),
-            *(_spread(group, f"{split}_error") for split in ("validation", "test")),
+            *(_mean_and_sd(group, split) for split in ("validation", "test")),
         ]
         own = comparisons.get(group.label, [])
         role = "baseline" if study.comparisons and group.arm == study.baseline else ""
-        for end in [_judgement(c, len(own) > 1) for c in own] or [["", "", role]]:
+        for end in [_judgement(study, c, len(own) > 1) for c in own] or [["", "", role]]:
             rows.append(start + end)
     filled = [i for i in range(len(header)) if any(row[i] for row in rows)]
     return [[row[i] for i in filled] for row in (header, *rows)]
 
 
-def _spread(group: Group, metric: str) -> str:
-    if not (error := group.estimate(metric)):
+def caption(study: Study) -> str:
+    counts = sorted({len(group.runs) for group in study.groups})
+    seeds = f"{counts[0]} to {counts[-1]}" if counts[1:] else counts[0]
+    epoch = "best validation" if study.criterion.best else "last"
+    text = f"Mean {study.criterion.name} at the {epoch} epoch, over {seeds} seeds"
+    text += f" in {study.folds} folds." if study.folds else "."
+    if covered := sorted({coverage(study, c.covers) for c in study.comparisons}):
+        text += (
+            f" Differences are paired by seed; their 95% intervals cover {' or '.join(covered)}."
+        )
+    return text
+
+
+def _mean_and_sd(group: Group, split: str) -> str:
+    if not (found := group.on(split)):
         return ""
-    return f"{100 * error.mean:.2f}" + (f" ± {100 * error.sd:.2f}" if error.n > 1 else "")
+    mean, sd = (group.criterion.number(x, found.mean) for x in (found.mean, found.sd))
+    return f"{mean} ± {sd}" if found.n > 1 else mean
 
 
-def _judgement(comparison: Comparison, name_baseline: bool) -> list[str]:
+def _judgement(study: Study, comparison: Comparison, name_baseline: bool) -> list[str]:
     needs = f" (needs {comparison.seeds_needed:,} seeds)" if comparison.seeds_needed else ""
     return [
         comparison.baseline if name_baseline else "",
-        interval(comparison.difference) if comparison.difference else "",
+        study.criterion.interval(comparison.difference) if comparison.difference else "",
         comparison.verdict + needs,
     ]
 
@@ -75,9 +95,25 @@ def as_markdown(table: Table) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))
 
 
-def as_latex(table: Table) -> str:
-    header, *rows = (
-        " & ".join(cell.translate(str.maketrans(_LATEX)) for cell in row) + r" \\" for row in table
-    )
-    begin = rf"\begin{{tabular}}{{{'l' * len(table[0])}}}"
-    return "\n".join([begin, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}", ""])
+def as_latex(table: Table, caption: str) -> str:
+    """A float that needs only booktabs. Headers wrap, so that it fits the width of a page."""
+
+    def escaped(text: str) -> str:
+        text = in_words(text).translate(str.maketrans(_LATEX))
+        return re.sub(r"(?<![\w.])-(?=\d)", "$-$", text)
+
+    def stacked(text: str) -> str:
+        lines = map(escaped, textwrap.wrap(text, 14))
+        return r"\begin{tabular}[b]{@{}l@{}}" + r"\\".join(lines) + r"\end{tabular}"
+
+    rows = [[escaped(re.sub(r" \(needs .*", "", cell)) for cell in row] for row in table[1:]]
+    header, *body = (" & ".join(row) + r" \\" for row in ([*map(stacked, table[0])], *rows))
+    lines = [
+        r"% Needs \usepackage{booktabs}.",
+        *(r"\begin{table}", r"\centering\footnotesize\setlength{\tabcolsep}{4pt}"),
+        rf"\caption{{{escaped(caption)}}}",
+        rf"\begin{{tabular}}{{{'l' * len(table[0])}}}",
+        *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),
+        *(r"\end{tabular}", r"\end{table}", ""),
+    ]
+    return "\n".join(lines)

@@ -1,6 +1,8 @@
 """The flags, in a private `FlagValues`, and the flag files that hold studies."""
 
+import csv
 import dataclasses
+import io
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +10,7 @@ from typing import Any
 
 from absl import flags
 
-from jaxdrop.choices import PRECISIONS, SCALES
+from jaxdrop.choices import COVERS, DECIMALS, PRECISIONS, SCALES, SELECTIONS, TASKS
 from jaxdrop.errors import InputError, check_choice, suggest
 from jaxdrop.settings.arms import SPLIT_KEEP, parse_arm
 from jaxdrop.settings.declarations import SETTINGS
@@ -16,14 +18,20 @@ from jaxdrop.settings.declarations import SETTINGS
 # Flags that say where and how to run a study, rather than what the study is.
 _LOCAL = ("experiment", "workdir", "shard", "dry_run", "max_parallel")
 # Ways to say one thing: the command line's replaces a flag file's.
-_ALTERNATIVES = ((("keep",), SPLIT_KEEP), (("seeds",), ("num_seeds",)))
+_ALTERNATIVES = (
+    (("keep",), SPLIT_KEEP),
+    (("seeds",), ("num_seeds",)),
+    (("feature_columns",), ("ignore_columns",)),
+)
 # What other tools call our flags.
 _ELSEWHERE = {
     "lr": "--learning_rate",
     "dropout": "--hidden_keep or --keep, the probability of staying on: 1 less the dropout rate",
     "seed": "--seeds for a list of seeds, or --num_seeds for how many",
 }
-_LINE = re.compile(r"""(--?\w+)(?:\s*=\s*|\s+(?=[^\s#]))(?:"(.*)"|'(.*)'|(.*?))(?:\s+#.*|\s*\\)?""")
+_LINE = re.compile(
+    r"""(--?\w+)(?:\s*=\s*|\s+(?=[^\s#]))(?:"(.*?)"|'(.*?)'|(.*?))(?:\s+#.*|\s*\\)?"""
+)
 
 
 def _define(command: str) -> flags.FlagValues:
@@ -37,14 +45,34 @@ def _define(command: str) -> flags.FlagValues:
     def count(name: str, about: str) -> None:
         flags.DEFINE_integer(name, None, about, **own)
 
-    def switch(name: str, default: bool, about: str) -> None:
+    def switch(name: str, default: bool | None, about: str) -> None:
         flags.DEFINE_boolean(name, default, about, **own)
 
+    def choice(name: str, default: str | None, words: Sequence[str], about: str) -> None:
+        flags.DEFINE_enum(name, default, words, about, **own)
+
+    def names(name: str, about: str) -> None:
+        flags.DEFINE_list(name, None, about, **own)
+
+    if command != "report":
+        switch("header", None, "Whether a table's first row holds names; --noheader if it is data.")
+        choice("decimal", None, DECIMALS, "A table's decimal mark, where the file leaves it open.")
+    if command == "predict":
+        text("input", None, "A table with the training columns, in any order; or an .npy file.")
+        text("output", None, "The CSV file to write, with one row for each row of the input.")
+        text("arm", None, "The arm whose seeds are averaged; by default the best on validation.")
+        count("seed", "Use this seed alone.")
+        count("samples", "Noisy passes a seed, for Monte-Carlo uncertainty.")
+        text("model", None, "FILE.py:NAME, if the runs had such a model.")
+        return values
+
     text("baseline", None, "The arm that the others are compared with; by default the first.")
-    flags.DEFINE_float(
-        "margin", None, "Errors within this many percentage points are equivalent (0.1).", **own
-    )
-    flags.DEFINE_list("tune", None, "The axes chosen on validation error (learning_rate).", **own)
+    about = "Differences within this are equivalent; for the error, in percentage points (0.1)."
+    flags.DEFINE_float("margin", None, about, **own)
+    names("tune", "The axes that are chosen on validation data (learning_rate).")
+    text("metric", None, "What is tuned on and judged: error (or rmse), loss, calibration or auc.")
+    choice("select", None, SELECTIONS, "Each run counts at its last epoch, or its best.")
+    choice("covers", None, COVERS, "Intervals cover seeds and test examples, or seeds alone.")
     if command == "report":
         text("output", None, "The folder to write to; by default the first workdir.")
         return values
@@ -55,18 +83,25 @@ def _define(command: str) -> flags.FlagValues:
     text("experiment", None, "A study that comes with jaxdrop. --flagfile reads your own.")
     text("dataset", "digits", "digits, mnist, fashion_mnist, kmnist, tfds:NAME, or a path.")
     text("data_dir", None, "Where named data sets are kept; else $JAXDROP_DATA_DIR.")
-    text("label_column", "label", "The column of a CSV file that holds the classes.")
-    flags.DEFINE_enum("scale", "auto", SCALES, "Feature scaling. auto scales pixels only.", **own)
+    text("label_column", "label", "The column of a table that holds the target.")
+    choice("task", "classification", TASKS, "Whether the target is a class or a number.")
+    names("feature_columns", "Use exactly these columns of a table.")
+    names("ignore_columns", "Leave these columns of a table out.")
+    text("group_column", None, "Rows that share a value here stay on one side of every split.")
+    switch("group_copies", False, "Rows with equal features stay on one side of every split.")
+    count("folds", "Cross-validate: seed s tests on fold (s - 1) % K. The seeds default to K.")
+    choice("scale", "auto", SCALES, "Feature scaling. auto scales pixels and encoded tables.")
     switch("center", True, "Subtract each feature's mean over the training split.")
     switch("validation", True, "Hold out a validation split; --novalidation trains on it.")
     count("num_seeds", "Use seeds 1 to N (1).")
     text("seeds", None, "The seeds, as a list: 3,5,8.")
-    flags.DEFINE_enum("precision", "float32", PRECISIONS, "Of the products in training.", **own)
+    choice("precision", "float32", PRECISIONS, "Of the products in training.")
     text("workdir", None, "The run folder; by default one under runs/, named from the settings.")
     count("max_parallel", "The most runs to train at once; by default planned for you.")
     text("shard", None, "I/N: train share I of N of the seeds, as one task of a job array.")
     count("eval_every", "Epochs between evaluations; by default a tenth of the run.")
-    switch("save_weights", True, "Keep each run's final weights.")
+    switch("save_weights", True, "Keep each run's final weights and optimiser state.")
+    switch("save_predictions", True, "Keep each run's test predictions; a verdict needs none.")
     switch("deterministic", False, "Make a GPU repeat its results bit for bit.")
     switch("dry_run", False, "Print the runs, programs, chunks, memory and disk; train nothing.")
     return values
@@ -98,9 +133,18 @@ class Options:
             if isinstance(value, bool):
                 lines.append(f"--{'' if value else 'no'}{name}")
                 continue
-            texts = value if name == "arm" else [",".join(value) if name == "tune" else str(value)]
+            texts = value if name == "arm" else [_joined(value)]
             lines += [f"--{name}={text}" for text in texts]
         return lines
+
+
+def _joined(value: Any) -> str:
+    """A list as absl reads one, which is as a line of CSV."""
+    if not isinstance(value, list):
+        return str(value)
+    line = io.StringIO()
+    csv.writer(line, lineterminator="").writerow(value)
+    return line.getvalue()
 
 
 def parse(command: str, arguments: Sequence[str]) -> Options:
@@ -125,9 +169,8 @@ def parse(command: str, arguments: Sequence[str]) -> Options:
             raise InputError(f"{positional[0]!r} is not a flag. Write each as --name=value.")
         if source is not typed and values["experiment"].present:
             raise InputError("A flag file sets --experiment. Give that on the command line.")
-        given = _override(
-            given, {name: values[name].value for name in sorted(values) if values[name].present}
-        )
+        found = {name: values[name].value for name in sorted(values) if values[name].present}
+        given = _override(given, found) if command == "run" else found
     return Options(given, {name: values[name].default for name in values}, positional)
 
 
@@ -138,7 +181,7 @@ def _parse_into(values: flags.FlagValues, arguments: list[str]) -> list[str]:
         remedy = suggest(f"--{error.flagname}", [f"--{name}" for name in values])
         remedy = remedy if remedy.endswith("?") else "--help lists the flags."
         if "dataset" not in values:
-            remedy = "report takes folders, then --baseline, --margin, --tune and --output."
+            remedy = f"This command takes {', '.join(f'--{name}' for name in values)}."
         elif error.flagname in _ELSEWHERE:
             remedy = f"Use {_ELSEWHERE[error.flagname]}."
         raise InputError(f"Unknown flag --{error.flagname}. {remedy}") from error

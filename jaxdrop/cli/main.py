@@ -1,5 +1,6 @@
 """Picks the command, and turns whatever ends it into one message and an exit status."""
 
+import contextlib
 import errno
 import importlib.metadata
 import os
@@ -7,20 +8,48 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
+import jaxdrop
 from jaxdrop.cli import flags
 from jaxdrop.errors import InputError, JaxdropWarning, check_choice
 
 USAGE = """\
 usage: jaxdrop run [flags]             train a study, and write its results and report
        jaxdrop report WORKDIR...       rebuild the report of run folders or shards
+       jaxdrop predict WORKDIR --input=FILE --output=FILE
+                                       answer for new rows with a finished folder
 
 Start with: jaxdrop run --experiment=quickstart"""
+
+COMMANDS = ("run", "report", "predict")
+
+
+class _Unheard:
+    """A stream whose reader may leave, as `head` does, without that ending the work."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+        return len(text)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
-    with warnings.catch_warnings():
+    with (
+        warnings.catch_warnings(),
+        contextlib.redirect_stdout(_Unheard(sys.stdout)),
+        contextlib.redirect_stderr(_Unheard(sys.stderr)),
+    ):
         warnings.simplefilter("default", JaxdropWarning)
         try:
             _dispatch(arguments)
@@ -38,9 +67,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _dispatch(arguments: list[str]) -> None:
     if arguments == ["--version"]:
-        print(importlib.metadata.version("jaxdrop"))
+        print(jaxdrop.__version__)
     elif not arguments or {"--help", "-h", "--helpfull"} & set(arguments) or arguments == ["help"]:
-        command = "report" if "report" in arguments[:1] else "run"
+        command = next((name for name in arguments[:1] if name in COMMANDS), "run")
         print(f"{USAGE}\n\n{flags.describe(command)}")
     else:
         if importlib.metadata.version("jax").startswith(("0.10.", "0.11.")):
@@ -51,7 +80,7 @@ def _dispatch(arguments: list[str]) -> None:
         warnings.showwarning = terminal.show_warning
         if arguments[0].startswith("-"):
             arguments.insert(0, "run")
-        command = check_choice("command", arguments[0], ("run", "report"))
+        command = check_choice("command", arguments[0], COMMANDS)
         getattr(commands, command)(flags.parse(command, arguments[1:]))
 
 

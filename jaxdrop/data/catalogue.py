@@ -49,6 +49,11 @@ def load(name: str, data_dir: Path) -> dict[str, np.ndarray]:
     return {part: idx.read(path) for part, path in idx.find(home).items()}
 
 
+def require_tfds(purpose: str, alternative: str) -> None:
+    if not importlib.util.find_spec("tensorflow_datasets"):
+        raise InputError(f"{purpose} needs tensorflow-datasets. {alternative}, or install that.")
+
+
 def _gzipped(paths: dict[str, Path]) -> bool:
     return all(path.suffix == ".gz" for path in paths.values())
 
@@ -59,6 +64,8 @@ def _identify(arrays: dict[str, np.ndarray], paths: dict[str, Path]) -> str | No
         content.update(array.data)
     if content.hexdigest() in _CONTENT:
         return _CONTENT[content.hexdigest()]
+    if not importlib.util.find_spec("tensorflow_datasets"):
+        return None
     sums = {hashlib.sha256(path.read_bytes()).hexdigest() for path in paths.values()}
     return next((name for name in NAMES if sums == {row[2] for row in _pinned(name)}), None)
 
@@ -73,6 +80,7 @@ def _pinned(name: str) -> list[list[str]]:
 
 def _download(name: str, home: Path) -> None:
     """Runs TFDS in a child process, since it has no timeout and its threads cannot be stopped."""
+    require_tfds(f"Downloading {name}", f"Put its four IDX files in {home}")
     files = _pinned(name)
     if mirror := os.environ.get("JAXDROP_MIRROR"):
         files = [[f"{mirror.rstrip('/')}/{row[3]}", *row[1:]] for row in files]

@@ -1,29 +1,37 @@
-"""A classification data set, split and preprocessed."""
+"""A data set, split and preprocessed."""
 
 import hashlib
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from flax import struct
 from numpy.typing import ArrayLike
 
-from jaxdrop import limits
-from jaxdrop.data.labels import encode_labels, stratified_split
-from jaxdrop.data.preprocessing import Preprocessing, as_features, fit_preprocessing
+from jaxdrop.data.preprocessing import Preprocessing
+from jaxdrop.data.splitting import spread_evenly
 from jaxdrop.errors import InputError
 
 SPLITS = ("train", "validation", "test")
-TEST_SHARE = 0.2
-VALIDATION_SHARE = 0.1
 
 
 class Split(NamedTuple):
-    """Float32 `x [examples, features]`, and int32 `labels [examples]` that index the classes."""
+    """Float32 `x [examples, features]`, and `labels [examples]`.
+
+    Labels are int32 indices of the classes, or in regression the standardised float32 target.
+    """
 
     x: Any
     labels: Any
+
+
+class Padding(struct.PyTreeNode):
+    """A split's last `rows` repeat earlier ones, so that folds have one shape. At `most` do."""
+
+    rows: Any
+    most: int = struct.field(pytree_node=False)
 
 
 class Dataset(struct.PyTreeNode, kw_only=True):
@@ -35,9 +43,11 @@ class Dataset(struct.PyTreeNode, kw_only=True):
         train, validation, test: `(x, labels)` pairs. The last two may be None.
         preprocessing: What turned raw examples into `x`; call it on new ones.
         name: For tables and folder names.
-        classes: The name of each label.
+        classes: The name of each label. Regression has none.
         example_shape: The shape of an example before it was flattened.
         columns: The features' names, if they have any.
+        folds: K, if a sweep is to cross-validate. These splits are then those of seed 1.
+        test_groups: The group of each test example, if there are groups.
     """
 
     train: Split
@@ -48,6 +58,9 @@ class Dataset(struct.PyTreeNode, kw_only=True):
     classes: tuple[str, ...] = struct.field(pytree_node=False)
     example_shape: tuple[int, ...] = struct.field(pytree_node=False)
     columns: tuple[str, ...] = struct.field(pytree_node=False, default=())
+    folds: int | None = struct.field(pytree_node=False, default=None)
+    test_groups: Any = None
+    paddings: Any = None
 
     @property
     def features(self) -> int:
@@ -55,7 +68,15 @@ class Dataset(struct.PyTreeNode, kw_only=True):
 
     @property
     def num_classes(self) -> int:
-        return len(self.classes)
+        """The outputs that a model needs, so 1 in regression."""
+        return len(self.classes) or 1
+
+    @property
+    def task(self) -> str:
+        return "classification" if self.classes else "regression"
+
+    def padding(self, split: str) -> Padding | None:
+        return self.paddings and self.paddings[split]
 
     @property
     def splits(self) -> dict[str, Split]:
@@ -77,6 +98,9 @@ class Dataset(struct.PyTreeNode, kw_only=True):
         center: bool = True,
         name: str = "arrays",
         columns: Sequence[str] = (),
+        task: str = "classification",
+        groups: ArrayLike | None = None,
+        folds: int | None = None,
     ) -> "Dataset":
         """Checks, splits and preprocesses examples of any shape, labelled by numbers or words.
 
@@ -89,56 +113,27 @@ class Dataset(struct.PyTreeNode, kw_only=True):
                 "none", "unit" (the training set's range to [0, 1]) and "standard" (each
                 feature to unit variance) apply to anything.
             center: Subtracts each feature's mean over the training split.
+            task: "classification", or "regression" for a numeric target.
+            groups: One value for each row of `x_train`. Rows that share one stay together.
+            folds: Cross-validate over this many folds of all the examples.
 
         >>> data = Dataset.from_arrays(np.arange(200.0).reshape(100, 2) / 100, ["a", "b"] * 50)
         >>> data.classes, [len(split.x) for split in data.splits.values()]
         (('a', 'b'), [72, 8, 20])
         """
+        from jaxdrop.data.examples import from_arrays
+
         given = [(x_train, y_train), (x_validation, y_validation), (x_test, y_test)]
-        xs, ys = {}, {}
-        for split, (x, y) in zip(SPLITS, given, strict=True):
-            if (x is None) != (y is None):
-                raise InputError(f"Only one of x_{split} and y_{split} is given. Give both.")
-            if x is not None:
-                xs[split], ys[split] = as_features(x, f"x_{split}"), y
-        _check_shapes(xs)
-        classes, labels = encode_labels(ys, {split: len(x) for split, x in xs.items()})
-        raw = {split: Split(xs[split], labels[split]) for split in xs}
-
-        if "test" not in raw:
-            raw["train"], raw["test"] = _carve(raw["train"], TEST_SHARE, classes)
-        if validation and "validation" not in raw:
-            raw["train"], raw["validation"] = _carve(raw["train"], VALIDATION_SHARE, classes)
-        if not validation and "validation" in raw:
-            halves = zip(raw["train"], raw.pop("validation"), strict=True)
-            raw["train"] = Split(*map(np.concatenate, halves))
-
-        preprocessing = fit_preprocessing(raw["train"].x, scale=scale, center=center)
-        ready = {split: Split(preprocessing(x), y) for split, (x, y) in raw.items()}
-        return cls(
-            **ready,
-            preprocessing=preprocessing,
+        return from_arrays(
+            dict(zip(SPLITS, given, strict=True)),
+            task,
+            groups,
             name=name,
-            classes=classes,
-            example_shape=raw["train"].x.shape[1:],
             columns=tuple(map(str, getattr(x_train, "columns", columns))),
-        )
-
-
-def _check_shapes(xs: dict[str, np.ndarray]) -> None:
-    size = sum(x.size for x in xs.values())
-    limits.check(size, limits.DATA_VALUES, "feature values", "Use fewer examples or features.")
-    for split, x in xs.items():
-        if x.shape[1:] != xs["train"].shape[1:]:
-            raise InputError(
-                f"An example has shape {x.shape[1:]} in x_{split} but {xs['train'].shape[1:]} "
-                "in x_train. Give every split the same features."
-            )
-
-
-def _carve(split: Split, share: float, classes: tuple[str, ...]) -> list[Split]:
-    parts = stratified_split(split.labels, share, classes)
-    return [Split(split.x[part], split.labels[part]) for part in parts]
+            validation=validation,
+            scale=scale,
+            center=center,
+        ).dataset(folds)
 
 
 def with_train_size(data: Dataset, size: int | None) -> Dataset:
@@ -151,22 +146,16 @@ def with_train_size(data: Dataset, size: int | None) -> Dataset:
             f"train_size is {size:,}, but {data.name} has {len(labels):,} training examples. "
             "Ask for at most that."
         )
-    # RandomState, unlike Generator, is guaranteed never to change its stream.
-    shuffled = np.random.RandomState(0).permutation(len(labels))
-    depth = np.empty(len(labels))
-    for label in np.unique(labels):
-        members = shuffled[labels[shuffled] == label]
-        depth[members] = np.arange(len(members)) / len(members)
-    chosen = np.argsort(depth, kind="stable")[:size]
+    chosen = spread_evenly(labels if data.classes else np.zeros(len(labels)), 0)[:size]
     return data.replace(train=Split(np.asarray(data.train.x)[chosen], labels[chosen]))
 
 
 def describe(data: Dataset) -> dict[str, Any]:
     """What a run folder records about its data."""
-    digest = hashlib.sha256()
-    for split in data.splits.values():
-        for array in split:
-            digest.update(np.ascontiguousarray(array).data)
+    digest, fitted = hashlib.sha256(), data.preprocessing
+    extras = (fitted.target_offset, fitted.target_divisor, data.test_groups)
+    for array in jax.tree.leaves((list(data.splits.values()), extras)):
+        digest.update(np.ascontiguousarray(array).data)
     return {
         "name": data.name,
         "checksum": digest.hexdigest(),
@@ -176,4 +165,5 @@ def describe(data: Dataset) -> dict[str, Any]:
         "columns": list(data.columns),
         "scale": data.preprocessing.scale,
         "center": data.preprocessing.center,
+        "folds": data.folds,
     }

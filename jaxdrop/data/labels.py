@@ -1,5 +1,6 @@
-"""Labels of any kind into class indices, and splits that respect them."""
+"""Targets: labels of any kind as class indices, or a regression's numbers."""
 
+import functools
 import math
 import unicodedata
 from collections.abc import Mapping
@@ -8,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from jaxdrop import limits
-from jaxdrop.errors import InputError
+from jaxdrop.errors import InputError, warn
+
+REGRESSION = 'To predict a number, use --task=regression (task="regression").'
 
 
 def class_name(label: Any) -> str:
@@ -18,10 +21,10 @@ def class_name(label: Any) -> str:
     if text in ("nan", "NaN", "<NA>"):
         return ""
     whole, point, fraction = text.partition(".")
-    return whole if point and _is_number(whole) and not fraction.strip("0") else text
+    return whole if point and is_number(whole) and not fraction.strip("0") else text
 
 
-def _is_number(text: str) -> bool:
+def is_number(text: str) -> bool:
     try:
         return math.isfinite(float(text))
     except ValueError:
@@ -42,7 +45,7 @@ def encode_labels(
     if len(found) > max(sizes["train"] / 2, 2):
         raise InputError(
             f"{len(found):,} of the {sizes['train']:,} training labels are distinct, so they "
-            "are probably a regression target. Name the column of classes, or bin the values."
+            f"are probably a regression target. {REGRESSION} Else name the column of classes."
         )
     limits.check(len(found), limits.CLASSES, "classes", "Merge the rare ones.")
     for split, values in names.items():
@@ -52,8 +55,10 @@ def encode_labels(
                 "Give it training examples, or remove it."
             )
     classes = sorted(found)
-    if all(map(_is_number, classes)):
+    if all(map(is_number, classes)):
         classes.sort(key=float)
+        if len(classes) > 2 and not all(float(name).is_integer() for name in classes):
+            warn(f"The labels are fractions, taken as {len(classes)} classes. {REGRESSION}")
     index = {name: i for i, name in enumerate(classes)}
     return tuple(classes), {
         split: np.array([index[name] for name in values], np.int32)
@@ -62,13 +67,16 @@ def encode_labels(
 
 
 def _names(labels: Any, where: str, size: int) -> list[str]:
-    labels = np.asarray(labels)
-    if labels.shape not in ((size,), (size, 1)):
+    values = _one_each(labels, where, size).tolist()
+    try:
+        texts = [value.decode() if isinstance(value, bytes) else value for value in values]
+    except UnicodeDecodeError as error:
         raise InputError(
-            f"{where} has shape {labels.shape} for {size:,} examples. "
-            "Give one label an example; for one-hot rows, take argmax(axis=1)."
-        )
-    names = [class_name(label) for label in labels.ravel().tolist()]
+            f"{where} holds the bytes {error.object!r}, which are not UTF-8 text. Decode the "
+            "labels, and save them as str."
+        ) from error
+    spelt = functools.lru_cache(maxsize=limits.CLASSES, typed=True)(class_name)
+    names = list(map(spelt, texts))
     if "" in names:
         raise InputError(
             f"{where} has no label at row {names.index('')} (counted from 0). "
@@ -77,15 +85,25 @@ def _names(labels: Any, where: str, size: int) -> list[str]:
     return names
 
 
-def stratified_split(labels: np.ndarray, share: float, classes: tuple[str, ...]) -> list:
-    """The indices that stay and those that are held out, the same at every call."""
-    from sklearn.model_selection import train_test_split
-
-    counts = np.bincount(labels)
-    if counts.min() < 2:
+def real_targets(values: Any, where: str, size: int) -> np.ndarray:
+    targets = _one_each(values, where, size)
+    try:
+        targets = targets.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{where} is not all numbers ({error}), as regression needs.") from error
+    if not (finite := np.abs(targets) <= np.finfo(np.float32).max).all():
         raise InputError(
-            f"The class {classes[counts.argmin()]!r} has too few examples to split into "
-            "training, validation and test sets. Give it at least 3, or remove it."
+            f"{where} has no finite value at row {finite.argmin()} (counted from 0). "
+            "Fill it in, or remove the example."
         )
-    held = max(math.ceil(share * len(labels)), len(classes))
-    return train_test_split(np.arange(len(labels)), test_size=held, stratify=labels, random_state=0)
+    return targets
+
+
+def _one_each(values: Any, where: str, size: int) -> np.ndarray:
+    values = np.asarray(values)
+    if values.shape not in ((size,), (size, 1)):
+        raise InputError(
+            f"{where} has shape {values.shape} for {size:,} examples. "
+            "Give one label an example; for one-hot rows, take argmax(axis=1)."
+        )
+    return values.ravel()

@@ -8,28 +8,59 @@ from numpy.typing import ArrayLike
 
 from jaxdrop import limits
 from jaxdrop.choices import SCALES
+from jaxdrop.data.encoding import Column, encode
 from jaxdrop.errors import InputError, check_choice, warn
 
+LARGEST = np.finfo(np.float32).max
+_LOST = 0.005  # A rounding error, as a share of a feature's spread, that is too large.
 _WIDE = 10  # A standard deviation beyond which the default learning rate is far too large.
 
 
 class Preprocessing(struct.PyTreeNode, kw_only=True):
-    """`(x - offset) / divisor` for each feature, fitted on the training split alone."""
+    """`(x - offset) / divisor` for each feature, fitted on the training split alone.
+
+    Attributes:
+        offset, divisor: One value a feature.
+        target_offset, target_divisor: The same for a regression's target.
+        scale, center: The options that it was fitted with.
+        encoding: How a table's columns become features first.
+        origins: `(feature, value)` pairs that are subtracted first, before the cast to float32.
+    """
 
     offset: Any
     divisor: Any
+    target_offset: Any = None
+    target_divisor: Any = None
     scale: str = struct.field(pytree_node=False)
     center: bool = struct.field(pytree_node=False)
+    encoding: tuple[Column, ...] = struct.field(pytree_node=False, default=())
+    origins: tuple[tuple[int, float], ...] = struct.field(pytree_node=False, default=())
 
     def __call__(self, x: ArrayLike) -> np.ndarray:
+        if self.encoding and hasattr(x, "columns"):
+            from jaxdrop.data.table import new_rows
+
+            x = encode(self.encoding, new_rows(x, self.encoding), warn_of_gaps=True)
         x = as_features(x, "x")
         if x[0].size != len(self.offset):
             raise InputError(
                 f"x has shape {x.shape}, but an example has {len(self.offset)} features. "
-                "Give a batch: [examples, features]."
+                "Give a batch: [examples, features], or for a table a DataFrame."
             )
-        rows = np.subtract(x.reshape(len(x), -1), self.offset, dtype=np.float32)
+        x = x.reshape(len(x), -1)
+        rows = np.subtract(x, self.offset, dtype=np.float32)
+        for feature, origin in self.origins:
+            rows[:, feature] = x[:, feature] - origin
         return np.divide(rows, self.divisor, out=rows)
+
+    def standardised(self, targets: np.ndarray) -> np.ndarray:
+        if self.target_offset is None:
+            return targets
+        return ((targets - self.target_offset) / self.target_divisor).astype(np.float32)
+
+    def own_units(self, y: Any) -> Any:
+        """Standardised targets or predictions in the target's own units. Classes are unchanged."""
+        return y if self.target_offset is None else y * self.target_divisor + self.target_offset
 
 
 def as_features(values: ArrayLike, name: str) -> np.ndarray:
@@ -42,17 +73,17 @@ def as_features(values: ArrayLike, name: str) -> np.ndarray:
     except InputError:
         raise
     except (TypeError, ValueError) as error:
-        raise InputError(f"{name} is not all numbers ({error}). Encode it as numbers.") from error
+        raise InputError(
+            f"{name} is not all numbers ({error}). Encode it, or give load_dataset a DataFrame."
+        ) from error
     if x.ndim < 2 or x.size == 0:
         raise InputError(f"{name} has shape {x.shape}. Give [examples, features], not empty.")
-    if x.dtype.kind == "f":
-        usable = np.abs(x) <= np.finfo(np.float32).max
-        if not usable.all():
-            row, column = np.argwhere(~usable.reshape(len(x), -1))[0]
-            raise InputError(
-                f"{name} holds {x[row].flat[column]} at row {row}, column {column} (counted "
-                "from 0). Fill it in with a finite number, or remove the example."
-            )
+    if x.dtype.kind == "f" and not np.maximum(x.max(), -x.min()) <= LARGEST:
+        row, column = np.argwhere(~(np.abs(x) <= LARGEST).reshape(len(x), -1))[0]
+        raise InputError(
+            f"{name} holds {x[row].flat[column]} at row {row}, column {column} (counted "
+            "from 0). Fill it in with a finite number, or remove the example."
+        )
     return x
 
 
@@ -66,7 +97,7 @@ def fit_preprocessing(x: np.ndarray, *, scale: str, center: bool) -> Preprocessi
         offset += float(rows.min())
         divisor *= float(rows.max()) - float(rows.min())
     elif scale == "standard":
-        divisor = np.where(rows.min(0) == rows.max(0), 1, rows.std(axis=0, dtype=np.float64))
+        divisor = np.where(rows.min(0) == rows.max(0), 1, _spreads(rows))
     elif scale == "auto" and (spread := rows[:: len(x) // 1000 + 1].std(axis=0).max()) > _WIDE:
         warn(
             f"A feature has a standard deviation of {spread:.3g}, so training may diverge. "
@@ -74,9 +105,35 @@ def fit_preprocessing(x: np.ndarray, *, scale: str, center: bool) -> Preprocessi
         )
     if center:
         offset = rows.mean(axis=0, dtype=np.float64)
+    origins = tuple((i, float(offset[i])) for i in _lost_in_float32(rows))
+    if origins and not center:
+        warn(
+            f"Float32 cannot tell the values of feature {origins[0][0]} (counted from 0) apart, "
+            "since they are so far from zero. Leave centring on."
+        )
     return Preprocessing(
         offset=offset.astype(np.float32),
         divisor=np.where(divisor > 0, divisor, 1).astype(np.float32),
         scale=scale,
         center=center,
+        origins=origins if center else (),
     )
+
+
+def _spreads(rows: np.ndarray) -> np.ndarray:
+    """Some features at a time, since NumPy makes a float64 copy of them."""
+    blocks = np.array_split(rows, max(rows.shape[1] // 16, 1), axis=1)
+    return np.concatenate([block.std(axis=0, dtype=np.float64) for block in blocks])
+
+
+def _lost_in_float32(rows: np.ndarray) -> list[int]:
+    """The features whose spread the cast would lose, as it does that of a day's Unix times."""
+    if np.can_cast(rows.dtype, np.float32):
+        return []
+    low, high = rows.min(axis=0).astype(float), rows.max(axis=0).astype(float)
+    far = np.flatnonzero((high > low) & (np.abs(high) > 100 * (high - low)))
+    return [
+        int(i)
+        for i in far
+        if np.abs(rows[:, i].astype(np.float32) - rows[:, i]).max() > _LOST * rows[:, i].std()
+    ]

@@ -3,6 +3,7 @@
 import os
 import zipfile
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,54 +12,107 @@ import numpy as np
 from jaxdrop import limits
 from jaxdrop.data import catalogue, idx
 from jaxdrop.data.dataset import SPLITS, Dataset
-from jaxdrop.errors import InputError, suggest
+from jaxdrop.errors import InputError, suggest, warn
 
 Arrays = dict[str, Any]  # Arguments of Dataset.from_arrays.
+TABLES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".txt.gz", ".parquet", ".xlsx")
 
 
 def load_dataset(
-    source: str | os.PathLike,
+    source: Any,
     *,
     data_dir: str | os.PathLike | None = None,
     label_column: str = "label",
     validation: bool = True,
     scale: str = "auto",
     center: bool = True,
+    task: str = "classification",
+    folds: int | None = None,
+    feature_columns: Sequence[str] | None = None,
+    ignore_columns: Sequence[str] = (),
+    group_column: str | None = None,
+    group_copies: bool = False,
+    header: bool | None = None,
+    decimal: str | None = None,
 ) -> Dataset:
-    """Loads a data set by name or path. The last three options are `Dataset.from_arrays`'s.
+    """Loads a data set by name or path, or from a DataFrame.
 
     Args:
-        source: "digits", "mnist", "fashion_mnist", "kmnist", "tfds:NAME", or the path of a
-            `.csv` file, an `.npz` file or a folder of IDX files.
+        source: "digits", "mnist", "fashion_mnist", "kmnist", "tfds:NAME", a DataFrame, or the
+            path of a table (CSV, also gzipped; Parquet; xlsx), an `.npz` file or IDX files.
         data_dir: Where named sets are kept. The default is `$JAXDROP_DATA_DIR`, else
             `~/.cache/jaxdrop`; for "tfds:NAME", else TFDS's own folder.
-        label_column: The column of a CSV file that holds the classes.
+        label_column: The column of a table that holds the target.
+        validation, scale, center, task, folds: As in `Dataset.from_arrays`.
+        feature_columns, ignore_columns: Use exactly these; or leave these out.
+        group_column: Rows that share a value here stay on one side of every split.
+        group_copies: So do rows whose features are equal.
+        header: False if the first row is data; True if names that look like data are names.
+        decimal: "point" or "comma", where the file leaves that open.
 
     >>> data = load_dataset("digits")
     >>> data.train.x.shape, data.num_classes
     ((1293, 64), 10)
     """
-    name, path = os.fspath(source), Path(source).expanduser()
-    chosen = data_dir or os.environ.get("JAXDROP_DATA_DIR")
-    folder = Path(chosen or "~/.cache/jaxdrop").expanduser()
+    common: dict[str, Any] = {"validation": validation, "scale": scale, "center": center}
+    for_tables: dict[str, Any] = {
+        "feature_columns": _names(feature_columns) or None,
+        "ignore_columns": _names(ignore_columns),
+        "group_column": None if group_column is None else str(group_column),
+        "group_copies": group_copies,
+        "header": header,
+        "decimal": decimal,
+    }
+    if name := _table_name(source):
+        from jaxdrop.data import table
+
+        options = table.TableOptions(label_column=str(label_column), **for_tables)
+        source = source if hasattr(source, "columns") else Path(source).expanduser()
+        examples = table.read_table(source, options, task, name=name, **common)
+        table.warn_of_copies(examples, (data := examples.dataset(folds)).folds)
+        return data
+    name, arrays = _arrays(os.fspath(source), data_dir or os.environ.get("JAXDROP_DATA_DIR"))
+    if unused := [k for k, value in for_tables.items() if value or (k, value) == ("header", False)]:
+        raise InputError(f"{unused[0]} is for tables, and {name} is not one. Leave it out.")
+    common |= {"scale": "unit"} if source == "digits" and scale == "auto" else {}
+    return Dataset.from_arrays(**arrays, name=name, task=task, folds=folds, **common)
+
+
+def _names(columns: Any) -> list[str]:
+    return (
+        [] if columns is None else [columns] if isinstance(columns, str) else [*map(str, columns)]
+    )
+
+
+def _table_name(source: Any) -> str | None:
+    if hasattr(source, "columns"):
+        return "table"
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(
+            f"A {type(source).__name__} is no name, path or DataFrame. For arrays, use "
+            "Dataset.from_arrays."
+        )
+    path = Path(source).expanduser()
+    return path.resolve().name if path.name.lower().endswith(TABLES) and path.is_file() else None
+
+
+def _arrays(name: str, data_dir: str | os.PathLike | None) -> tuple[str, Arrays]:
+    path, folder = Path(name).expanduser(), Path(data_dir or "~/.cache/jaxdrop").expanduser()
     if name == "digits":
-        arrays, scale = _digits(), "unit" if scale == "auto" else scale
-    elif name in catalogue.NAMES:
-        arrays = _split_like_mnist(catalogue.load(name, folder))
-    elif name.startswith("tfds:"):
+        return name, _digits()
+    if name in catalogue.NAMES:
+        return name, _split_like_mnist(catalogue.load(name, folder))
+    if name.startswith("tfds:"):
+        catalogue.require_tfds(f"Reading {name}", "Export the set to an .npz file")
         from jaxdrop.data.prepared import read_tfds
 
-        arrays = read_tfds(name.removeprefix("tfds:"), folder if chosen else None)
-    elif path.exists():
-        arrays, name = _read_path(path, label_column), path.resolve().name
-    elif path.suffix or os.sep in name:
+        return name, read_tfds(name.removeprefix("tfds:"), folder if data_dir else None)
+    if path.exists():
+        return path.resolve().name, _read_path(path)
+    if path.suffix or os.sep in name:
         raise InputError(f"There is no file {path}. Check the path of the data set.")
-    else:
-        known = ("digits", *catalogue.NAMES, "tfds:NAME", "a path")
-        raise InputError(f"Unknown data set {name!r}. {suggest(name, known)}")
-    return Dataset.from_arrays(
-        **arrays, name=name, validation=validation, scale=scale, center=center
-    )
+    known = ("digits", *catalogue.NAMES, "tfds:NAME", "a path")
+    raise InputError(f"Unknown data set {name!r}. {suggest(name, known)}")
 
 
 def _digits() -> Arrays:
@@ -77,7 +131,7 @@ def _split_like_mnist(arrays: Arrays) -> Arrays:
     return arrays
 
 
-def _read_path(path: Path, label_column: str) -> Arrays:
+def _read_path(path: Path) -> Arrays:
     if path.is_dir():
         paths = idx.find(path)
         if missing := [name for part, name in idx.FILES.items() if part not in paths]:
@@ -85,11 +139,9 @@ def _read_path(path: Path, label_column: str) -> Arrays:
         return _split_like_mnist({part: idx.read(file) for part, file in paths.items()})
     if path.suffix.lower() == ".npz":
         return _read_npz(path)
-    if path.suffix.lower() in (".csv", ".tsv", ".txt"):
-        from jaxdrop.data.table import read_table
-
-        return read_table(path, label_column)
-    raise InputError(f"{path} is of a kind that jaxdrop cannot read. Save it as .csv or .npz.")
+    raise InputError(
+        f"{path} is of a kind that jaxdrop cannot read. Save it as .csv, .parquet, .xlsx or .npz."
+    )
 
 
 def _read_npz(path: Path) -> Arrays:
@@ -115,5 +167,10 @@ def _read_npz(path: Path) -> Arrays:
         raise InputError(
             f"{path} holds {', '.join(found) or 'nothing'}. Name the arrays x_train and y_train, "
             "and optionally x_test, y_test, x_validation and y_validation."
+        )
+    if unused := [key for key in found if key.lower() not in known]:
+        warn(
+            f"{path.name} also holds {', '.join(unused)}, which are not used. A test set is named "
+            "x_test and y_test; without one, a fifth of x_train is held out."
         )
     return arrays

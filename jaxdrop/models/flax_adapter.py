@@ -1,48 +1,20 @@
 """Users' own Flax modules as models."""
 
-import contextlib
-import contextvars
-import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-import flax
 import jax
 import jax.numpy as jnp
+from jax.extend import core
 
-from jaxdrop.errors import InputError, check_choice
+from jaxdrop import trees
+from jaxdrop.errors import InputError, check_choice, warn
+from jaxdrop.models import markers
 from jaxdrop.models.layers import took_part
-from jaxdrop.models.model import Masks, Model, Params, Site
+from jaxdrop.models.markers import Marker, Mode
+from jaxdrop.models.model import Buffers, Masks, Model, Params, Site
 
 Ends = Mapping[str, tuple[str | None, str | None]]
-Hook = Callable[[str, jax.Array], jax.Array]
-
-# Set only while a module is being called, so that masks reach layers at any depth of Linen and
-# NNX alike, without every module between having to pass them on.
-_hook: contextvars.ContextVar[Hook] = contextvars.ContextVar("hook", default=lambda _, x: x)
-
-
-@dataclasses.dataclass(frozen=True)
-class Mask:
-    """Marks a site in a Linen or NNX module: `x = Mask("hidden")(x)`.
-
-    It stands where `Dropout` would. The recipe's noise decides what it multiplies by, and
-    outside `from_flax` it is the identity.
-    """
-
-    name: str
-
-    def __call__(self, x: jax.Array) -> jax.Array:
-        return _hook.get()(self.name, x)
-
-
-@contextlib.contextmanager
-def _at_each_mask(hook: Hook) -> Iterator[None]:
-    token = _hook.set(hook)
-    try:
-        yield
-    finally:
-        _hook.reset(token)
 
 
 def from_flax(
@@ -51,89 +23,210 @@ def from_flax(
     *,
     active: Ends | Callable[[Params, Masks], Params] | None = None,
 ) -> Model:
-    """Wraps a Flax classifier whose `Mask` layers mark the sites, in the order of their calls.
+    """Wraps a Flax model as it is written, with its statistics, dropout and training mode.
+
+    Its sites are its `Mask` layers, or if it has none its `Dropout` layers, in the order of their
+    calls. Without a noise, `Dropout` layers drop at their own rates.
 
     Args:
         module: A Linen module, or a factory `nnx.Rngs -> nnx.Module`.
-        example: A batch of inputs as the module takes them. Flat rows are reshaped to match.
+        example: A batch of inputs as the module takes them. Flat rows are reshaped to match,
+            and reach a module that looks up ids as integers.
         active: For the masked update, the sites at the two ends of each layer that can be
             frozen, as `{"layer/path": (site before, site after)}` with None for no site.
             Other weights always take part. Or a function, as `Model.active`.
 
     >>> import flax.linen as nn
-    >>> net = nn.Sequential([nn.Dense(8), nn.relu, Mask("hidden"), nn.Dense(3)])
+    >>> net = nn.Sequential([nn.Dense(8), nn.relu, nn.Dropout(0.5), nn.Dense(3)])
     >>> from_flax(net, jnp.ones((1, 4))).sites
-    (Site(name='hidden', shape=(8,)),)
+    (Site(name='layers_2', shape=(8,)),)
     """
-    shape = jnp.atleast_2d(example).shape[1:]
-    init, call = _pure_functions(module, shape)
-    params = jax.eval_shape(init, jax.random.key(0))
-    sites: dict[str, Site] = {}
-
-    def record(name: str, x: jax.Array) -> jax.Array:
-        if name in sites:
-            raise InputError(f"Two Mask layers are named {name!r}. Give each its own name.")
-        sites[name] = Site(name=name, shape=x.shape[1:])
-        return x
-
-    with _at_each_mask(record):
-        logits = jax.eval_shape(call, params, jnp.zeros((1, *shape), jnp.float32))
-    if logits.ndim != 2 or logits.shape[1] < 2:
-        raise InputError(f"The module returns {logits.shape}. Return logits [batch, classes].")
-
-    def apply(params: Params, x: jax.Array, masks: Masks | None = None) -> jax.Array:
-        named = {} if masks is None else dict(zip(sites, masks, strict=True))
-        with _at_each_mask(lambda name, z: z * jnp.asarray(named.get(name, 1), z.dtype)):
-            return call(params, x.reshape(len(x), *shape))
-
+    flax = FlaxForward(module, jnp.atleast_2d(example))
     if isinstance(active, Mapping):
-        active = _active_from_ends(active, params, list(sites))
-    return Model(init=init, apply=apply, sites=tuple(sites.values()), active=active)
+        active = _active_from_ends(active, flax.params, list(flax.sites))
+    passes: dict[str, Any] = {"apply": flax.apply}
+    if flax.has_modes:
+        passes = {"forward": flax, "init_buffers": lambda key: flax.init(key)[1]}
+    return Model(
+        init=lambda key: flax.init(key)[0],
+        sites=tuple(flax.sites.values()),
+        active=active,
+        integer_inputs=jnp.issubdtype(flax.dtype, jnp.integer),
+        **passes,
+    )
 
 
-def _pure_functions(module: Any, shape: tuple[int, ...]) -> tuple[Callable, Callable]:
-    """`(key -> params, (params, x) -> logits)` for either of Flax's two interfaces."""
-    from flax import linen, nnx
+class FlaxForward:
+    """A module's forward pass. Making one traces the module, to learn what it has.
 
-    if isinstance(module, nnx.Module):
-        raise InputError(
-            "An NNX instance already has its weights, so all seeds would start alike. "
-            "Pass a factory instead: from_flax(lambda rngs: Net(rngs), example)."
+    Attributes:
+        dtype: Of its inputs: the example's if they are ids, else float32 or the precision's.
+        params: The shapes of its weights.
+        sites: By name.
+        drops: Whether it has `Dropout` layers that drop.
+        nests_sites: Whether a site is within a scan or a `jit`.
+        has_modes: Whether it has buffers, or differs between training and evaluation.
+    """
+
+    def __init__(self, module: Any, example: jax.Array) -> None:
+        from jaxdrop.models.flax_modules import as_pure
+
+        self._pure, self._shape = as_pure(module), example.shape[1:]
+        self.dtype: Any = jnp.float32
+        self._streams: list[str] = []
+        if jnp.issubdtype(example.dtype, jnp.integer) and self._looks_up_ids():
+            self.dtype = example.dtype
+        self.params, buffers = jax.eval_shape(self.init, jax.random.key(0))
+
+        # The axis that grows from one batch size to the next is that of the examples.
+        (training, (outputs, moved)), (larger, _), (evaluating, _) = (
+            self._trace(size, train, self.params, buffers)
+            for size, train in ((2, True), (3, True), (2, False))
         )
-    if isinstance(module, linen.Module):
+        _check_results(outputs, buffers, moved)
+        found = markers.find(training.jaxpr)
+        dropouts = [marker for marker in found if marker.keep is not None]
+        self._marked = Mode(masks=True, dropouts=len(dropouts) == len(found))
+        self._streams = sorted({marker.stream for marker in dropouts})
+        evaluated = {marker.name for marker in markers.find(evaluating.jaxpr)}
+        self.sites: dict[str, Site] = {}
+        self._axes: dict[str, int | None] = {}
+        for marker, other in zip(found, markers.find(larger.jaxpr), strict=True):
+            if marker.keep is None or self._marked.dropouts:
+                self._axes[marker.name] = axis = _batch_axis(marker, other)
+                self.sites[marker.name] = Site(
+                    name=marker.name,
+                    shape=(*marker.turns, *_mask_shape(marker, axis)),
+                    keep=marker.keep,
+                    training_only=marker.name not in evaluated,
+                )
+        if off := [marker.name for marker in dropouts if marker.off and marker.keep != 1]:
+            warn(
+                f"The dropout of {', '.join(off)} is deterministic in training too, so it drops "
+                "nothing. Call the module's switch train, training, is_training or deterministic."
+            )
+        self.drops = any(marker.keep != 1 for marker in dropouts)
+        nested = [e for e in training.jaxpr.eqns if e.primitive.name in ("scan", "jit", "pjit")]
+        self.nests_sites = bool(markers.find(training.jaxpr.replace(eqns=nested)))
+        random = any(e.primitive.name == "random_bits" for e in _equations(training.jaxpr))
+        differs = str(training) != str(evaluating)
+        self.has_modes = bool(jax.tree.leaves(buffers)) or self.drops or random or differs
 
-        def variables(key: jax.Array) -> Any:
-            return module.init(key, jnp.zeros((1, *shape), jnp.float32))
+    def init(self, key: jax.Array) -> tuple[Params, Buffers]:
+        return self._pure.init(key, jnp.zeros((1, *self._shape), self.dtype))
 
-        def call(params: Params, x: jax.Array) -> Any:
-            try:
-                return module.apply({"params": params}, x)
-            except flax.errors.InvalidRngError as error:
-                raise _stateful("a random stream") from error
+    def apply(self, params: Params, x: jax.Array, masks: Masks | None = None) -> jax.Array:
+        return self(params, {}, x, masks=masks, key=jax.random.key(0), train=False)[0]
 
-        if extra := set(jax.eval_shape(variables, jax.random.key(0))) - {"params"}:
-            raise _stateful(", ".join(sorted(extra)))
-        return lambda key: variables(key)["params"], call
+    def __call__(
+        self, params: Params, buffers: Buffers, x: Any, *, masks: Any, key: jax.Array, train: bool
+    ) -> tuple[jax.Array, Buffers]:
+        if masks is None or not self.sites:
+            return self._call(Mode(train=train), params, buffers, x, key)
+        named = dict(zip(self.sites, masks, strict=True))
+        return markers.with_masks(
+            lambda: self._call(self._marked._replace(train=train), params, buffers, x, key),
+            lambda marker: self._fitted(named.get(marker.name), marker, len(x)),
+        )
 
-    graph, state = nnx.split(nnx.eval_shape(lambda: module(nnx.Rngs(0))))
-    if jax.tree.leaves(rest := nnx.filter_state(state, nnx.Not(nnx.Param))):
-        raise _stateful(", ".join(map(str, rest)))
-    return (
-        lambda key: nnx.to_pure_dict(nnx.state(module(nnx.Rngs(key)), nnx.Param)),
-        lambda params, x: nnx.merge(graph, params)(x),
-    )
+    def _call(self, mode: Mode, params: Params, buffers: Buffers, x: Any, key: jax.Array) -> Any:
+        x = x.reshape(len(x), *self._shape)
+        if jnp.issubdtype(self.dtype, jnp.integer):
+            x = jnp.round(x).astype(self.dtype)
+        with markers.mode(mode):
+            outputs, buffers = self._pure.call(params, buffers, x, key, self._streams)
+        return outputs[:, None] if getattr(outputs, "ndim", 0) == 1 else outputs, buffers
+
+    def _trace(self, size: int, train: bool, params: Params, buffers: Buffers) -> Any:
+        def call(params: Params, buffers: Buffers, x: jax.Array, key: jax.Array) -> Any:
+            return self._call(Mode(masks=True, dropouts=True, train=train), params, buffers, x, key)
+
+        x = jax.ShapeDtypeStruct((size, *self._shape), jnp.float32)
+        key = jax.eval_shape(jax.random.key, 0)
+        return jax.make_jaxpr(call, return_shape=True)(params, buffers, x, key)
+
+    def _looks_up_ids(self) -> bool:
+        """Whether the module needs integers. Raw pixels are integers too, but mere amounts."""
+        try:
+            program, _ = self._trace(2, False, *jax.eval_shape(self.init, jax.random.key(0)))
+        except Exception:  # If floats are not the cause, it is raised again with integers.
+            return True
+        derived = {program.jaxpr.invars[-2]}  # The input, and what only rearranges it.
+        for equation in program.jaxpr.eqns:
+            if derived.isdisjoint(v for v in equation.invars if isinstance(v, core.Var)):
+                continue
+            kinds = {e.primitive.name for e in _equations(program.jaxpr.replace(eqns=[equation]))}
+            if "eq" in kinds or jnp.issubdtype(equation.outvars[0].aval.dtype, jnp.integer):
+                return True
+            if kinds <= {"reshape", "slice", "squeeze", "transpose", "broadcast_in_dim", "split"}:
+                derived.update(equation.outvars)
+        return False
+
+    def _fitted(self, mask: Any, marker: Marker, examples: int) -> jax.Array:
+        """A site's mask `[batch, *turns, *shape]` as `[*turns, *operand]`."""
+        if mask is None:  # A layer that only evaluation uses.
+            return jnp.ones(marker.turns)
+        shape, axis = self.sites[marker.name].shape, self._axes[marker.name]
+        depth = len(marker.turns)
+        mask = jnp.broadcast_to(mask, jnp.broadcast_shapes(jnp.shape(mask), (1, *shape)))
+        if axis is None:
+            return mask[0]
+        whole = _example_shape(marker.operand, axis, examples)
+        ones = (1,) * (len(whole) + depth - len(shape))
+        mask = mask.reshape(len(mask), *marker.turns, *ones, *shape[depth:])
+        mask = jnp.broadcast_to(mask, (examples, *marker.turns, *whole))
+        return jnp.moveaxis(mask, 0, depth + axis).reshape(*marker.turns, *marker.operand)
 
 
-def _stateful(what: str) -> InputError:
-    return InputError(
-        f"The module has state besides its weights ({what}), as BatchNorm and Dropout do. "
-        "Use LayerNorm or GroupNorm for BatchNorm, and jaxdrop.Mask for Dropout."
-    )
+def _equations(jaxpr: Any) -> Iterator[Any]:
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in core.jaxprs_in_params(equation.params):
+            yield from _equations(inner)
+
+
+def _check_results(outputs: Any, buffers: Buffers, moved: Buffers) -> None:
+    if getattr(outputs, "ndim", 0) != 2:
+        raise InputError(
+            f"The module returns {jax.tree.map(jnp.shape, outputs)}. Return logits "
+            "[batch, classes], or for regression [batch, 1]."
+        )
+    before, after = ({k: v.shape for k, v in trees.flatten(b).items()} for b in (buffers, moved))
+    if changed := sorted({name for name, _ in before.items() ^ after.items()}):
+        raise InputError(
+            f"The module's variable {changed[0]} changes shape from call to call, as sown values "
+            "and caches do, so it cannot be carried through training. Leave it out."
+        )
+
+
+def _batch_axis(marker: Marker, larger: Marker) -> int | None:
+    sizes = zip(marker.operand, larger.operand, strict=True)
+    axes = [axis for axis, (a, b) in enumerate(sizes) if a != b]
+    if len(axes) > 1 or marker.turns != larger.turns:
+        raise InputError(
+            f"The site {marker.name!r} has no one axis of examples, so it cannot get a mask for "
+            "each. Move it to where the batch is an axis."
+        )
+    return axes[0] if axes else None
+
+
+def _example_shape(operand: tuple[int, ...], axis: int, examples: int) -> tuple[int, ...]:
+    """An axis may hold several rows an example, as after reshaping to `[batch * time, ...]`."""
+    rows = operand[axis] // examples
+    return (*operand[:axis], *[rows] * (rows > 1), *operand[axis + 1 :])
+
+
+def _mask_shape(marker: Marker, axis: int | None) -> tuple[int, ...]:
+    shape = list(marker.operand)
+    for shared in marker.shared:
+        shape[shared] = 2 if shared % len(shape) == axis else 1
+    own = tuple(shape) if axis is None else _example_shape(tuple(shape), axis, 2)
+    return own if marker.shape is None else tuple(marker.shape)
 
 
 def _active_from_ends(ends: Ends, params: Params, sites: list[str]) -> Callable:
     def split(path: tuple) -> tuple[str, str]:
-        layer, _, leaf = jax.tree_util.keystr(path, simple=True, separator="/").rpartition("/")
+        layer, _, leaf = trees.name_of(path).rpartition("/")
         return layer, leaf
 
     layers = sorted({split(path)[0] for path, _ in jax.tree.leaves_with_path(params)})

@@ -1,10 +1,14 @@
-"""The affine layer that all three models are made of, and which of its weights took part."""
+"""The layers that the built-in models are made of, and which of their weights took part."""
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from jaxdrop.errors import InputError
-from jaxdrop.models.model import Masks, Params
+from jaxdrop.models.model import Buffers, Masks, Params
+
+STATISTICS_DECAY = 0.9
+_EPSILON = 1e-5
 
 
 def affine(layer: Params, z: jax.Array, masks: Masks | None, site: int) -> jax.Array:
@@ -19,6 +23,21 @@ def affine(layer: Params, z: jax.Array, masks: Masks | None, site: int) -> jax.A
         z = z * jnp.asarray(masks[site])
     total = jnp.promote_types(w.dtype, jnp.float32)
     return (z.astype(w.dtype) @ w).astype(total) + b.astype(total)[None]
+
+
+def normalise(
+    layer: Params, running: Buffers, a: jax.Array, train: bool
+) -> tuple[jax.Array, Buffers]:
+    """BatchNorm: `scale * (a - mean) / sqrt(var + 1e-5) + bias`.
+
+    Training uses the batch's moments, and evaluation their running averages.
+    """
+    moments = running
+    if train:
+        moments = {"mean": a.mean(axis=0), "var": a.var(axis=0)}
+        running = optax.incremental_update(moments, running, 1 - STATISTICS_DECAY)
+    standard = (a - moments["mean"][None]) * jax.lax.rsqrt(moments["var"] + _EPSILON)[None]
+    return layer["scale"][None] * standard + layer["bias"][None], running
 
 
 def took_part(mask_in: jax.Array | None, mask_out: jax.Array | None) -> dict[str, jax.Array]:
@@ -43,4 +62,9 @@ def _kept(mask: jax.Array | None) -> jax.Array:
 def active_in_stack(params: Params, masks: Masks) -> Params:
     """`Model.active` for layers in a row with a site before each. Logits are never masked."""
     ends = (*masks, None)
-    return {f"layer_{i}": took_part(ends[i], ends[i + 1]) for i in range(len(params))}
+    active = {}
+    for i in range(len(masks)):
+        layer = active[f"layer_{i}"] = took_part(ends[i], ends[i + 1])
+        if f"norm_{i}" in params:
+            active[f"norm_{i}"] = {"scale": layer["bias"], "bias": layer["bias"]}
+    return active

@@ -6,14 +6,16 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxdrop.models.mlp import Initializer, mlp
-from jaxdrop.models.model import Masks, Model, Params, misclassified
+from jaxdrop.models.mlp import Initializer, Stack, mlp
+from jaxdrop.models.model import Model, misclassified
 
 SMALL = jax.nn.initializers.normal(0.01)
 
 
 def softmax(features: int, classes: int, *, init: Initializer = SMALL) -> Model:
     """`y = softmax(x @ w + b)`. The cross-entropy's gradient is `outer(x, y - onehot(t))`.
+
+    With one class it is linear regression.
 
     >>> softmax(64, 10).init(jax.random.key(0))["layer_0"]["kernel"].shape
     (64, 10)
@@ -32,13 +34,11 @@ def logistic(features: int, *, positive_class: int = 1, init: Initializer = SMAL
     """
     unit = mlp((features, 1), init=init)
 
-    def apply(params: Params, x: jax.Array, masks: Masks | None = None) -> jax.Array:
-        return unit.apply(params, x, masks)[:, 0]
-
     def loss(logits: jax.Array, labels: jax.Array) -> jax.Array:
         return optax.sigmoid_binary_cross_entropy(logits, jnp.equal(labels, positive_class))
 
     def error(logits: jax.Array, labels: jax.Array) -> jax.Array:
         return misclassified(logits, labels == positive_class)
 
+    apply = Stack(jax.nn.identity, one_logit=True).apply
     return dataclasses.replace(unit, apply=apply, loss=loss, error=error)

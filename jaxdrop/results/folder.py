@@ -11,8 +11,6 @@ from jaxdrop.errors import InputError
 from jaxdrop.results.files import PARTIAL, write_atomically
 from jaxdrop.results.manifest import MANIFEST
 
-RESULTS = "results.csv"
-PREPROCESSING = "preprocessing.safetensors"
 _LOCK = ".lock"
 _SHARD = re.compile(r"shard-(\d+)-of-(\d+)")
 
@@ -43,10 +41,6 @@ def folder_for(root: Path, shard: tuple[int, int] | None) -> Path:
                 f"{place} is not empty and has no {MANIFEST}, so it is not a run folder. "
                 "Use a new or an empty folder as the workdir."
             )
-    if (folder / RESULTS).exists() and not (folder / "chunks").exists():
-        raise InputError(
-            f"{folder} keeps only a sweep's table, so it cannot be continued. Use another workdir."
-        )
     return folder
 
 
@@ -58,7 +52,7 @@ def locked(folder: Path) -> Iterator[None]:
     except filelock.Timeout as error:
         raise InputError(
             f"{folder} is busy: another process is writing to it. Wait for it, or use another "
-            "workdir."
+            f"workdir. If none is, as after a crash on a network drive, delete {folder / _LOCK}."
         ) from error
     with lock:
         yield
@@ -66,5 +60,10 @@ def locked(folder: Path) -> Iterator[None]:
 
 def write_flags(folder: Path, command: list[str]) -> None:
     """One flag a line, with quotes around a value that could be misread as a comment or quoted."""
-    lines = [re.sub(r"""=(.*(?:\s#|["'\\]).*)""", r'="\1"', flag, count=1) for flag in command]
+
+    def quoted(match: re.Match) -> str:
+        mark = "'" if re.search(r'"\s', match[1]) else '"'
+        return f"={mark}{match[1]}{mark}"
+
+    lines = [re.sub(r"""=(.*(?:\s#|["'\\]).*)""", quoted, flag, count=1) for flag in command]
     write_atomically(folder / "flags.txt", "\n".join(lines) + "\n")

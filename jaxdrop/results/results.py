@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxdrop.errors import InputError, check_choice, warn
-from jaxdrop.results import table
-from jaxdrop.results.files import DamagedFile, load_rows
-from jaxdrop.results.folder import RESULTS, shards_in
-from jaxdrop.results.manifest import MANIFEST, Manifest, Point, identity
-from jaxdrop.results.run import HISTORY, Run
+from jaxdrop.results import chunk, tidy
+from jaxdrop.results.chunk import Place, RunId
+from jaxdrop.results.files import Arrays, DamagedFile
+from jaxdrop.results.folder import shards_in
+from jaxdrop.results.manifest import MANIFEST, Manifest, changed_parts
+from jaxdrop.results.points import Point, exact, identity, setting_names, varying
+from jaxdrop.results.run import Run
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,58 +29,62 @@ class Results:
         runs: Every `Run` that was asked for, by point and then by seed.
         points: The settings of each point.
         classes: The name of each class, in the order of the predictions' columns.
+        metrics: Each metric's `higher_is_better` and `unit`, by name.
+        columns: The names of the series in each run's history.
         workdir: The folder that was read, or the first of them.
+        manifests: Of each folder. `manifest` is the first, which speaks for their data.
         missing_shards: Those that have not started, such as "2/8".
     """
 
     def __init__(self, workdir: Path, manifests: dict[Path, Manifest]) -> None:
+        self.workdir, self.manifests = workdir, manifests
+        every = list(manifests.values())
+        for manifest in every:
+            manifest.add_settings({k: v for other in every for k, v in other.implied.items()})
         _check_comparable(manifests)
-        self.workdir = workdir
-        self._manifests = list(manifests.values())
-        self.classes = tuple(self._manifests[0].data["classes"])
-        shards = [manifest.shard for manifest in self._manifests if manifest.shard]
+        self.manifest = every[0]
+        self.classes = tuple(self.manifest.data["classes"])
+        self.metrics = {name: about for m in every for name, about in m.metrics.items()}
+        averaged = dict.fromkeys(name for m in every for name in m.step_metrics)
+        self.columns = tidy.metric_columns(self.metrics, averaged)
+        shards = [manifest.shard for manifest in every if manifest.shard]
         self.missing_shards = [
             f"{i}/{n}"
             for n in sorted({n for _, n in shards})
             for i in range(1, n + 1)
             if [i, n] not in shards
         ]
-        points: dict[str, Point] = {}
-        runs: dict[str, dict[int, Run]] = {}
+        self.points: list[Point] = []
+        positions: dict[str, int] = {}
+        runs: dict[RunId, Run] = {}
         for folder, manifest in manifests.items():
-            keys = [identity(point) for point in manifest.settings]
-            shared = [
-                points.setdefault(*pair) for pair in zip(keys, manifest.settings, strict=True)
-            ]
-            for index, run in _read_runs(folder, manifest, shared):
-                if (twin := runs.setdefault(keys[index], {}).setdefault(run.seed, run)) is not run:
+            for run in self._read(folder, manifest, self._merge(manifest.settings, positions)):
+                if (other := runs.setdefault((run.point, run.seed), run)) is not run:
                     raise InputError(
-                        f"{twin.folder} and {folder} both hold seed {run.seed} of arm "
+                        f"{other.folder} and {folder} both hold seed {run.seed} of arm "
                         f"{run.settings['arm']!r}: duplicate runs. Leave one folder out."
                     )
-        self.points = list(points.values())
-        self.runs = [run for key in points for _, run in sorted(runs.get(key, {}).items())]
+        self.runs = [runs[key] for key in sorted(runs)]
 
     def __repr__(self) -> str:
         return f"<Results: {len(self.runs)} runs of {len(self.points)} points in {self.workdir}>"
 
     def run(self, *, seed: int | None = None, **settings: Any) -> Run:
         """The one run with this seed and these settings: `results.run(arm="plain", seed=3)`."""
-        for name in settings:
-            check_choice("setting", name, table.setting_names(self.points))
-        wanted = {name: np.asarray(value).tolist() for name, value in settings.items()}
-        for name, value in wanted.items():
-            if value not in (known := [point.get(name) for point in self.points]):
+        matching = set(range(len(self.points)))
+        settings = {name: np.asarray(value).tolist() for name, value in settings.items()}
+        for name, value in settings.items():
+            check_choice("setting", name, setting_names(self.points))
+            known = [point.get(name) for point in self.points]
+            same = {i for i, own in enumerate(known) if identity(own) == identity(value)}
+            if not (same := same | {i for i, own in enumerate(known) if own == value}):
                 choices = ", ".join(list(dict.fromkeys(map(repr, known)))[:12])
                 raise InputError(f"No run has {name}={value!r}. Choose from {choices}.")
-        found = [
-            run
-            for run in self.runs
-            if seed in (None, run.seed) and all(run.settings.get(k) == v for k, v in wanted.items())
-        ]
+            matching &= same
+        exactly = {i for i in matching if settings.items() <= self.points[i].items()} or matching
+        found = [run for run in self.runs if seed in (None, run.seed) and run.point in exactly]
         if len(found) != 1:
-            pool = found or self.runs
-            axes = table.varying([{**run.settings, "seed": run.seed} for run in pool])
+            axes = varying([{**run.settings, "seed": run.seed} for run in found or self.runs])
             raise InputError(
                 f"{len(found)} runs match seed={seed} and {settings}. Pick one by "
                 f"{', '.join(axes) or 'the settings in Results.points'}."
@@ -87,7 +93,47 @@ class Results:
 
     def to_dataframe(self) -> pd.DataFrame:
         """The rows of `results.csv`: one for each run and evaluated epoch."""
-        return table.to_dataframe(self.points, self.runs)
+        return tidy.to_dataframe(self.points, self.runs, self.columns)
+
+    def write_table(self) -> None:
+        tidy.write_csv(self.workdir / tidy.RESULTS, self.points, self.runs, self.columns)
+
+    @property
+    def finished_rows(self) -> int:
+        return sum(len(run.history["epoch"]) for run in self.runs if run.status != "unfinished")
+
+    def _merge(self, points: list[Point], positions: dict[str, int]) -> list[int]:
+        """Adds a folder's points, and returns their positions among all."""
+        keys: dict[str, None] = {}
+        for point in points:
+            # Format 1 could hold two points that are one in float32.
+            key = identity(point) if identity(point) not in keys else f"exactly {exact(point)}"
+            keys[key] = None
+            if positions.setdefault(key, len(positions)) == len(self.points):
+                self.points.append(point)
+        return [positions[key] for key in keys]
+
+    def _read(self, folder: Path, manifest: Manifest, positions: list[int]) -> Iterator[Run]:
+        histories, places = read_histories(folder, manifest)
+        for index, seeds in enumerate(manifest.seeds):
+            point = self.points[positions[index]]
+            for seed in seeds:
+                series = histories.pop((index, seed), {})
+                epochs = np.asarray(series.get("epoch", ()), int)
+                absent = np.full(len(epochs), np.nan)
+                history = {"epoch": epochs, "diverged": series.get("diverged", absent) > 0}
+                history |= {k: np.asarray(series.get(k, absent), float) for k in self.columns}
+                yield Run(
+                    settings=point,
+                    point=positions[index],
+                    seed=seed,
+                    status=status(point, series),
+                    epoch=int(epochs.max(initial=0)),
+                    folder=folder,
+                    manifest=manifest,
+                    place=places.get((index, seed)),
+                    history=history,
+                )
 
 
 def load_results(*workdirs: str | os.PathLike) -> Results:
@@ -108,46 +154,56 @@ def load_results(*workdirs: str | os.PathLike) -> Results:
     return results
 
 
-def _check_comparable(manifests: dict[Path, Manifest]) -> None:
-    (first, ours), *others = manifests.items()
-    for folder, theirs in others:
-        if conflicts := ours.conflicts(theirs):
-            raise InputError(
-                f"The manifests of {first} and {folder} do not match, so their runs cannot be "
-                "merged:\n  " + "\n  ".join(conflicts) + "\nRead them separately."
-            )
+def status(point: Point, history: Mapping[str, np.ndarray]) -> str:
+    if not len(history.get("epoch", ())):
+        return "unfinished"
+    if history["diverged"][-1]:
+        return "diverged"
+    return "ok" if history["epoch"][-1] == point["epochs"] else "unfinished"
 
 
-def _read_runs(folder: Path, manifest: Manifest, points: list[Point]) -> Iterator[tuple[int, Run]]:
-    histories: dict[tuple[int, int], np.ndarray] = {}
-    places: dict[tuple[int, int], tuple[Path, int]] = {}
-    if not (folder / "chunks").exists() and (folder / RESULTS).exists():
-        histories = table.read_histories(folder / RESULTS, manifest.settings)
-    for chunk in manifest.chunks:
-        if not (path := chunk.path(folder)).exists():
-            continue
+def read_histories(folder: Path, manifest: Manifest) -> tuple[dict[RunId, Arrays], dict]:
+    """From the chunks' files, and for the runs that those do not finish, from `results.csv`."""
+    histories: dict[RunId, Arrays] = {}
+    places: dict[RunId, Place] = {}
+    for own in manifest.chunks:
         try:
-            saved = load_rows(path, lambda name: name.startswith("history/"))
+            found = chunk.histories(path) if (path := own.path(folder)).exists() else []
         except DamagedFile as error:
             warn(str(error))
             continue
-        stacked = np.stack([saved[f"history/{name}"] for name in HISTORY], axis=-1, dtype=float)
-        for row, pair in enumerate(chunk.runs):
-            histories[pair], places[pair] = stacked[row][stacked[row, :, 0] > 0], (path, row)
+        for row, (run, history) in enumerate(zip(own.runs, found, strict=False)):
+            histories[run], places[run] = history, Place(path, row)
 
-    nothing = np.empty((0, len(HISTORY)))
-    for index, (point, seeds) in enumerate(zip(points, manifest.seeds, strict=True)):
-        for seed in seeds:
-            history = histories.get((index, seed), nothing)
-            epoch, diverged = history[-1, :2] if len(history) else (0, False)
-            status = "diverged" if diverged else "ok" if epoch == point["epochs"] else "unfinished"
-            run = Run(
-                settings=point,
-                seed=seed,
-                status=status,
-                epoch=int(epoch),
-                folder=folder,
-                _history=history,
-                _place=places.get((index, seed)),
+    def finished(run: RunId, among: Mapping[RunId, Arrays]) -> bool:
+        return status(manifest.settings[run[0]], among.get(run, {})) != "unfinished"
+
+    runs = [(point, seed) for point, seeds in enumerate(manifest.seeds) for seed in seeds]
+    lacking = [run for run in runs if not finished(run, histories)]
+    rows = sum(len(histories[run]["epoch"]) for run in histories if finished(run, histories))
+    # Format 1 did not count its rows, so there any run without a file may be in the table.
+    uncounted = not manifest.finished_rows and any(run not in places for run in lacking)
+    if (rows < manifest.finished_rows or uncounted) and (table := folder / tidy.RESULTS).exists():
+        listed = tidy.read_histories(table, manifest)
+        for run in lacking:
+            if finished(run, listed) or (run in listed and run not in places):
+                histories[run] = listed[run]
+                places.pop(run, None)
+                rows += len(listed[run]["epoch"]) * finished(run, listed)
+        if rows < manifest.finished_rows:
+            raise tidy.not_whole(table, f"it lacks {manifest.finished_rows - rows:,} rows")
+    return histories, places
+
+
+def _check_comparable(manifests: dict[Path, Manifest]) -> None:
+    (first, ours), *others = manifests.items()
+    for folder, theirs in others:
+        conflicts = ours.conflicts(theirs)
+        for key in ours.signatures.keys() & theirs.signatures.keys():
+            parts = changed_parts(ours.signatures[key], theirs.signatures[key])
+            conflicts += [f"build: another {part}" for part in parts]
+        if conflicts:
+            raise InputError(
+                f"The manifests of {first} and {folder} do not match, so their runs cannot be "
+                "merged:\n  " + "\n  ".join(dict.fromkeys(conflicts)) + "\nRead them separately."
             )
-            yield index, run

@@ -1,6 +1,7 @@
 """One run of a sweep, read back."""
 
 import dataclasses
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -8,74 +9,101 @@ import numpy as np
 from flax import traverse_util
 
 from jaxdrop.errors import InputError
-from jaxdrop.results.files import Arrays, load_rows
-from jaxdrop.results.manifest import Point
+from jaxdrop.results import fitted
+from jaxdrop.results.chunk import Place
+from jaxdrop.results.files import Arrays
+from jaxdrop.results.manifest import Manifest
+from jaxdrop.results.points import Point, digest, without
 
-METRICS = (
-    *(
-        f"{split}_{score}"
-        for split in ("train", "validation", "test")
-        for score in ("loss", "error")
-    ),
-    "frozen_fraction",
-)
-COLUMNS = ("seed", "epoch", "status", *METRICS)
-HISTORY = ("epoch", "diverged", *METRICS)
+KEPT_SCORES = "scores.npz"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, slots=True)
 class Run:
     """One seed of one point. Its weights and predictions are read from disk when asked for.
 
+    They are those of its last epoch, or of its best if the sweep had `select="best"`.
+
     Attributes:
         settings: Its point, with `arm` and `epochs`.
+        point: That point's position in `Results.points`.
         seed: Its seed.
         status: "ok", "diverged", or "unfinished" if the sweep has yet to complete it.
         epoch: The last epoch evaluated, or 0.
-        folder: The run folder that holds it.
+        folder, manifest, place: Where it is saved. It has no place if its chunk's file is gone.
+        history: `epoch`, `diverged` and each metric, with one value for each evaluated epoch.
     """
 
     settings: Point
+    point: int
     seed: int
     status: str
     epoch: int
     folder: Path
-    _history: np.ndarray = dataclasses.field(repr=False)  # [evaluations, HISTORY]
-    _place: tuple[Path, int] | None = dataclasses.field(repr=False)  # A chunk's file, and a row.
-
-    @property
-    def history(self) -> Arrays:
-        """`epoch`, `diverged` and each metric, with one value for each evaluated epoch."""
-        columns = dict(zip(HISTORY, self._history.T, strict=True))
-        return columns | {
-            "epoch": columns["epoch"].astype(int),
-            "diverged": columns["diverged"] > 0,
-        }
+    manifest: Manifest = dataclasses.field(repr=False)
+    place: Place | None = dataclasses.field(repr=False)
+    history: Arrays = dataclasses.field(repr=False)
 
     @property
     def params(self) -> Any:
-        """The weights after the last epoch, as nested dicts. NaN if the run diverged."""
-        return traverse_util.unflatten_dict(self._read("params"), sep="/")["params"]
+        """The weights, as nested dicts. NaN if the run diverged."""
+        return traverse_util.unflatten_dict(self._read("params/", "save_weights on"), sep="/")
+
+    @property
+    def buffers(self) -> Any:
+        """The model's other state, such as BatchNorm's statistics, likewise."""
+        return traverse_util.unflatten_dict(self._read("buffers/"), sep="/")
 
     @property
     def step(self) -> int:
         """The number of updates made."""
-        return int(self._read("step")["step"])
+        return int(self._read("step", "its chunks kept")[""])
 
     @property
     def predictions(self) -> np.ndarray:
-        """Probabilities for the test set after the last epoch. NaN if the run diverged."""
-        return self._read("predictions")["predictions"]
+        """For the test set: probabilities, or values in regression. NaN if the run diverged."""
+        found = self._read("predictions", "a test split and save_predictions on")[""]
+        return found[: len(self.targets)] if self.manifest.data.get("folds") else found
 
-    def _read(self, group: str) -> Arrays:
+    @property
+    def targets(self) -> np.ndarray:
+        """The test set's class indices, or its values in regression."""
+        if not self.fitted_path.exists() or (found := fitted.targets(self.fitted_path)) is None:
+            raise InputError(f"{self.folder} does not keep its test targets. Run its sweep again.")
+        return found
+
+    @property
+    def fitted_path(self) -> Path:
+        return fitted.path_for(self.folder, self.seed if self.manifest.data.get("folds") else None)
+
+    def per_example(self, part: str, *, best: bool = False) -> np.ndarray | None:
+        """`scores/METRIC`, `examples/row` or `examples/group` for each test example, if kept."""
+        if self.place:
+            return self.place.outcome(part, best=best).get("")
+        if not (path := self.folder / KEPT_SCORES).exists():
+            return None
+        kept, name = _kept(path, path.stat().st_mtime_ns), "best/" * best + part
+        rows = np.flatnonzero(kept["runs"] == self.key)
+        return kept[name][rows[0]] if name in kept and len(rows) else None
+
+    @property
+    def key(self) -> str:
+        """Names the run in any folder, and in any release."""
+        return f"{digest(without(self.manifest.implied, self.settings))}/{self.seed}"
+
+    def _read(self, part: str, needs: str = "") -> Arrays:
         if self.status == "unfinished":
             raise InputError(f"Seed {self.seed} is unfinished. Run the sweep again to finish it.")
-        if self._place:
-            path, row = self._place
-            rows = load_rows(path, lambda name: name.split("/")[0] == group, slice(row, row + 1))
-            if rows:
-                return {name: array[0] for name, array in rows.items()}
-        raise InputError(
-            f"{self.folder} does not keep this run's {group}. Run it in a new folder, with a "
-            "test split and with save_weights on."
-        )
+        found = self.place.outcome(part, best=bool(self.manifest.best_by)) if self.place else {}
+        if needs and not found:
+            raise InputError(
+                f"{self.folder} does not keep this run's {part.rstrip('/')}. Run it in a new "
+                f"folder, with {needs}."
+            )
+        return found
+
+
+@functools.lru_cache(maxsize=1)
+def _kept(path: Path, _: int) -> Arrays:
+    with np.load(path) as file:
+        return dict(file)

@@ -8,7 +8,8 @@ from jaxdrop.settings.declarations import SETTINGS
 
 Axes = dict[str, list[Any]]
 SPLIT_KEEP = ("input_keep", "hidden_keep")
-_WHOLE_SWEEP = ("dataset", "scale", "center", "validation", "precision", "seeds", "num_seeds")
+_WHOLE_SWEEP = {"dataset", "scale", "center", "validation", "precision", "seeds", "num_seeds"}
+_WHOLE_SWEEP |= {"task", "folds", "metric", "select"}
 
 
 def parse_axis(name: str, text: str) -> list[Any]:
@@ -41,7 +42,10 @@ def parse_level(texts: Mapping[str, str], where: str) -> Axes:
 
 
 def parse_arm(text: str) -> tuple[str, Axes]:
-    name, *overrides = (part.strip() for part in text.split(":"))
+    name, *parts = (part.strip() for part in text.split(":"))
+    overrides: list[str] = []
+    for part in parts:  # One with no "=" belongs to the value before it, as in model=net.py:Net.
+        overrides += [f"{overrides.pop()}:{part}" if overrides and "=" not in part else part]
     if not name or (name.partition("=")[0] in SETTINGS and "=" in name):
         raise InputError(f"--arm={text} has no name. Write it as --arm=NAME:setting=value.")
     texts = {}

@@ -1,66 +1,118 @@
 """The built-in `build`. It enters the sweep by the same door as a user's."""
 
+import dataclasses
+import functools
 import types
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import optax
 
-from jaxdrop import noise
+from jaxdrop import checks, noise, objectives, transforms, updates
 from jaxdrop.data.dataset import Dataset
+from jaxdrop.errors import InputError
+from jaxdrop.masked import freeze_dropped
 from jaxdrop.models.linear import logistic, softmax
 from jaxdrop.models.mlp import mlp
 from jaxdrop.models.model import Model
-from jaxdrop.results.manifest import Point
-from jaxdrop.training.dense import dense_step
-from jaxdrop.training.recipe import Recipe, steps_per_epoch
-from jaxdrop.training.submatrix import submatrix_step
-from jaxdrop.updates import freeze_dropped, max_norm, momentum
+from jaxdrop.results.points import Point
+from jaxdrop.settings.declarations import implied
+from jaxdrop.settings.model_file import model_from_file
+from jaxdrop.settings.values import BUILT_IN_MODELS
+from jaxdrop.training.loop import steps_per_epoch
+from jaxdrop.training.step import Recipe
+from jaxdrop.training.submatrix import fits_submatrix, submatrix_step
 
 BUILD_VERSION = "jaxdrop run"
 KEEPS = ("keep", "input_keep", "hidden_keep")
 
 
 def build(data: Dataset, *, epochs: int, **settings: Any) -> Recipe:
-    s = types.SimpleNamespace(**settings)
-    drawn = _noise(s)
-    thin = drawn is not None and drawn.kept is not None and s.update == "masked"
-    return Recipe(
-        model=_model(s, data),
-        noise=drawn,
-        optimizer=_optimizer(s, epochs * steps_per_epoch(len(data.train.x), s.batch_size)),
+    s = types.SimpleNamespace(**implied() | settings)
+    steps, model = epochs * steps_per_epoch(len(data.train.x), s.batch_size), _model(s, data)
+    shifted = transforms.shift(s.shift, data) if s.shift else None
+    mixed = None if checks.is_zero(s.mixup) else transforms.mixup(s.mixup)
+    if model.integer_inputs and (shifted or mixed or not checks.is_zero(s.adversarial)):
+        raise InputError("The model takes ids, which mixup, shift and adversarial cannot move.")
+    recipe = Recipe(
+        model=model,
+        noise=_noise(s, model, steps),
+        optimizer=_optimizer(s, steps),
         batch_size=s.batch_size,
-        step=submatrix_step if thin else dense_step,
+        transform=transforms.chain([shifted, mixed]),
+        objective=objectives.adversarial(
+            s.adversarial, objectives.label_smoothing(s.label_smoothing)
+        ),
     )
+    if s.update == "masked" and fits_submatrix(recipe):
+        return dataclasses.replace(recipe, step=submatrix_step)
+    return recipe
 
 
-def static_settings(point: Point) -> tuple[str, ...]:
-    """Keeps are compiled in where they fix a shape, or where that spares a linear model masks.
+def static_settings(points: Sequence[Point]) -> Callable[[Point], list[str]]:
+    """Which of a point's floats are compiled in.
 
-    An MLP's masks cost so little that keep=1 is better off sharing its neighbours' program.
+    A trick is, where it is off throughout its arm, so that it costs nothing. Keeps are, where they
+    fix a shape, or where that spares a model other than the MLP its masks. An MLP's masks cost so
+    little that keep=1 is better off sharing its neighbours' program.
     """
-    quiet = point["model"] != "mlp" and 1 in (point["keep"], point["input_keep"])
-    return KEEPS if quiet or point["noise"] == "fixed_count" else ()
+    off = implied()
+    used = {(p["arm"], name) for p in points for name, value in off.items() if p[name] != value}
+
+    def static(point: Point) -> list[str]:
+        noiseless = point["model"] != "mlp" and 1 in (point["keep"], point["input_keep"])
+        keeps = KEEPS if noiseless or point["noise"] == "fixed_count" else ()
+        return [*keeps, *(name for name in off if (point["arm"], name) not in used)]
+
+    return static
 
 
 def _model(s: Any, data: Dataset) -> Model:
+    if s.model not in BUILT_IN_MODELS:
+        return model_from_file(s.model, data)
     options = {} if s.init_scale is None else {"init": jax.nn.initializers.normal(s.init_scale)}
-    if s.model == "logistic":
-        positive = data.classes.index(s.positive_class)
-        return logistic(data.features, positive_class=positive, **options)
-    if s.model == "softmax":
-        return softmax(data.features, data.num_classes, **options)
-    return mlp((data.features, *s.hidden, data.num_classes), activation=s.activation, **options)
+    inputs, outputs = data.features, data.num_classes
+    return {
+        "mlp": lambda: mlp(
+            (inputs, *s.hidden, outputs),
+            activation=s.activation,
+            batch_norm=s.batch_norm,
+            **options,
+        ),
+        "softmax": lambda: softmax(inputs, outputs, **options),
+        "linear": lambda: softmax(inputs, outputs, **options),
+        "logistic": lambda: logistic(
+            inputs, positive_class=data.classes.index(s.positive_class), **options
+        ),
+    }[s.model]()
 
 
-def _noise(s: Any) -> noise.Noise | None:
-    keep = s.keep if s.keep is not None else [s.input_keep] + [s.hidden_keep] * len(s.hidden or ())
-    if all(isinstance(k, float) and k == 1 for k in jax.tree.leaves(keep)):
+def _noise(s: Any, model: Model, steps: int) -> Any:
+    throughout = not checks.is_traced(s.noise_window) and s.noise_window == [0, 1]
+    own = [site.keep for site in model.sites if site.keep is not None]
+    keep = s.keep
+    if keep is None and s.model in BUILT_IN_MODELS:
+        keep = [s.input_keep] + [s.hidden_keep] * len(s.hidden or ())
+    elif keep is None:  # A file's model drops at its own rates, whatever kind of noise it gets.
+        if throughout and (s.noise, s.mask_per) == ("bernoulli", "example"):
+            return None
+        if not own or s.noise == "dropconnect":
+            raise InputError(f"{s.model} has no rates of its own for this noise. Give a keep.")
+        keep = own
+    if not own and all(isinstance(k, float) and k == 1 for k in jax.tree.leaves(keep)):
         return None
-    if s.noise == "gaussian":
-        return noise.gaussian(keep, per=s.mask_per)
-    kind = noise.fixed_count if s.noise == "fixed_count" else noise.bernoulli
-    return kind(keep, per=s.mask_per, scaling=s.scaling)
+    drawn = {
+        "bernoulli": functools.partial(noise.bernoulli, per=s.mask_per, scaling=s.scaling),
+        "fixed_count": functools.partial(noise.fixed_count, per=s.mask_per, scaling=s.scaling),
+        "gaussian": functools.partial(noise.gaussian, per=s.mask_per),
+        "dropconnect": functools.partial(noise.dropconnect, scaling=s.scaling),
+    }[s.noise](keep)
+    if throughout:
+        return drawn
+    # Less a half, so that float32's rounding cannot move an end that falls on a step.
+    start, stop = (jax.numpy.maximum(share * steps - 0.5, 0) for share in s.noise_window)
+    return noise.windowed(drawn, start, stop)
 
 
 def _optimizer(s: Any, steps: int) -> optax.GradientTransformation:
@@ -68,16 +120,19 @@ def _optimizer(s: Any, steps: int) -> optax.GradientTransformation:
         "constant": optax.constant_schedule(1.0),
         "cosine": optax.cosine_decay_schedule(1.0, steps),
         "linear": optax.linear_schedule(1.0, 0.0, steps),
+        "exponential": updates.exponential_decay(1.0, steps),
     }[s.schedule]
-    rule = momentum(
-        lambda step: s.learning_rate * shape(step),
-        s.momentum,
-        weight_decay=s.weight_decay,
-        nesterov=s.momentum_form == "nesterov",
-        damped=s.momentum_form == "damped",
+    decay = s.momentum
+    if s.final_momentum is not None:
+        decay = updates.momentum_ramp(s.momentum, s.final_momentum, steps)
+    forms = {form: s.momentum_form == form for form in ("nesterov", "damped")}
+    kinds: Any = {"momentum": functools.partial(updates.momentum, **forms), "adamw": updates.adamw}
+    rule = kinds[s.optimizer](
+        lambda step: s.learning_rate * shape(step), decay, weight_decay=s.weight_decay
     )
     if s.update == "masked":
         rule = freeze_dropped(rule)
-    if isinstance(s.max_norm, list):
-        return optax.chain(rule, max_norm({f"layer_{i}": c for i, c in enumerate(s.max_norm)}))
-    return rule if s.max_norm is None else optax.chain(rule, max_norm(s.max_norm))
+    limit = s.max_norm
+    if isinstance(limit, list):
+        limit = {f"layer_{i}": own for i, own in enumerate(limit)}
+    return rule if limit is None else optax.chain(rule, updates.max_norm(limit))

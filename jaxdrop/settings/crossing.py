@@ -2,43 +2,58 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from jaxdrop import limits
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.data.labels import class_name
 from jaxdrop.errors import InputError, check_choice, warn
-from jaxdrop.results.manifest import DEFAULT_ARM, Point, identity
-from jaxdrop.results.table import spell
+from jaxdrop.results.points import DEFAULT_ARM, Point, identity, spell
 from jaxdrop.settings.arms import SPLIT_KEEP, Axes
 from jaxdrop.settings.declarations import SETTINGS
+from jaxdrop.settings.values import BUILT_IN_MODELS
 from jaxdrop.sweeps.points import FEWER_RUNS, grid
-from jaxdrop.training.recipe import steps_per_epoch
+from jaxdrop.training.loop import steps_per_epoch
 
 
-def expand(common: Axes, arms: Mapping[str, Axes]) -> list[Point]:
+def expand(common: Axes, arms: Mapping[str, Axes], task: str) -> list[Point]:
     """Every point of every arm. A setting that does not apply to a point is None."""
     defaults = {name: [setting.parse(setting.default)] for name, setting in SETTINGS.items()}
-    merged = {}
+    merged, given = {}, {}
     for arm, own in (arms or {DEFAULT_ARM: {}}).items():
         axes = {"arm": [arm]} | defaults | common | own
         if own.keys() & set(SPLIT_KEEP):
             axes["keep"] = [None]
-            if "keep" in common and (unset := set(SPLIT_KEEP) - own.keys()):
+            built_in = set(axes["model"]) <= set(BUILT_IN_MODELS)
+            if built_in and "keep" in common and (unset := set(SPLIT_KEEP) - own.keys()):
                 warn(
                     f"Arm {arm!r} replaces --keep at every site, so its {unset.pop()} is the "
                     "default. Set both input_keep and hidden_keep in the arm to choose."
                 )
         if None not in axes["keep"]:
             axes |= {name: [None] for name in SPLIT_KEEP}
-        merged[arm] = axes
+        merged[arm], given[arm] = axes, {*common, *own}
     total = sum(math.prod(map(len, axes.values())) for axes in merged.values())
     limits.check(total, limits.RUNS, "runs", FEWER_RUNS)
-    points = (_settled(point) for axes in merged.values() for point in grid(**axes))
+    points = (_settled(p, given[arm], task) for arm, axes in merged.items() for p in grid(**axes))
     return list({identity(point): point for point in points}.values())
 
 
-def _settled(point: Point) -> Point:
+def _settled(point: Point, given: Collection[str], task: str) -> Point:
+    """`given` names the settings that were asked for, rather than left at their defaults."""
+    _refuse_what_cannot_work(point, task)
+    if point["learning_rate"] is None:
+        usual = 0.01 if task == "regression" else 0.1
+        point["learning_rate"] = 0.001 if point["optimizer"] == "adamw" else usual
+    if point["noise"] == "dropconnect":
+        if point["mask_per"] == "example" and "mask_per" in given:
+            warn("DropConnect draws one mask a batch, whatever mask_per says.")
+        point["mask_per"] = "batch"
+    if point["model"] not in BUILT_IN_MODELS:
+        if point["keep"] is None and "hidden_keep" in given:
+            point["keep"] = point["hidden_keep"]
+        return point | dict.fromkeys(("hidden", "activation", "positive_class", *SPLIT_KEEP))
+
     is_mlp = point["model"] == "mlp"
     if not is_mlp:
         point |= {"hidden": None, "activation": None, "hidden_keep": None}
@@ -63,6 +78,30 @@ def _settled(point: Point) -> Point:
     return point
 
 
+def _refuse_what_cannot_work(p: Point, task: str) -> None:
+    own, adamw = p["model"] not in BUILT_IN_MODELS, p["optimizer"] == "adamw"
+    clashes = {
+        "input_keep": (own and p["input_keep"], "a file's model has only sites. Use keep"),
+        "init_scale": (own and p["init_scale"] is not None, "a file's model initialises itself"),
+        "max_norm": (own and isinstance(p["max_norm"], list), "a file's model takes one limit"),
+        "batch_norm": (p["batch_norm"] and p["model"] != "mlp", "it is for the MLP only"),
+        "batch_size": (
+            p["batch_norm"] and p["batch_size"] == 1,
+            "batch_norm needs several examples",
+        ),
+        "final_momentum": (adamw and p["final_momentum"] is not None, "adamw has no ramp"),
+        "momentum_form": (adamw and p["momentum_form"] != "classical", "adamw has one form"),
+        "label_smoothing": (task == "regression" and p["label_smoothing"], "it needs classes"),
+        "model": (
+            task == "regression" and p["model"] == "logistic",
+            "it needs classes. Use linear",
+        ),
+    }
+    for name, (clashing, why) in clashes.items():
+        if clashing:
+            raise InputError(f"{name}={spell(p[name])} cannot work in arm {p['arm']!r}: {why}.")
+
+
 def fit_to_data(point: Point, data: Dataset) -> Point:
     """Settles what depends on the data: the positive class, and the epochs for `min_steps`."""
     if point["model"] == "logistic":
@@ -75,7 +114,7 @@ def fit_to_data(point: Point, data: Dataset) -> Point:
     return point
 
 
-def twin_arms(points: list[Point]) -> Iterator[tuple[str, str]]:
+def equal_arms(points: list[Point]) -> Iterator[tuple[str, str]]:
     """Pairs of arms that are the same experiment under two names."""
     arms: dict[str, set[str]] = {}
     for point in points:

@@ -1,6 +1,7 @@
 """Each built-in setting, once. Its flag, default, check and column follow from here."""
 
 import dataclasses
+from typing import Any
 
 from jaxdrop.choices import ACTIVATIONS, PER, SCALINGS
 from jaxdrop.settings import values as v
@@ -8,13 +9,24 @@ from jaxdrop.settings import values as v
 
 @dataclasses.dataclass(frozen=True)
 class Setting:
+    """`before` is the value that folders from before the setting existed meant, as a flag's text.
+
+    Every setting that is added needs it. Old folders are then found, grown and resumed as ever.
+    """
+
     default: str
     parse: v.Parser
     help: str
+    before: str | None = None
 
 
 SETTINGS = {
-    "model": Setting("mlp", v.one_of(("mlp", "softmax", "logistic")), "mlp, softmax or logistic."),
+    "model": Setting(
+        "mlp",
+        v.model,
+        "mlp, softmax (or linear), logistic, or FILE.py:NAME: a function from the Dataset to a "
+        "Flax module or a Model.",
+    ),
     "hidden": Setting("1000/1000", v.per_layer(v.count), "The MLP's hidden widths."),
     "activation": Setting("relu", v.one_of(ACTIVATIONS), "relu, sigmoid or tanh."),
     "init_scale": Setting(
@@ -39,8 +51,8 @@ SETTINGS = {
     "hidden_keep": Setting("0.5", v.keep, "Every hidden layer's keep."),
     "noise": Setting(
         "bernoulli",
-        v.one_of(("bernoulli", "fixed_count", "gaussian")),
-        "bernoulli, fixed_count or gaussian.",
+        v.one_of(("bernoulli", "fixed_count", "gaussian", "dropconnect")),
+        "bernoulli, fixed_count, gaussian, or dropconnect, which drops weights.",
     ),
     "mask_per": Setting("example", v.one_of(PER), "What gets its own mask: example or batch."),
     "scaling": Setting(
@@ -53,11 +65,16 @@ SETTINGS = {
         v.one_of(("standard", "masked")),
         "standard, or masked to hold dropped units' weights and velocities still.",
     ),
-    "learning_rate": Setting("0.1", v.non_negative, "The rate, for the batch's mean loss."),
+    "learning_rate": Setting(
+        "none",
+        v.or_word(v.non_negative),
+        "The rate, for the batch's mean loss. none is 0.1 for momentum (0.01 in regression), and "
+        "0.001 for adamw.",
+    ),
     "schedule": Setting(
         "constant",
-        v.one_of(("constant", "cosine", "linear")),
-        "constant, or a cosine or linear fall of the rate to 0 over the run.",
+        v.one_of(("constant", "cosine", "linear", "exponential")),
+        "constant; a cosine or linear fall of the rate to 0; or an exponential one to a hundredth.",
     ),
     "momentum": Setting("0.9", v.below_one, "The share of the velocity that survives a step."),
     "momentum_form": Setting(
@@ -81,4 +98,35 @@ SETTINGS = {
     "train_size": Setting(
         "none", v.or_word(v.count), "Train on this many examples only, the same for every seed."
     ),
+    "optimizer": Setting(
+        "momentum", v.one_of(("momentum", "adamw")), "momentum or adamw.", before="momentum"
+    ),
+    "final_momentum": Setting(
+        "none",
+        v.or_word(v.below_one),
+        "The end of a linear ramp from --momentum over the first sixth of training.",
+        before="none",
+    ),
+    "noise_window": Setting(
+        "0/1",
+        v.window,
+        "The share of training in which noise is on: 0/0.2 is early dropout.",
+        before="0/1",
+    ),
+    "batch_norm": Setting("false", v.truth, "BatchNorm in the MLP: true or false.", before="false"),
+    "label_smoothing": Setting(
+        "0", v.below_one, "The share of each target that is spread over all classes.", before="0"
+    ),
+    "mixup": Setting(
+        "0", v.non_negative, "The parameter of mixup's Beta distribution.", before="0"
+    ),
+    "shift": Setting("0", v.whole, "The largest random shift of an image, in pixels.", before="0"),
+    "adversarial": Setting(
+        "0", v.non_negative, "The length of a step on each input along its gradient.", before="0"
+    ),
 }
+
+
+def implied() -> dict[str, Any]:
+    """What each newer setting meant before it existed."""
+    return {name: s.parse(s.before) for name, s in SETTINGS.items() if s.before is not None}

@@ -11,8 +11,11 @@ from pathlib import Path
 import jax
 import psutil
 
+from jaxdrop.errors import size, warn
+
 _CPU_DEVICES = 8  # Each may hold its own copy of the data.
 _LEAST_BUSY = 0.85  # The share of slots that must be real runs rather than padding.
+_ASSUMED = 4 * 10**9
 _CGROUPS = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 
@@ -36,21 +39,63 @@ def split_cpu(seeds: int) -> None:
         jax.config.update("jax_num_cpu_devices", count)
 
 
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
 def unused_gpu() -> str | None:
     """The name of an NVIDIA GPU that this machine has, if JAX is not using it."""
-    if jax.default_backend() != "cpu" or not shutil.which("nvidia-smi"):
-        return None
-    listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, check=False)
-    return listing.stdout.split(" (UUID")[0] if listing.stdout.startswith("GPU") else None
+    listing = _nvidia_smi("-L") if on_cpu() else ""
+    return listing.split(" (UUID")[0] if listing.startswith("GPU") else None
+
+
+def host_memory() -> int:
+    """Bytes that this process can still allocate."""
+    return min([psutil.virtual_memory().available, *_container_headroom()])
 
 
 def free_memory() -> int:
     """Bytes that each device can still allocate."""
     devices = jax.local_devices()
-    if jax.default_backend() == "cpu":
-        return min([psutil.virtual_memory().available, *_container_headroom()]) // len(devices)
-    stats = [device.memory_stats() for device in devices]
-    return min(stat["bytes_limit"] - stat["bytes_in_use"] for stat in stats)
+    if on_cpu():
+        return host_memory() // len(devices)
+    # The allocator's limit is a share of the whole card, whoever else is using it. And some
+    # allocators keep no account at all. The driver knows what is free.
+    unclaimed, bounds = _unclaimed_on_gpus(), []
+    for stats in (device.memory_stats() or {} for device in devices):
+        used = stats.get("bytes_in_use", 0)
+        bounds += [stats["bytes_limit"] - used] if stats.get("bytes_limit") else []
+        bounds += [free + max(stats.get("pool_bytes", 0) - used, 0) for free in unclaimed]
+    if not bounds:
+        warn(f"The device's free memory is unknown; assuming {size(_ASSUMED)}. Set --max_parallel.")
+    return min(bounds, default=_ASSUMED)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """The autotuner allocates real buffers while compiling, and does not say why it failed."""
+    signs = ("exhausted", "out of memory", "autotuning failed", "failed to allocate")
+    of_xla = isinstance(error, jax.errors.JaxRuntimeError)
+    return isinstance(error, MemoryError) or (
+        of_xla and any(s in str(error).lower() for s in signs)
+    )
+
+
+def _nvidia_smi(*arguments: str) -> str:
+    if not shutil.which("nvidia-smi"):
+        return ""
+    answer = subprocess.run(["nvidia-smi", *arguments], capture_output=True, text=True, check=False)
+    return "" if answer.returncode else answer.stdout
+
+
+def _unclaimed_on_gpus() -> list[int]:
+    listing = _nvidia_smi("--query-gpu=index,uuid,memory.free", "--format=csv,noheader,nounits")
+    cards = [line.split(", ") for line in listing.splitlines()]
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    return [
+        int(free) * 2**20
+        for index, uuid, free in cards
+        if free.isdigit() and any(own == index or uuid.startswith(own) for own in visible)
+    ]
 
 
 def _container_headroom() -> list[int]:
@@ -83,12 +128,16 @@ def mesh_for(height: int) -> jax.sharding.Mesh:
     )
 
 
+def needs_gspmd(mesh: jax.sharding.Mesh) -> bool:
+    """Before JAX 0.12, Shardy may fail on Philox's `mulhi`, so GSPMD partitions in its place."""
+    return mesh.size > 1 and jax.__version_info__ < (0, 12)
+
+
 @contextlib.contextmanager
 def partitioner_for(mesh: jax.sharding.Mesh) -> Iterator[None]:
-    """Before JAX 0.12, Shardy may fail on Philox's `mulhi`, so GSPMD partitions in its place."""
     setting = "jax_use_shardy_partitioner"
     with contextlib.ExitStack() as stack:
-        if mesh.size > 1 and jax.__version_info__ < (0, 12):
+        if needs_gspmd(mesh):
             stack.callback(jax.config.update, setting, jax.config.values[setting])
             jax.config.update(setting, False)
         yield

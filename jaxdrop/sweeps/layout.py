@@ -1,75 +1,70 @@
 """Cutting a family's runs into chunks that fit in memory and run fast."""
 
 import math
-from collections.abc import Callable
 
 import jax
 
-from jaxdrop.errors import InputError
-from jaxdrop.results.manifest import Chunk, Point
-from jaxdrop.results.table import varying
+from jaxdrop.errors import InputError, size
+from jaxdrop.results.chunk import Chunk, RunId
+from jaxdrop.results.points import Point, varying
 from jaxdrop.sweeps import devices
-from jaxdrop.sweeps.family import Family, nbytes
-from jaxdrop.sweeps.program import Program
+from jaxdrop.sweeps.family import Family
 
-_SAFE_SHARE = 0.8  # Of the free memory; the rest is for checkpoints and fragmentation.
+SAFE_SHARE = 0.8  # Of the free memory; the rest is for fragmentation and small things.
 _CPU_CACHE = 2 << 20  # A CPU is fastest while a chunk's weights stay in its cache.
 _CPU_RUNS = 64
-_ACCELERATOR_RUNS = 4096  # Bounds the host memory that saving a chunk needs.
+_ACCELERATOR_RUNS = 4096
 
 
-def size(count: float) -> str:
-    power = min(int(math.log10(max(count, 1)) // 3), 4)
-    return f"{count / 1000**power:.3g} {('bytes', 'kB', 'MB', 'GB', 'TB')[power]}"
-
-
-def runs_that_fit(family: Family) -> int:
-    """On one device, by a lower bound on their memory. Refuses a run that cannot fit alone."""
-    free = devices.free_memory()
-    run = nbytes(family.state) + family.weight_bytes + family.prediction_bytes
-    fitting = int((_SAFE_SHARE * free - nbytes(family.data)) // run)
-    if fitting < 1:
-        raise _too_large(run + nbytes(family.data), free)
-    return fitting
-
-
-def plan_chunks(
-    family: Family,
-    runs: list[tuple[int, int]],
-    points: list[Point],
-    max_parallel: int | None,
-    program_for: Callable[[Chunk], Program],
-) -> list[Chunk]:
-    """Chunks of one shape, so that they share one compilation."""
-    if max_parallel:
-        return _cut(family, runs, points, max_parallel)
+def first_capacity(family: Family) -> int:
+    """Runs a chunk, from shapes alone. Refuses a run that cannot fit by itself."""
+    sizes, free = family.bytes, devices.free_memory()
+    room, least = SAFE_SHARE * free - sizes.shared, sizes.run
+    if least > room:
+        raise too_large(least + sizes.shared, free)
     fast = _ACCELERATOR_RUNS
-    if jax.default_backend() == "cpu":
-        fast = min(max(_CPU_CACHE // family.weight_bytes, 1), _CPU_RUNS)
-    each = min(fast, runs_that_fit(family))
-    free = devices.free_memory()
-    while True:
-        chunks = _cut(family, runs, points, each * jax.local_device_count())
-        program = program_for(chunks[0])
-        if (needed := program.memory()) <= _SAFE_SHARE * free:
-            return chunks
-        each = chunks[0].height * chunks[0].width // program.mesh.size
-        if each == 1:
-            raise _too_large(needed, free)
-        data = nbytes(family.data)
-        each = max(int(each * (_SAFE_SHARE * free - data) / (needed - data)), 1)
+    if devices.on_cpu():
+        fast = min(max(_CPU_CACHE // max(sizes.weights, 1), 1), _CPU_RUNS)
+    each = min(fast, max(int(room // (least + sizes.activations)), 1))
+    return min(each * jax.local_device_count(), max(_runs_the_host_can_save(family), 1))
 
 
-def _too_large(needed: int, free: int) -> InputError:
+def smaller_capacity(family: Family, chunk: Chunk, needed: int | None, free: int) -> int:
+    """After a chunk `needed` too much, by the compiler's account, or failed to compile."""
+    count = devices.mesh_for(chunk.height).size
+    each, shared = chunk.slots // count, family.bytes.shared
+    if each == 1:
+        raise too_large(needed or free, free)
+    share = 0.5 if needed is None else (SAFE_SHARE * free - shared) / (needed - shared)
+    return max(int(each * share), 1) * count
+
+
+def check_host_memory(family: Family, chunk: Chunk) -> None:
+    """Before training, since a job that dies at its first checkpoint would die at each retry."""
+    if chunk.slots > (most := _runs_the_host_can_save(family)):
+        remedy = f"Use --max_parallel={most}" if most else "Use a smaller model"
+        raise InputError(
+            f"Saving a chunk of {chunk.slots} runs needs {size(chunk.slots * family.bytes.saving)} "
+            f"of host memory, and {size(devices.host_memory())} is free. {remedy}, or ask for "
+            "more memory."
+        )
+
+
+def too_large(needed: int, free: int) -> InputError:
     return InputError(
         f"One run needs at least {size(needed)} of memory, and {size(free)} is free. "
         "Use a smaller model, batch or data set."
     )
 
 
-def _cut(
-    family: Family, runs: list[tuple[int, int]], points: list[Point], capacity: int
+def _runs_the_host_can_save(family: Family) -> int:
+    return devices.host_memory() // family.bytes.saving
+
+
+def cut(
+    family: Family, runs: list[RunId], points: list[Point], capacity: int, after: int
 ) -> list[Chunk]:
+    """Chunks of at most `capacity` runs and of one shape, so that they share one compilation."""
     by_seed: dict[int, list[int]] = {}
     for point, seed in runs:
         by_seed.setdefault(seed, []).append(point)
@@ -93,6 +88,7 @@ def _cut(
             width=width,
             static=family.static,
             varying=names,
+            after=after,
         )
         for start in range(0, len(rows), height)
     ]

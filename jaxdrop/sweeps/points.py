@@ -1,4 +1,4 @@
-"""Points: the settings of one recipe, as a dict of JSON values."""
+"""The points and seeds that a sweep is given: making them, and checking them."""
 
 import itertools
 import json
@@ -11,8 +11,7 @@ import jax
 
 from jaxdrop import limits
 from jaxdrop.errors import InputError
-from jaxdrop.results.manifest import DEFAULT_ARM, Point, identity
-from jaxdrop.results.run import COLUMNS
+from jaxdrop.results.points import DEFAULT_ARM, Point, exact, identity
 
 RESERVED = ("arm", "epochs", "train_size")
 FEWER_RUNS = "Use fewer seeds or values, or split the study over several workdirs."
@@ -51,14 +50,19 @@ def clean_points(points: Iterable[Mapping[str, Any]], epochs: int | None) -> lis
         for name in point.keys() & floats - set(RESERVED):
             point[name] = jax.tree.map(lambda v: float(v) if type(v) is int else v, point[name])
         _check_reserved(point)
-    if len(set(map(identity, cleaned))) < len(cleaned):
+    if len(set(map(exact, cleaned))) < len(cleaned):
         raise InputError("A point is listed twice. List each once, or give them different arms.")
-    return cleaned
+    first: dict[str, Point] = {}
+    return [point for point in cleaned if first.setdefault(identity(point), point) is point]
+
+
+def check_names(point: Point, columns: Collection[str]) -> None:
+    if taken := point.keys() & set(columns):
+        raise InputError(f"{min(taken)} is a column of the results. Give the setting another name.")
 
 
 def _check_reserved(point: Point) -> None:
-    if taken := point.keys() & set(COLUMNS):
-        raise InputError(f"{min(taken)} is a column of the results. Give the setting another name.")
+    check_names(point, ("seed", "epoch", "status"))
     if not (isinstance(point["arm"], str) and point["arm"].strip() and point["arm"].isprintable()):
         raise InputError(f"arm is {point['arm']!r}. Name an arm with one line of text.")
     for name in ("epochs", "train_size"):

@@ -1,16 +1,33 @@
 """Predictions and their scores, by the mean mask or by Monte-Carlo averaging."""
 
 import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from jaxdrop import draws
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.errors import InputError
-from jaxdrop.training.recipe import Recipe
+from jaxdrop.metrics import RMSE, as_metrics
+from jaxdrop.models.model import is_regression, misclassified
+from jaxdrop.noise import own_dropout
+from jaxdrop.training import masking
+from jaxdrop.training.rules import scored_params
 from jaxdrop.training.state import Batch, Metrics, TrainState
+from jaxdrop.training.step import Recipe
 
-_BATCH = 1000  # Bounds the memory that evaluation needs.
+BLOCK = 1000  # Examples at a time, which bounds the memory that evaluation needs.
+_BLOCK_OUTPUTS = 250_000  # Likewise, where there are many classes.
+
+
+class Evaluation(NamedTuple):
+    """`metrics` are named like `test_error`. The rest has one row for each test example."""
+
+    metrics: Metrics
+    predictions: jax.Array | None
+    scores: Metrics
 
 
 def evaluate(
@@ -21,8 +38,11 @@ def evaluate(
     key: jax.Array | None = None,
     samples: int = 1,
 ) -> Metrics:
-    """The mean `loss` (in nats) and `error` of what `predict` gives, on a batch of any size."""
-    return _score(recipe, _logits(state, recipe, batch[0], key, samples), batch[1])
+    """The `loss` (in nats), `error` and `Recipe.metrics` of what `predict` gives, on any batch.
+
+    In regression there is `rmse` in place of `error`, in the units of the batch's targets.
+    """
+    return _score(recipe, _outputs(state, recipe, key, samples, len(batch[0])), batch)[0]
 
 
 def predict(
@@ -33,66 +53,142 @@ def predict(
     key: jax.Array | None = None,
     samples: int = 1,
 ) -> jax.Array:
-    """Probabilities: `[batch, classes]`, or `[batch]` for logistic regression.
+    """Probabilities `[batch, classes]`; `[batch]` for logistic regression; values in regression.
 
-    Without a key each mask is replaced by its mean. With one, the probabilities of `samples`
-    noisy passes are averaged, and every example draws its own masks.
+    Without a key each mask is replaced by its mean. With one, the answers of `samples` noisy
+    passes are averaged, and every example draws its own masks.
     """
-    return _probabilities(_logits(state, recipe, x, key, samples))
+    x = jnp.asarray(x)
+    outputs = _outputs(state, recipe, key, samples, len(x))
+    return _in_blocks(lambda rows, x: _answers(outputs(rows, x)), (x,), BLOCK)
 
 
-def evaluate_splits(
-    state: TrainState, recipe: Recipe, data: Dataset
-) -> tuple[Metrics, jax.Array | None]:
-    """Every split's scores, named like `test_error`, and the test set's probabilities."""
-    metrics: Metrics = {}
-    predictions = None
-    for split, (x, labels) in data.splits.items():
-        logits = _logits(state, recipe, x, None, 1)
-        metrics |= {f"{split}_{k}": v for k, v in _score(recipe, logits, labels).items()}
+def evaluate_splits(state: TrainState, recipe: Recipe, data: Dataset) -> Evaluation:
+    """Scores every split. Regression is scored in the target's own units, but for its loss."""
+    found = Evaluation({}, None, {})
+    outputs = _outputs(state, recipe, None, 1, 0)
+    for split, batch in data.splits.items():
+        metrics, scores, answers = _score(recipe, outputs, batch, data, split)
+        found.metrics.update({f"{split}_{name}": value for name, value in metrics.items()})
         if split == "test":
-            predictions = _probabilities(logits)
-    return metrics, predictions
+            found = found._replace(predictions=answers, scores=scores)
+    return found
 
 
-def _score(recipe: Recipe, logits: jax.Array, labels: jax.Array) -> Metrics:
-    return {
-        "loss": jnp.mean(recipe.model.loss(logits, labels)),
-        "error": jnp.mean(recipe.model.error(logits, labels), dtype=jnp.float32),
-    }
+def _score(
+    recipe: Recipe, outputs: Callable, batch: Batch, data: Dataset | None = None, split: str = ""
+) -> tuple[Metrics, Metrics, jax.Array]:
+    """Each metric, the examples' scores that it is the mean of, and the predictions."""
+    model, (x, targets) = recipe.model, map(jnp.asarray, batch)
+    own_units = data.preprocessing.own_units if data else lambda y: y
+    metrics = as_metrics(recipe.metrics)
+
+    def block(rows: jax.Array, x: jax.Array, targets: jax.Array) -> Any:
+        y = outputs(rows, x)
+        scores = {"loss": model.loss(y, targets)}
+        if not is_regression(y) or model.error is not misclassified:
+            scores["error"] = model.error(y, targets)
+        # A loss may give one number for a batch, which then stands for each of its examples.
+        scores = {k: _one_a_row(v, len(x)) for k, v in scores.items()}
+        return scores, own_units(_answers(y)), y if metrics or "error" not in scores else None
+
+    classes = data.num_classes if data else 1
+    size = min(BLOCK, max(_BLOCK_OUTPUTS // classes, 1))
+    scores, answers, whole = _in_blocks(block, (x, targets), size)
+    padding = data.padding(split) if data else None
+    real = jnp.arange(len(x)) < len(x) - (0 if padding is None else padding.rows)
+    values: Metrics = {}
+    most = None if padding is None else padding.most
+    for name, metric in (({} if "error" in scores else {"rmse": RMSE}) | metrics).items():
+        found = metric.over(own_units(whole), own_units(targets), real, most)
+        (scores if found.ndim else values)[name] = found
+    where = None if padding is None else real
+    values |= {name: jnp.mean(v, dtype=jnp.float32, where=where) for name, v in scores.items()}
+    return values, scores, answers
 
 
-def _probabilities(logits: jax.Array) -> jax.Array:
-    return jax.nn.sigmoid(logits) if logits.ndim == 1 else jax.nn.softmax(logits)
+def _one_a_row(scores: jax.Array, rows: int) -> jax.Array:
+    if scores.ndim > 1:
+        return scores.reshape(rows, -1).mean(axis=1)
+    return jnp.broadcast_to(scores, (rows,))
 
 
-def _logits(
-    state: TrainState, recipe: Recipe, x: jax.typing.ArrayLike, key: jax.Array | None, samples: int
-) -> jax.Array:
+def _answers(outputs: jax.Array) -> jax.Array:
+    if is_regression(outputs):
+        return outputs[:, 0]
+    return jax.nn.sigmoid(outputs) if outputs.ndim == 1 else jax.nn.softmax(outputs)
+
+
+def _outputs(
+    state: TrainState, recipe: Recipe, key: jax.Array | None, samples: int, examples: int
+) -> Callable[[jax.Array, jax.Array], jax.Array]:
+    """`(row numbers, x) -> outputs`. Each example is passed alone, so none affects another."""
     if samples < 1 or (samples > 1 and key is None):
         raise InputError(f"samples is {samples}. Give 1, or more together with a key.")
-    model, noise, x = recipe.model, recipe.noise_at(state.step), jnp.asarray(x)
+    model, params = recipe.model, scored_params(state)
+    noise = recipe.noise_at(jnp.maximum(state.step - 1, 0))  # The one that it last trained with.
+    if key is not None and noise is None:
+        noise = own_dropout(model.sites)
 
-    def forward(example: jax.Array, masks: tuple | None) -> jax.Array:
+    def one(example: jax.Array, masks: Any, key: jax.Array) -> jax.Array:
+        weights, masks = masking.apply_to_weights(model, noise, params, masks)
         with jax.default_matmul_precision("float32"):
-            return model.apply(state.params, example[None], masks)[0]
+            return model.forward(
+                weights, state.buffers, example[None], masks=masks, key=key, train=False
+            )[0][0]
 
     if key is None or noise is None:
-        mean = None if noise is None else tuple(noise.mean(model.sites))
-        return jax.lax.map(lambda example: forward(example, mean), x, batch_size=_BATCH)
+        mean = masking.mean(model, noise, params)
+        own = draws.stream(state.key, draws.MODEL, state.step)
+        return jax.vmap(lambda row, example: one(example, mean, jax.random.fold_in(own, row)))
+
+    sites, keys = masking.sites_of(model, noise, params), jax.random.split(key, examples)
 
     def averaged(keyed: tuple[jax.Array, jax.Array]) -> jax.Array:
         key, example = keyed
-        logits = jax.lax.map(
-            lambda key: forward(example, tuple(noise.sample(key, model.sites, 1))),
+        y = jax.lax.map(
+            lambda key: one(example, tuple(noise.sample(key, sites, 1)), key),
             jax.random.split(key, samples),
         )
-        if logits.ndim == 1:
-            return _log_mean(jax.nn.log_sigmoid(logits)) - _log_mean(jax.nn.log_sigmoid(-logits))
-        return _log_mean(jax.nn.log_softmax(logits))
+        if is_regression(y):
+            return y.mean(axis=0)
+        if y.ndim == 1:
+            return _log_mean(jax.nn.log_sigmoid(y)) - _log_mean(jax.nn.log_sigmoid(-y))
+        return _log_mean(jax.nn.log_softmax(y))
 
-    return jax.lax.map(averaged, (jax.random.split(key, len(x)), x), batch_size=_BATCH)
+    # An example with masks over weights needs a copy of the weights, so those go a few at a time.
+    together = 8 if any(site.weight for site in sites) else BLOCK
+    return lambda rows, x: jax.lax.map(averaged, (keys[rows], x), batch_size=together)
 
 
 def _log_mean(logs: jax.Array) -> jax.Array:
     return jax.nn.logsumexp(logs, axis=0) - math.log(len(logs))
+
+
+def _in_blocks(function: Callable, arrays: tuple, most: int) -> Any:
+    """`function(row numbers, *arrays)`, on equal blocks of rows, of which the last may overlap.
+
+    Unlike `lax.map`, this compiles the function once and writes its results in place.
+    """
+    total = len(arrays[0])
+    if total <= most:
+        return function(jnp.arange(total), *arrays)
+    count = math.ceil(total / most)
+    size = math.ceil(total / count)
+
+    @jax.jit
+    def block(start: jax.Array) -> Any:
+        parts = (jax.lax.dynamic_slice_in_dim(array, start, size) for array in arrays)
+        return function(start + jnp.arange(size), *parts)
+
+    def fill(number: jax.Array, results: Any) -> Any:
+        start = jnp.minimum(number * size, total - size).astype(jnp.int32)
+        return jax.tree.map(
+            lambda whole, part: jax.lax.dynamic_update_slice_in_dim(whole, part, start, 0),
+            results,
+            block(start),
+        )
+
+    like = jax.eval_shape(block, jnp.int32(0))
+    empty = jax.tree.map(lambda part: jnp.zeros((total, *part.shape[1:]), part.dtype), like)
+    return jax.lax.fori_loop(0, count, fill, empty)

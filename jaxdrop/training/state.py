@@ -1,13 +1,14 @@
 """The state of one run."""
 
+import dataclasses
 from typing import Any
 
 import jax
-from flax import struct
+from flax import serialization, struct
 
-from jaxdrop.models.model import Params
+from jaxdrop.models.model import Buffers, Params
 
-Batch = tuple[Any, Any]  # x [batch, features], labels [batch]
+Batch = tuple[Any, Any]  # x [batch, features], targets [batch]
 Metrics = dict[str, jax.Array]
 
 
@@ -18,10 +19,22 @@ class TrainState(struct.PyTreeNode, kw_only=True):
         params: The model's weights.
         opt_state: The update rule's state, such as velocities.
         step: The number of steps taken.
-        key: The raw words from which the batch order and the masks are derived.
+        key: The raw words from which every random stream of the run is derived.
+        buffers: The model's state that is not trained, such as BatchNorm's statistics.
     """
 
     params: Params
     opt_state: Any
     step: jax.Array
     key: jax.Array
+    buffers: Buffers = dataclasses.field(default_factory=dict)
+
+
+def _restore(like: TrainState, saved: dict[str, Any]) -> TrainState:
+    """A state that was saved before there were buffers has none."""
+    return like.replace(**serialization.from_state_dict(vars(like), {"buffers": {}} | saved))
+
+
+serialization.register_serialization_state(
+    TrainState, lambda state: serialization.to_state_dict(vars(state)), _restore, override=True
+)

@@ -5,11 +5,19 @@ import jax.numpy as jnp
 import optax
 
 from jaxdrop.errors import InputError
-from jaxdrop.models.layers import active_in_stack
-from jaxdrop.training.dense import batch_loss, descend, draw_masks
-from jaxdrop.training.recipe import Recipe
+from jaxdrop.masked import freezes
+from jaxdrop.models.mlp import is_plain_stack
+from jaxdrop.objectives import mean_loss
+from jaxdrop.training import masking, rules
 from jaxdrop.training.state import Batch, Metrics, TrainState
-from jaxdrop.updates import freezes
+from jaxdrop.training.step import Recipe, batch_loss, rounded
+
+
+def fits_submatrix(recipe: Recipe, step: jax.Array | int = 0) -> bool:
+    """Whether `submatrix_step` equals `dense_step` for this recipe."""
+    noise = recipe.noise_at(jnp.asarray(step))
+    counted = noise is not None and noise.kept is not None and not noise.over_weights
+    return counted and is_plain_stack(recipe.model) and recipe.objective is mean_loss
 
 
 def submatrix_step(state: TrainState, recipe: Recipe, batch: Batch) -> tuple[TrainState, Metrics]:
@@ -19,15 +27,15 @@ def submatrix_step(state: TrainState, recipe: Recipe, batch: Batch) -> tuple[Tra
     and spreads the gradient back out for the recipe's own update rule. With the masked update
     nothing else moves; any other rule sees the zeros that the dense step would have computed.
     """
-    noise = recipe.noise_at(state.step)
-    if noise is None or noise.kept is None or recipe.model.active is not active_in_stack:
+    if not fits_submatrix(recipe, state.step):
         raise InputError(
-            'submatrix_step needs a built-in model and fixed_count(keep, per="batch") noise. '
-            "Leave Recipe.step at its default for anything else."
+            "submatrix_step needs a built-in model with its own apply and no BatchNorm, the "
+            'default objective, and fixed_count(keep, per="batch") noise. Leave Recipe.step at '
+            "its default for anything else."
         )
-    x, labels = batch
-    masks = draw_masks(state, recipe, len(x))
-    assert masks is not None
+    (x, labels), noise = batch, recipe.noise_at(state.step)
+    masks = masking.draw(state, recipe.model, noise, len(x))
+    assert masks and noise and noise.kept
     names = [f"layer_{i}" for i in range(len(masks))]
     classes = len(state.params[names[-1]]["bias"])
 
@@ -46,8 +54,8 @@ def submatrix_step(state: TrainState, recipe: Recipe, batch: Batch) -> tuple[Tra
         for i, name in enumerate(names)
     }
     scales = tuple(mask.max() for mask in masks)
-    loss, thin_grads = jax.value_and_grad(batch_loss)(
-        thinned, recipe, (_take(x, kept[0], 1), labels), scales
+    (loss, _), thin_grads = jax.value_and_grad(batch_loss, has_aux=True)(
+        rounded(thinned, recipe), state, recipe, (_take(x, kept[0], 1), labels), scales
     )
 
     # Spreading by a gather, columns first, lets the rows' gather fuse into the update. A CPU
@@ -59,7 +67,8 @@ def submatrix_step(state: TrainState, recipe: Recipe, batch: Batch) -> tuple[Tra
             "kernel": jnp.where(on[i][:, None], _take(rows, place[i], 0), 0),
             "bias": jnp.where(on[i + 1], _take(thin_grads[name]["bias"], place[i + 1], 0), 0),
         }
-    state, metrics = descend(state, recipe, grads, masks, loss)
+    active = masking.active(recipe.model, noise, state.params, masks)
+    state, metrics = rules.descend(state, recipe.optimizer, grads, active, loss)
     if freezes(state.opt_state):  # Known from the shapes, so the count over all weights is dropped.
         share = optax.tree.size(thinned) / optax.tree.size(state.params)
         metrics["frozen_fraction"] = jnp.float32(1 - share)

@@ -1,0 +1,163 @@
+"""One arm against the baseline, paired by seed, and the verdict on it."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxdrop.analysis import intervals, statistics
+from jaxdrop.analysis.criterion import Criterion
+from jaxdrop.analysis.groups import Group
+from jaxdrop.analysis.statistics import ALPHA, Estimate
+from jaxdrop.results.run import Run
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """One arm against the baseline, at one value of the axes that are not tuned.
+
+    Attributes:
+        label, baseline: The two sides' names.
+        differences: The test metric less the baseline's, for each seed that both finished.
+            An error is a fraction.
+        difference: Their mean and interval; None if there are none.
+        p_value: For a difference, adjusted by Holm's method; NaN without a verdict.
+        verdict: "better", "worse", "equivalent", "identical", "undecided" or "none".
+        seeds_needed: If undecided, about how many seeds in all would decide it, if any would.
+        diverged: The number of runs that diverged, on this side and on the baseline's.
+        covers: "examples" if the interval covers seeds and examples, or "seeds".
+        caveat: Why it covers less than was asked for, or what it leaves out.
+    """
+
+    label: str
+    baseline: str
+    differences: dict[int, float]
+    difference: Estimate | None
+    p_value: float = math.nan
+    verdict: str = "none"
+    seeds_needed: int | None = None
+    diverged: tuple[int, int] = (0, 0)
+    covers: str = "seeds"
+    caveat: str = ""
+
+
+class _SeedsOnly(Exception):
+    """Why an interval cannot cover the examples."""
+
+
+def paired(group: Group, base: Group, covers: str) -> Comparison:
+    ours, theirs = (side.final(f"test_{group.criterion.metric}") for side in (group, base))
+    differences = {seed: ours[seed] - theirs[seed] for seed in ours if seed in theirs}
+    comparison = Comparison(
+        label=group.label,
+        baseline=base.label,
+        differences=differences,
+        difference=statistics.summarize(differences) if differences else None,
+        diverged=(group.count("diverged"), base.count("diverged")),
+    )
+    if covers == "seeds" or len(differences) < 2:
+        return comparison
+    runs, bases = ({run.seed: run for run in side.runs} for side in (group, base))
+    pairs = {seed: (runs[seed], bases[seed]) for seed in differences}
+    folds = group.runs[0].manifest.data.get("folds")
+    try:
+        if folds:
+            return _over_folds(comparison, pairs, group.criterion, folds, [*runs, *bases])
+        scores = np.stack([_differences(*pair, group.criterion) for pair in pairs.values()])
+        groups = _units(pairs[min(pairs)][0].per_example("examples/group"), scores.shape[1])
+    except _SeedsOnly as why:
+        return dataclasses.replace(comparison, caveat=f"The interval covers seeds alone: {why}.")
+    difference = intervals.over_seeds_and_examples(scores, groups)
+    return dataclasses.replace(comparison, difference=difference, covers="examples")
+
+
+def _over_folds(
+    comparison: Comparison,
+    pairs: dict[int, tuple[Run, Run]],
+    criterion: Criterion,
+    folds: int,
+    seeds: Sequence[int],
+) -> Comparison:
+    """A shuffle counts only if it is whole, so that every row counts equally."""
+    shuffles = sorted({(seed - 1) // folds for seed in seeds})
+    members = {n: range(n * folds + 1, (n + 1) * folds + 1) for n in shuffles}
+    whole = [own for own in members.values() if all(seed in pairs for seed in own)]
+    broken = [f"seeds {own[0]} to {own[-1]}" for own in members.values() if own not in whole]
+    caveat = f"Left out, for a missing or diverged fold: {', '.join(broken)}." if broken else ""
+    if not whole:
+        return dataclasses.replace(comparison, difference=None, caveat=caveat)
+
+    def by_row(own: range, values: list[np.ndarray]) -> np.ndarray:
+        rows = np.concatenate([_kept(pairs[seed][0], "examples/row") for seed in own])
+        return np.concatenate(values)[np.argsort(rows)[np.sum(rows < 0) :]]
+
+    scores = np.stack(
+        [by_row(own, [_differences(*pairs[s], criterion) for s in own]) for own in whole]
+    )
+    named = [pairs[seed][0].per_example("examples/group") for seed in whole[0]]
+    groups = None if named[0] is None else by_row(whole[0], named)  # type: ignore[arg-type]
+    used = {seed: comparison.differences[seed] for own in whole for seed in own}
+    by_seed = np.array(list(used.values()))
+    return dataclasses.replace(
+        comparison,
+        differences=used,
+        difference=intervals.over_folds(scores, by_seed, _units(groups, scores.shape[1])),
+        covers="examples",
+        caveat=caveat,
+    )
+
+
+def _units(groups: np.ndarray | None, examples: int) -> np.ndarray | None:
+    if (examples if groups is None else len(np.unique(groups))) < 2:
+        raise _SeedsOnly("the test set is a single example or group")
+    return groups
+
+
+def _differences(run: Run, base: Run, criterion: Criterion) -> np.ndarray:
+    def scores(run: Run) -> np.ndarray:
+        last = criterion.position(run) == len(run.history["epoch"]) - 1
+        if not last and run.manifest.best_by != criterion.metric:
+            raise _SeedsOnly("the sweep did not keep these epochs' scores, as select=best does")
+        return _kept(run, f"scores/{criterion.metric}", best=not last).astype(float)
+
+    return scores(run) - scores(base)
+
+
+def _kept(run: Run, part: str, *, best: bool = False) -> np.ndarray:
+    if (found := run.per_example(part, best=best)) is not None:
+        return found
+    if run.per_example("scores/loss") is not None:
+        raise _SeedsOnly("the metric gives one number, not one an example")
+    raise _SeedsOnly(
+        "the folder lacks each example's score, as it does if it is from jaxdrop 0.1 or its "
+        "chunks were deleted. A new workdir would have them"
+    )
+
+
+def judge(
+    comparisons: Sequence[Comparison], margin: float | None, sign: int = 1
+) -> list[Comparison]:
+    """Fills in the verdicts. `margin` is in the differences' unit; `sign * difference < 0` wins."""
+    tested = {
+        i: c.difference for i, c in enumerate(comparisons) if c.difference and c.difference.n > 1
+    }
+    differs = statistics.holm([d.p_value for d in tested.values()])
+    within = statistics.holm(
+        [statistics.equivalence_p(d, margin) if margin else 1 for d in tested.values()]
+    )
+    results = list(comparisons)
+    for (i, d), p_value, p_within in zip(tested.items(), differs, within, strict=True):
+        needed = None
+        if not (any(comparisons[i].differences.values()) or d.se):
+            verdict = "identical"
+        elif p_value < ALPHA:
+            verdict = "better" if sign * d.mean < 0 else "worse"
+        elif p_within < ALPHA:
+            verdict = "equivalent"
+        else:
+            verdict, needed = "undecided", statistics.seeds_needed(d, margin, len(tested))
+        results[i] = dataclasses.replace(
+            comparisons[i], p_value=float(p_value), verdict=verdict, seeds_needed=needed
+        )
+    return results

@@ -1,0 +1,61 @@
+"""What a study is judged by: a metric, and the epoch at which each run counts."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from jaxdrop.analysis.statistics import Estimate
+from jaxdrop.results.run import Run
+
+_NAMES = {"rmse": "RMSE", "auc": "AUC", "calibration": "calibration error"}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Criterion:
+    metric: str
+    higher_is_better: bool
+    unit: str
+    best: bool = False
+
+    @property
+    def sign(self) -> int:
+        """Times a value, gives one of which less is better."""
+        return -1 if self.higher_is_better else 1
+
+    @property
+    def factor(self) -> int:
+        """From a stored value to a shown one."""
+        return 100 if self.unit == "%" else 1
+
+    @property
+    def name(self) -> str:
+        return _NAMES.get(self.metric, self.metric.replace("_", " "))
+
+    def title(self, split: str) -> str:
+        return f"{split} {self.name}" + (f" ({self.unit})" if self.unit else "")
+
+    def position(self, run: Run) -> int:
+        """Of the epoch that counts, in the run's history. The first of equal epochs is the best."""
+        if not self.best:
+            return len(run.history["epoch"]) - 1
+        values = self.sign * run.history[f"validation_{self.metric}"]
+        return int(np.argmin(np.where(np.isnan(values), np.inf, values)))
+
+    def value(self, run: Run, column: str) -> float:
+        """NaN for a run that did not reach its last epoch."""
+        return float(run.history[column][self.position(run)]) if run.status == "ok" else math.nan
+
+    def number(self, value: float, scale: float | None = None, *, signed: bool = False) -> str:
+        """With as many digits as suit `scale`, by default the value itself."""
+        size = abs(self.factor * (scale or value))
+        digits = min(max(2 - math.floor(math.log10(size)), 0), 8) if 0 < size < math.inf else 3
+        return f"{self.factor * value:{'+' * signed}.{2 if self.unit == '%' else digits}f}"
+
+    def interval(self, d: Estimate) -> str:
+        scale = max(abs(d.low), abs(d.high)) if d.n > 1 else None
+        mean, low, high = (self.number(x, scale, signed=True) for x in (d.mean, d.low, d.high))
+        return mean + (f" ({low} to {high})" if d.n > 1 else "")
+
+
+ERROR = Criterion(metric="error", higher_is_better=False, unit="%")

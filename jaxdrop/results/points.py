@@ -1,0 +1,61 @@
+"""A point, one value for each setting: when two are the same, and how one is spelt."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+Point = dict[str, Any]
+DEFAULT_ARM = "default"
+
+
+def exact(value: Any) -> str:
+    """Equal for equal settings, whatever their order, and whether 1 is spelt 1 or 1.0."""
+    return json.dumps(json.loads(json.dumps(value), parse_int=float), sort_keys=True)
+
+
+def identity(value: Any) -> str:
+    """`exact`, but equal too for numbers that are one float32, since they train alike."""
+    return exact(json.loads(json.dumps(value), parse_float=_as_float32))
+
+
+def _as_float32(text: str) -> float:
+    value = float(text)
+    return float(np.float32(value)) if 1e-37 < abs(value) < 1e38 else value
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(exact(value).encode()).hexdigest()[:12]
+
+
+def without(implied: Mapping[str, Any], point: Point) -> Point:
+    """The point as it would have been spelt before the `implied` settings existed."""
+    return {k: v for k, v in point.items() if k not in implied or v != implied[k]}
+
+
+def setting_names(points: Sequence[Point]) -> list[str]:
+    return list(dict.fromkeys(["arm", *(name for point in points for name in point)]))
+
+
+def varying(points: Sequence[Point]) -> list[str]:
+    """The settings that take more than one value."""
+
+    def differs(a: Any, b: Any) -> bool:
+        return a != b and identity(a) != identity(b)
+
+    return [
+        name
+        for name in setting_names(points)
+        if any(differs(point.get(name), points[0].get(name)) for point in points)
+    ]
+
+
+def spell(value: Any) -> str:
+    """A setting as a flag would give it."""
+    if isinstance(value, list):
+        return "/".join(map(spell, value))
+    if isinstance(value, dict):
+        return json.dumps(value)
+    return "none" if value is None else str(value)

@@ -1,0 +1,1 @@
+"""Finished runs as models for new, raw examples."""
