@@ -39,6 +39,7 @@ __all__ = [
     "load_ensemble",
     "load_results",
     "logistic",
+    "matched_momentum",
     "max_norm",
     "mixup",
     "mlp",

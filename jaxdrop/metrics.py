@@ -12,6 +12,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.scipy.stats import norm
 
 from jaxdrop.errors import InputError
 from jaxdrop.models.model import is_regression
@@ -63,7 +64,12 @@ class Metric:
         return jax.lax.switch(jnp.sum(~real), sizes)
 
 
-class _Linearised(Metric):
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Linearised(Metric):
+    """Its functions take `real` too. `bias` estimates what so few examples add to the metric."""
+
+    bias: Callable[..., jax.Array] | None = None
+
     def over(self, outputs: Any, targets: Any, real: jax.Array, padding: int | None) -> jax.Array:
         return self.function(outputs, targets, real)
 
@@ -87,11 +93,23 @@ def _rmse(outputs: jax.Array, targets: jax.Array, real: jax.Array) -> jax.Array:
 
 def _calibration(logits: jax.Array, labels: jax.Array, real: jax.Array) -> jax.Array:
     """The gap between accuracy and confidence, averaged over 15 equal bins of confidence."""
+    gaps, bins = _gaps(logits, labels, real)
+    return gaps * jnp.sign(jax.ops.segment_sum(gaps, bins, CALIBRATION_BINS))[bins]
+
+
+def _calibration_bias(logits: jax.Array, labels: jax.Array, real: jax.Array) -> jax.Array:
+    """Noise of spread `s` adds `2 * s * (pdf(t) - t * cdf(-t))` to the size of a gap of `t * s`."""
+    gaps, bins = _gaps(logits, labels, real)
+    sums, squares = (jax.ops.segment_sum(v, bins, CALIBRATION_BINS) for v in (gaps, gaps**2))
+    t = jnp.sqrt(jnp.maximum(sums**2 / jnp.where(squares > 0, squares, 1) - 1, 0))
+    return jnp.sum(2 * jnp.sqrt(squares) * (norm.pdf(t) - t * norm.cdf(-t))) / real.sum()
+
+
+def _gaps(logits: jax.Array, labels: jax.Array, real: jax.Array) -> tuple[jax.Array, jax.Array]:
     p = jax.nn.softmax(_by_class(logits, "Calibration"))
     confidence = p.max(axis=1)
-    gaps = (p.argmax(axis=1) == labels) - confidence
     bins = jnp.maximum(jnp.ceil(confidence * CALIBRATION_BINS).astype(jnp.int32) - 1, 0)
-    return gaps * jnp.sign(jnp.zeros(CALIBRATION_BINS).at[bins].add(gaps * real))[bins]
+    return ((p.argmax(axis=1) == labels) - confidence) * real, bins
 
 
 def _auc(logits: jax.Array, labels: jax.Array, real: jax.Array) -> jax.Array:
@@ -127,7 +145,7 @@ def _by_class(logits: jax.Array, name: str) -> jax.Array:
     return jnp.stack([jnp.zeros_like(logits), logits], axis=1) if logits.ndim == 1 else logits
 
 
-RMSE = _Linearised(function=_rmse)
-calibration = _Linearised(function=_calibration)
-auc = _Linearised(function=_auc, higher_is_better=True)
+RMSE = Linearised(function=_rmse)
+calibration = Linearised(function=_calibration, bias=_calibration_bias)
+auc = Linearised(function=_auc, higher_is_better=True)
 BUILT_IN = {"calibration": calibration, "auc": auc}

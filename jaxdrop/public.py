@@ -6,6 +6,7 @@ from jaxdrop.data.dataset import Dataset
 from jaxdrop.data.sources import load_dataset
 from jaxdrop.errors import InputError, JaxdropWarning
 from jaxdrop.masked import freeze_dropped
+from jaxdrop.matched import matched_momentum
 from jaxdrop.metrics import Metric, auc, calibration
 from jaxdrop.models.flax_adapter import from_flax
 from jaxdrop.models.linear import logistic, softmax

@@ -19,6 +19,10 @@ class MomentumState(NamedTuple):
     velocity: Params
 
 
+def at_step(step: jax.Array, *numbers: Rate) -> list[Scalar]:
+    return [number(step) if callable(number) else number for number in numbers]
+
+
 def momentum(
     learning_rate: Rate,
     decay: Rate = 0.9,
@@ -54,10 +58,7 @@ def momentum(
     def update(
         grads: Params, state: MomentumState, params: Params = None
     ) -> tuple[Params, MomentumState]:
-        rate, mu, shrink = (
-            value(state.steps) if callable(value) else value
-            for value in (learning_rate, decay, weight_decay)
-        )
+        rate, mu, shrink = at_step(state.steps, learning_rate, decay, weight_decay)
         if not checks.is_zero(shrink):
             decayed = optax.add_decayed_weights(shrink, mask=trees.kernels)
             grads, _ = decayed.update(grads, decayed.init(params), params)

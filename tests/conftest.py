@@ -19,6 +19,8 @@ def private_caches(tmp_path_factory):
     """Keeps the tests out of the user's folders. Repeated programs compile only once."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("JAXDROP_DATA_DIR", str(tmp_path_factory.mktemp("data")))
+        paths = [ROOT, ROOT / "tests", *filter(None, [os.environ.get("PYTHONPATH")])]
+        patch.setenv("PYTHONPATH", os.pathsep.join(map(str, paths)))
         patch.setenv("JAXDROP_MIRROR", "http://127.0.0.1:1")
         for name, value in {
             "jax_compilation_cache_dir": str(tmp_path_factory.mktemp("compiled")),
@@ -97,7 +99,7 @@ def python():
     def run(script, *arguments, check=True, **environment):
         finished = subprocess.run(
             [sys.executable, "-c", script, *map(str, arguments)],
-            env=os.environ | {"PYTHONPATH": str(ROOT / "tests"), **environment},
+            env=os.environ | environment,
             capture_output=True,
             text=True,
             timeout=300,

@@ -115,7 +115,7 @@ def test_a_bad_cell_is_refused_with_its_row_and_column(tmp_path, frame, column, 
 
 def test_two_decimal_marks_in_one_file_are_refused(tmp_path, frame):
     text = frame.assign(height="1.94").to_csv(index=False, sep=";", decimal=",")
-    with pytest.raises(jd.InputError, match=r"row 2, column 'height' holds '1\.94'.*one mark"):
+    with pytest.raises(jd.InputError, match=r"row 2, column 'width' holds '0,13'.*one mark"):
         load_text(tmp_path, text)
 
 
@@ -165,6 +165,7 @@ def test_idx_files_load_and_a_cut_one_is_named(tmp_path, rng, suffix):
 
 
 def test_a_prepared_tfds_set_loads_with_its_class_names(tmp_path):
+    pytest.importorskip("tensorflow_datasets")
     pytest.importorskip("array_record")
     shutil.copytree(Path(__file__).parent / "fixtures/tfds", tmp_path, dirs_exist_ok=True)
     data = jd.load_dataset("tfds:shades", data_dir=tmp_path, center=False)

@@ -2,6 +2,7 @@
 
 import gzip
 import http.server
+import importlib.util
 import shutil
 import threading
 
@@ -18,6 +19,8 @@ pytestmark = pytest.mark.usefixtures("no_figures")
 @pytest.fixture
 def mirror(monkeypatch):
     """Starts a server that answers as `respond(handler)` does, and points downloads at it."""
+    if not importlib.util.find_spec("tensorflow_datasets"):
+        pytest.skip("downloading needs TFDS")
     servers = []
 
     def start(respond):

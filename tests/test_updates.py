@@ -83,6 +83,37 @@ def test_any_elementwise_rule_is_frozen_bit_for_bit_even_against_nan(inner):
     assert np.isnan(unfrozen["w"][0, 1])
 
 
+@pytest.mark.parametrize("damped", [False, True])
+def test_the_matched_update_follows_the_standard_one_on_average_and_the_masked_does_not(damped):
+    keep, start = [0.8, 0.5], optax.tree.ones_like(jd.mlp((200, 200, 3)).init(jax.random.key(0)))
+    model, noise = jd.mlp((200, 200, 3)), jd.bernoulli(keep, per="batch")
+
+    def mean_end(rule):
+        def step(carry, key):
+            active = model.active(start, noise.sample(key, model.sites, 1))
+            grads = jax.tree.map(lambda on, w: on * jnp.ones_like(w), active, start)
+            updates, state = optax.with_extra_args_support(rule).update(
+                grads, carry[1], carry[0], active=active
+            )
+            return (optax.apply_updates(carry[0], updates), state), None
+
+        keys = jax.random.split(jax.random.key(1), 80)
+        end = jax.lax.scan(step, (start, rule.init(start)), keys)[0][0]
+        return np.array([1 - w.mean() for w in jax.tree.leaves(end)])
+
+    numbers = {
+        "learning_rate": 0.05 if damped else 0.001,
+        "decay": 0.98,
+        "weight_decay": 0.3,
+        "damped": damped,
+    }
+    standard = mean_end(jd.momentum(**numbers))
+    assert_allclose(mean_end(jd.matched_momentum(**numbers, keep=keep)), standard, rtol=0.05)
+    assert mean_end(jd.freeze_dropped(jd.momentum(**numbers)))[1] < 0.6 * standard[1]
+    with pytest.raises(jd.InputError, match=r"momentum is 0\.5.*from 0\.6 to 1"):
+        jd.matched_momentum(0.1, 0.5, keep=keep)
+
+
 def test_a_factored_rule_is_refused():
     with pytest.raises(jd.InputError, match="Adafactor"):
         jd.freeze_dropped(optax.adafactor(0.1)).init({"w": jnp.zeros((200, 200))})

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from absl import app, flags, logging
 
-from experiments.benchmarks import long_run, race, scaling
+from experiments.benchmarks import coverage, folds, h100, loading, long_run, race, scaling, wait
 from jaxdrop.analysis.tables import as_markdown
 from jaxdrop.errors import InputError
 from jaxdrop.sweeps.devices import device_kind, split_cpu
@@ -18,6 +18,11 @@ PARTS = {
     "variants": race.variants,
     "long_run": long_run.tables,
     "scaling": scaling.tables,
+    "wait": wait.tables,
+    "folds": folds.tables,
+    "loading": loading.tables,
+    "h100": h100.tables,
+    "coverage": coverage.tables,
 }
 CHOSEN = flags.DEFINE_list("parts", list(PARTS), "The benchmarks to run.")
 DATA_DIR = flags.DEFINE_string("data_dir", None, "Where MNIST is kept; else $JAXDROP_DATA_DIR.")

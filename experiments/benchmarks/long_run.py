@@ -14,22 +14,22 @@ import jax
 
 from jaxdrop.analysis.tables import Table
 from jaxdrop.cli.main import main
-from jaxdrop.sweeps.cohort import Cohort
+from jaxdrop.sweeps.live import LiveChunk
 
 
 def tables(folder: Path) -> Iterator[Table]:
     seeds = 1 if jax.default_backend() == "cpu" else 250
     epochs: Any = Counter()
-    train = Cohort.train
+    train = LiveChunk.train
 
-    def timed(cohort: Cohort, most: int) -> int:
-        epoch, began = cohort.step // cohort.family.steps_per_epoch, time.perf_counter()
-        count = train(cohort, most)
+    def timed(live: LiveChunk, most: int) -> int:
+        epoch, began = live.step // live.family.steps_per_epoch, time.perf_counter()
+        count = train(live, most)
         epochs[epoch] += time.perf_counter() - began
         return count
 
     with (
-        mock.patch.object(Cohort, "train", timed),
+        mock.patch.object(LiveChunk, "train", timed),
         contextlib.redirect_stdout(io.StringIO()),
     ):
         began = time.perf_counter()

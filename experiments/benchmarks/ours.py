@@ -5,15 +5,12 @@ import queue
 import threading
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
-from experiments.benchmarks.work import Contender, Work
-from jaxdrop.cli.commands import make_request
-from jaxdrop.cli.flags import parse
-from jaxdrop.settings.build import KEEPS
-from jaxdrop.sweeps.cohort import Cohort
-from jaxdrop.sweeps.plan import Plan, planned
-from jaxdrop.sweeps.program import EVERYWHERE
+from jaxdrop.sweeps.live import LiveChunk
+from jaxdrop.sweeps.plan import Plan
 from jaxdrop.sweeps.request import Request
+from jaxdrop.sweeps.runner import Runner, planned
 
 
 def request_for(work: Work, *flags: str) -> Request:
@@ -28,21 +25,17 @@ def command(work: Work, folder: Path) -> Contender:
     request = request_for(work, "--eval_every=100")
     go: queue.Queue[bool] = queue.Queue()
     done: queue.Queue[Any] = queue.Queue()
-    state = {"work": 0.0, "epochs": 0}
+    end_epoch = LiveChunk.end_epoch
+
+    def pause(live: LiveChunk) -> Any:
+        done.put(None)
+        go.get()
+        return end_epoch(live)
 
     def train() -> None:
-        with planned(request, folder) as plan:
-            epoch = work.runs * plan.jobs[0].family.epoch_cost
-
-            def progress(cost: float) -> None:
-                state["work"] += cost
-                if state["work"] > epoch * (state["epochs"] + 1 - 1e-9):
-                    state["epochs"] += 1
-                    done.put(None)
-                    go.get()
-
-            go.get()
-            plan.carry_out(progress=progress)
+        go.get()
+        with planned(request, folder) as plan, mock.patch.object(LiveChunk, "end_epoch", pause):
+            Runner(plan).run()
 
     def turn() -> None:
         go.put(True)
@@ -50,33 +43,34 @@ def command(work: Work, folder: Path) -> Contender:
 
     threading.Thread(target=train, daemon=True).start()
     # Its latest checkpoint is what a resumed sweep would start from.
-    return Contender(turn, lambda: _worst_error(_cohorts(request, folder)))
+    return Contender(turn, lambda: _worst_error(_live_chunks(request, folder)))
 
 
 def chunks(work: Work, folder: Path, *flags: str) -> Contender:
     """The command's own chunks and programs, taking turns so that every run advances."""
     request = request_for(work, *flags)
     if "--keep=1" in flags:  # Compiled in, so that "no dropout" really draws no masks.
-        request = dataclasses.replace(request, static=KEEPS)
-    cohorts = _cohorts(request, folder)
+        request = dataclasses.replace(request, static=lambda _: [*KEEPS, *request.implied])
+    lives = _live_chunks(request, folder)
 
     def turn() -> None:
-        for cohort in cohorts:
+        for live in lives:
             left = work.steps
             while left:
-                left -= cohort.train(left)
+                left -= live.train(left)
 
-    return Contender(turn, lambda: _worst_error(cohorts))
-
-
-def _cohorts(request: Request, folder: Path) -> list[Cohort]:
-    plan = Plan(request, folder)
-    (job,) = plan.jobs
-    chunks = job.recorded + plan.cut(job.family, job.loose)
-    program = plan.program(job.family, chunks[0])
-    data = program.place(job.family.data, EVERYWHERE)
-    return [Cohort(program, c, plan.manifest.settings, data, c.path(folder)) for c in chunks]
+    return Contender(turn, lambda: _worst_error(lives))
 
 
-def _worst_error(cohorts: list[Cohort]) -> float:
-    return max(float(cohort.evaluate()["validation_error"].max()) for cohort in cohorts)
+def _live_chunks(request: Request, folder: Path) -> list[LiveChunk]:
+    runner = Runner(plan := Plan(request, folder))
+    (family,) = plan.families
+    found: list[LiveChunk] = []
+    for chunk in plan.unfinished.get(family, []) + runner.new_chunks(family):
+        program, data = runner.program(family, chunk), found[0].data if found else None
+        found.append(LiveChunk(program, chunk, plan.manifest.settings, folder, data))
+    return found
+
+
+def _worst_error(lives: list[LiveChunk]) -> float:
+    return max(float(live.evaluate()["validation_error"].max()) for live in lives)

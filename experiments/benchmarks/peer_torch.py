@@ -1,15 +1,20 @@
-"""PyTorch: a plain loop with fused SGD, and a `torch.func.vmap` ensemble."""
+"""PyTorch: a plain loop with fused SGD, and a `torch.func.vmap` ensemble.
 
+It runs in an environment of its own, since its CUDA libraries would overwrite JAX's. The arguments
+are `KIND DEVICE WORK DATA.npz`, and each line on standard input names a part of the `Contender`.
+"""
+
+import json
+import sys
 from typing import Any
 
-import jax
+import numpy as np
 import torch
 from torch import func, nn
 
 from experiments.benchmarks.work import BATCH, MOMENTUM, Contender, Work
-from jaxdrop import Dataset
 
-DEVICE = "cpu" if jax.default_backend() == "cpu" else "cuda"
+KIND, DEVICE, WORK, DATA = sys.argv[1:]
 torch.set_flush_denormal(True)
 
 
@@ -20,8 +25,10 @@ def _net(work: Work) -> Any:
     return nn.Sequential(*layers[:-1]).to(DEVICE)
 
 
-def _tensors(split: Any) -> tuple[Any, Any]:
-    return torch.as_tensor(split.x, device=DEVICE), torch.tensor(split.labels, device=DEVICE).long()
+def _tensors(split: str) -> tuple[Any, Any]:
+    with np.load(DATA) as file:
+        x, labels = (torch.tensor(file[f"{part}_{split}"], device=DEVICE) for part in "xy")
+    return x, labels.long()
 
 
 def _batches(work: Work, examples: int) -> Any:
@@ -33,8 +40,8 @@ def _wait() -> None:
         torch.cuda.synchronize()
 
 
-def loop(work: Work, data: Dataset) -> Contender:
-    x, labels = _tensors(data.train)
+def loop(work: Work) -> Contender:
+    x, labels = _tensors("train")
     nets = [_net(work) for _ in range(work.runs)]
     rules = [
         torch.optim.SGD(net.parameters(), rate, MOMENTUM, fused=True)
@@ -50,16 +57,16 @@ def loop(work: Work, data: Dataset) -> Contender:
         _wait()
 
     def error() -> float:
-        x, labels = _tensors(data.validation)
+        x, labels = _tensors("validation")
         with torch.no_grad():
             return max(float((net.eval()(x).argmax(1) != labels).float().mean()) for net in nets)
 
     return Contender(turn, error)
 
 
-def ensemble(work: Work, data: Dataset) -> Contender:
+def ensemble(work: Work) -> Contender:
     """Seeds outside and rates inside, sharing batches and masks as jaxdrop's chunks do."""
-    x, labels = _tensors(data.train)
+    x, labels = _tensors("train")
     template = _net(work).to("meta")
     stacked, _ = func.stack_module_state([_net(work) for _ in range(work.runs)])
     params = {
@@ -86,10 +93,15 @@ def ensemble(work: Work, data: Dataset) -> Contender:
         _wait()
 
     def error() -> float:
-        x, labels = _tensors(data.validation)
+        x, labels = _tensors("validation")
         template.eval()
         with torch.no_grad():
             seeds = ({name: w[seed] for name, w in params.items()} for seed in range(work.seeds))
             return max(float((row(p, x).argmax(2) != labels).float().mean(1).max()) for p in seeds)
 
     return Contender(turn, error)
+
+
+contender = {"loop": loop, "vmap": ensemble}[KIND](Work(**json.loads(WORK)))
+for line in sys.stdin:
+    print(getattr(contender, line.strip())() or 0, flush=True)

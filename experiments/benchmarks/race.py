@@ -1,19 +1,22 @@
 """jaxdrop against its peers and the machine's limits, in interleaved turns."""
 
 import dataclasses
-import importlib.util
+import json
+import os
 import statistics
+import subprocess
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from experiments.benchmarks import ours, peer_flax
-from experiments.benchmarks.work import Contender, Work
+from experiments.benchmarks.work import ROOT, Contender, Work
 from jaxdrop import load_dataset
 from jaxdrop.analysis.tables import Table
 
@@ -35,13 +38,13 @@ Entries = dict[str, Callable[[], Contender]]
 
 
 def big(scratch: Path) -> Iterator[Table]:
-    command = {"jaxdrop run": partial(ours.command, BIG, scratch)}
-    yield _race(BIG, command | _peers(BIG), with_limits=True)
+    command = {"jaxdrop run": partial(ours.command, BIG, scratch / "run")}
+    yield _race(BIG, command | _peers(BIG, scratch), with_limits=True)
 
 
 def grids(scratch: Path) -> Iterator[Table]:
     for work in (SOFTMAX, SMALL):
-        yield _race(work, {"jaxdrop": partial(ours.chunks, work, scratch)} | _peers(work))
+        yield _race(work, {"jaxdrop": partial(ours.chunks, work, scratch)} | _peers(work, scratch))
 
 
 def variants(scratch: Path) -> Iterator[Table]:
@@ -54,16 +57,32 @@ def variants(scratch: Path) -> Iterator[Table]:
     yield _race(work, entries, with_limits=not on_cpu)
 
 
-def _peers(work: Work) -> Entries:
+def _peers(work: Work, scratch: Path) -> Entries:
     data = load_dataset("mnist")
     entries: Entries = {"Flax loop": partial(peer_flax.loop, work, data)}
-    if importlib.util.find_spec("torch"):
-        from experiments.benchmarks import peer_torch
-
-        entries["PyTorch loop"] = partial(peer_torch.loop, work, data)
-        if work.runs > 1:
-            entries["PyTorch vmap"] = partial(peer_torch.ensemble, work, data)
+    if os.environ.get("JAXDROP_TORCH_PYTHON"):
+        arrays: Any = {
+            f"{p}_{k}": split[p == "y"] for k, split in data.splits.items() for p in "xy"
+        }
+        np.savez(path := scratch / "mnist.npz", **arrays)
+        for kind in ("loop", "vmap")[: min(work.runs, 2)]:
+            entries[f"PyTorch {kind}"] = partial(_torch, kind, work, path)
     return entries
+
+
+def _torch(kind: str, work: Work, data: Path) -> Contender:
+    """A child process, which ends when its standard input is closed."""
+    device = "cpu" if jax.default_backend() == "cpu" else "cuda"
+    command = [os.environ["JAXDROP_TORCH_PYTHON"], "-m", "experiments.benchmarks.peer_torch"]
+    pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    arguments = [kind, device, json.dumps(vars(work)), str(data)]
+    child: Any = subprocess.Popen([*command, *arguments], cwd=ROOT, **pipes)
+
+    def ask(part: str) -> float:
+        print(part, file=child.stdin, flush=True)
+        return float(child.stdout.readline())
+
+    return Contender(partial(ask, "turn"), partial(ask, "error"))
 
 
 def _seconds(action: Callable[[], object]) -> float:

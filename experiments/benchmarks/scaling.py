@@ -1,12 +1,9 @@
 """Time and peak memory of the whole command, as the number of small runs grows."""
 
-import os
-import subprocess
-import sys
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from experiments.benchmarks import child
 from jaxdrop.analysis.tables import Table
 
 RATES = ",".join(str(n / 100) for n in range(1, 11))
@@ -24,19 +21,5 @@ def tables(scratch: Path) -> Iterator[Table]:
 
 
 def _measure(flags: list[str], cache: str) -> list[str]:
-    command = [sys.executable, "-m", "jaxdrop", "run", *FLAGS, *flags]
-    # A child's peak starts from its parent's size, so a small process stands in between.
-    waiter = (
-        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
-        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-    )
-    began = time.perf_counter()
-    finished = subprocess.run(
-        [sys.executable, "-c", waiter, *command],
-        env=os.environ | {"JAX_COMPILATION_CACHE_DIR": cache},
-        stdout=subprocess.PIPE,
-        check=True,
-    )
-    seconds = time.perf_counter() - began
-    peak = int(finished.stdout.split()[-1]) * (1 if sys.platform == "darwin" else 1024)
-    return [f"{seconds:.1f}", f"{peak / 1e6:,.0f}"]
+    used = child.measure(["-m", "jaxdrop", "run", *FLAGS, *flags], JAX_COMPILATION_CACHE_DIR=cache)
+    return [f"{used.seconds:.1f}", f"{used.peak / 1e6:,.0f}"]

@@ -3,7 +3,9 @@
 import dataclasses
 import itertools
 from collections.abc import Callable
+from pathlib import Path
 
+ROOT = Path(__file__).parents[2]
 BATCH = 100
 MOMENTUM = 0.9
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -68,7 +68,9 @@ def paired(group: Group, base: Group, covers: str) -> Comparison:
         groups = _units(pairs[min(pairs)][0].per_example("examples/group"), scores.shape[1])
     except _SeedsOnly as why:
         return dataclasses.replace(comparison, caveat=f"The interval covers seeds alone: {why}.")
-    difference = intervals.over_seeds_and_examples(scores, groups)
+    difference = intervals.over_seeds_and_examples(
+        scores, groups, _bias(pairs.values(), group.criterion)
+    )
     return dataclasses.replace(comparison, difference=difference, covers="examples")
 
 
@@ -99,10 +101,11 @@ def _over_folds(
     groups = None if named[0] is None else by_row(whole[0], named)  # type: ignore[arg-type]
     used = {seed: comparison.differences[seed] for own in whole for seed in own}
     by_seed = np.array(list(used.values()))
+    bias = _bias([pairs[seed] for seed in used], criterion)
     return dataclasses.replace(
         comparison,
         differences=used,
-        difference=intervals.over_folds(scores, by_seed, _units(groups, scores.shape[1])),
+        difference=intervals.over_folds(scores, by_seed, _units(groups, scores.shape[1]), bias),
         covers="examples",
         caveat=caveat,
     )
@@ -115,13 +118,26 @@ def _units(groups: np.ndarray | None, examples: int) -> np.ndarray | None:
 
 
 def _differences(run: Run, base: Run, criterion: Criterion) -> np.ndarray:
-    def scores(run: Run) -> np.ndarray:
-        last = criterion.position(run) == len(run.history["epoch"]) - 1
-        if not last and run.manifest.best_by != criterion.metric:
-            raise _SeedsOnly("the sweep did not keep these epochs' scores, as select=best does")
-        return _kept(run, f"scores/{criterion.metric}", best=not last).astype(float)
+    part = f"scores/{criterion.metric}"
+    ours, theirs = (_kept(own, part, best=_counts_early(own, criterion)) for own in (run, base))
+    return ours.astype(float) - theirs
 
-    return scores(run) - scores(base)
+
+def _bias(pairs: Iterable[tuple[Run, Run]], criterion: Criterion) -> float:
+    """What a small test set adds to the difference, as it does to a calibration error."""
+
+    def of(run: Run) -> float:
+        part = f"scores/{criterion.metric}/bias"
+        return float(run.per_example(part, best=_counts_early(run, criterion)) or 0)
+
+    return float(np.mean([of(run) - of(base) for run, base in pairs]))
+
+
+def _counts_early(run: Run, criterion: Criterion) -> bool:
+    early = criterion.position(run) < len(run.history["epoch"]) - 1
+    if early and run.manifest.best_by != criterion.metric:
+        raise _SeedsOnly("the sweep did not keep these epochs' scores, as select=best does")
+    return early
 
 
 def _kept(run: Run, part: str, *, best: bool = False) -> np.ndarray:

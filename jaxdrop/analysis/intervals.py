@@ -5,11 +5,14 @@ import numpy as np
 from jaxdrop.analysis.statistics import Estimate, estimate
 
 
-def over_seeds_and_examples(scores: np.ndarray, groups: np.ndarray | None = None) -> Estimate:
+def over_seeds_and_examples(
+    scores: np.ndarray, groups: np.ndarray | None = None, bias: float = 0.0
+) -> Estimate:
     """The mean of `scores [seeds, examples]`, with both taken as random samples.
 
     A and B are the variances of the mean that the seeds and the examples show. Each includes
-    R, that of their interaction, so it is counted once.
+    R, that of their interaction, so it is counted once. A `bias` of the mean counts as a
+    standard error of its size.
     """
     d, units = _by_unit(scores, groups)
     seeds = len(d)
@@ -18,18 +21,22 @@ def over_seeds_and_examples(scores: np.ndarray, groups: np.ndarray | None = None
     r = _interaction(d)
     v = max(a + b - r, a, b)
     df = v**2 / (a**2 / (seeds - 1) + b**2 / (units - 1)) if v else seeds - 1
-    return estimate(float(mean), by_seed, variance=v, df=df, floor=max(b - r, 0))
+    return estimate(
+        float(mean), by_seed, variance=v + bias**2, df=df, floor=max(b - r, 0) + bias**2
+    )
 
 
 def over_folds(
-    scores: np.ndarray, by_seed: np.ndarray, groups: np.ndarray | None = None
+    scores: np.ndarray, by_seed: np.ndarray, groups: np.ndarray | None = None, bias: float = 0.0
 ) -> Estimate:
     """The mean of `scores [shuffles, rows]`, by rows or by seeds, whichever is less sure."""
     d, units = _by_unit(scores, groups)
     a, b = by_seed.var(ddof=1) / len(by_seed), d.mean(axis=0).var(ddof=1) / d.shape[1]
     floor = max(b - _interaction(d), 0) if len(d) > 1 else b
     df = len(by_seed) - 1 if a > b else units - 1
-    return estimate(float(d.mean()), by_seed, variance=max(a, b), df=df, floor=floor)
+    return estimate(
+        float(d.mean()), by_seed, variance=max(a, b) + bias**2, df=df, floor=floor + bias**2
+    )
 
 
 def _interaction(d: np.ndarray) -> float:

@@ -167,7 +167,7 @@ class Examples:
             classes=self.classes,
             example_shape=shape,
             columns=tuple(name for column in encoding for name in column.features) or self.columns,
-            test_groups=None if self.groups is None else self.groups[rows["test"]],
+            test_groups=None if self.groups is None else np.int32(self.groups[rows["test"]]),
         )
 
 

@@ -181,9 +181,8 @@ def read_histories(folder: Path, manifest: Manifest) -> tuple[dict[RunId, Arrays
     runs = [(point, seed) for point, seeds in enumerate(manifest.seeds) for seed in seeds]
     lacking = [run for run in runs if not finished(run, histories)]
     rows = sum(len(histories[run]["epoch"]) for run in histories if finished(run, histories))
-    # Format 1 did not count its rows, so there any run without a file may be in the table.
-    uncounted = not manifest.finished_rows and any(run not in places for run in lacking)
-    if (rows < manifest.finished_rows or uncounted) and (table := folder / tidy.RESULTS).exists():
+    incomplete = rows < manifest.finished_rows or any(run not in places for run in lacking)
+    if incomplete and (table := folder / tidy.RESULTS).exists():
         listed = tidy.read_histories(table, manifest)
         for run in lacking:
             if finished(run, listed) or (run in listed and run not in places):

@@ -13,6 +13,7 @@ from jaxdrop import checks, noise, objectives, transforms, updates
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.errors import InputError
 from jaxdrop.masked import freeze_dropped
+from jaxdrop.matched import matched_momentum
 from jaxdrop.models.linear import logistic, softmax
 from jaxdrop.models.mlp import mlp
 from jaxdrop.models.model import Model
@@ -45,7 +46,7 @@ def build(data: Dataset, *, epochs: int, **settings: Any) -> Recipe:
             s.adversarial, objectives.label_smoothing(s.label_smoothing)
         ),
     )
-    if s.update == "masked" and fits_submatrix(recipe):
+    if s.update != "standard" and fits_submatrix(recipe):
         return dataclasses.replace(recipe, step=submatrix_step)
     return recipe
 
@@ -66,6 +67,14 @@ def static_settings(points: Sequence[Point]) -> Callable[[Point], list[str]]:
         return [*keeps, *(name for name in off if (point["arm"], name) not in used)]
 
     return static
+
+
+def site_keeps(point: Point) -> list[Any]:
+    """A built-in model's, whichever flags gave them."""
+    hidden, keep = len(point["hidden"] or ()), point["keep"]
+    if keep is None:
+        return [point["input_keep"]] + [point["hidden_keep"]] * hidden
+    return keep if isinstance(keep, list) else [keep] * (1 + hidden)
 
 
 def _model(s: Any, data: Dataset) -> Model:
@@ -91,10 +100,8 @@ def _model(s: Any, data: Dataset) -> Model:
 def _noise(s: Any, model: Model, steps: int) -> Any:
     throughout = not checks.is_traced(s.noise_window) and s.noise_window == [0, 1]
     own = [site.keep for site in model.sites if site.keep is not None]
-    keep = s.keep
-    if keep is None and s.model in BUILT_IN_MODELS:
-        keep = [s.input_keep] + [s.hidden_keep] * len(s.hidden or ())
-    elif keep is None:  # A file's model drops at its own rates, whatever kind of noise it gets.
+    keep = site_keeps(vars(s)) if s.keep is None and s.model in BUILT_IN_MODELS else s.keep
+    if keep is None:  # A file's model drops at its own rates, whatever kind of noise it gets.
         if throughout and (s.noise, s.mask_per) == ("bernoulli", "example"):
             return None
         if not own or s.noise == "dropconnect":
@@ -127,9 +134,10 @@ def _optimizer(s: Any, steps: int) -> optax.GradientTransformation:
         decay = updates.momentum_ramp(s.momentum, s.final_momentum, steps)
     forms = {form: s.momentum_form == form for form in ("nesterov", "damped")}
     kinds: Any = {"momentum": functools.partial(updates.momentum, **forms), "adamw": updates.adamw}
-    rule = kinds[s.optimizer](
-        lambda step: s.learning_rate * shape(step), decay, weight_decay=s.weight_decay
-    )
+    kind = kinds[s.optimizer]
+    if s.update == "matched":
+        kind = functools.partial(matched_momentum, keep=site_keeps(vars(s)), damped=forms["damped"])
+    rule = kind(lambda step: s.learning_rate * shape(step), decay, weight_decay=s.weight_decay)
     if s.update == "masked":
         rule = freeze_dropped(rule)
     limit = s.max_norm

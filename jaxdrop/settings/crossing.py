@@ -8,8 +8,10 @@ from jaxdrop import limits
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.data.labels import class_name
 from jaxdrop.errors import InputError, check_choice, warn
+from jaxdrop.matched import matched_momentum
 from jaxdrop.results.points import DEFAULT_ARM, Point, identity, spell
 from jaxdrop.settings.arms import SPLIT_KEEP, Axes
+from jaxdrop.settings.build import site_keeps
 from jaxdrop.settings.declarations import SETTINGS
 from jaxdrop.settings.values import BUILT_IN_MODELS
 from jaxdrop.sweeps.points import FEWER_RUNS, grid
@@ -71,6 +73,11 @@ def _settled(point: Point, given: Collection[str], task: str) -> Point:
                 f"{name}={spell(point[name])} has {len(point[name])} values, but the model of arm "
                 f"{point['arm']!r} has {layers} {unit}. Give one value, or {layers}."
             )
+    if point["update"] == "matched":  # Checked here, since `build` gets these traced.
+        lowest = min(
+            point["momentum"], 1 if point["final_momentum"] is None else point["final_momentum"]
+        )
+        matched_momentum(1.0, lowest, keep=site_keeps(point))
     if is_mlp:
         limits.check(max(point["hidden"]), limits.WIDTH, "hidden units", "Use a narrower layer.")
         if point["init_scale"] == 0:
@@ -80,7 +87,14 @@ def _settled(point: Point, given: Collection[str], task: str) -> Point:
 
 def _refuse_what_cannot_work(p: Point, task: str) -> None:
     own, adamw = p["model"] not in BUILT_IN_MODELS, p["optimizer"] == "adamw"
+    by_batch = p["noise"] in ("bernoulli", "fixed_count") and p["mask_per"] == "batch"
+    matchable = by_batch and p["noise_window"] == [0, 1] and p["momentum_form"] != "nesterov"
     clashes = {
+        "update": (
+            p["update"] == "matched" and (own or adamw or not matchable),
+            "it needs a built-in model, classical or damped momentum, and units that are dropped "
+            "throughout, with mask_per=batch",
+        ),
         "input_keep": (own and p["input_keep"], "a file's model has only sites. Use keep"),
         "init_scale": (own and p["init_scale"] is not None, "a file's model initialises itself"),
         "max_norm": (own and isinstance(p["max_norm"], list), "a file's model takes one limit"),
@@ -118,9 +132,6 @@ def equal_arms(points: list[Point]) -> Iterator[tuple[str, str]]:
     """Pairs of arms that are the same experiment under two names."""
     arms: dict[str, set[str]] = {}
     for point in points:
-        sites = 1 + len(point["hidden"] or ())
-        keep = point["keep"] or [point["input_keep"]] + [point["hidden_keep"]] * (sites - 1)
-        keeps = keep if isinstance(keep, list) else [keep] * sites
-        plain = point | dict.fromkeys(("arm", *SPLIT_KEEP)) | {"keep": keeps}
+        plain = point | dict.fromkeys(("arm", *SPLIT_KEEP)) | {"keep": site_keeps(point)}
         arms.setdefault(point["arm"], set()).add(identity(plain))
     return ((a, b) for a, b in itertools.combinations(arms, 2) if arms[a] == arms[b])

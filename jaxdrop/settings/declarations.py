@@ -62,8 +62,9 @@ SETTINGS = {
     ),
     "update": Setting(
         "standard",
-        v.one_of(("standard", "masked")),
-        "standard, or masked to hold dropped units' weights and velocities still.",
+        v.one_of(("standard", "masked", "matched")),
+        "standard; masked, to hold dropped units' weights and velocities still; or matched, "
+        "which is masked with each layer's momentum set to act as the standard one's.",
     ),
     "learning_rate": Setting(
         "none",

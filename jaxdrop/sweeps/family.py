@@ -7,9 +7,8 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import jax
-import optax
 
-from jaxdrop import limits, metrics, trees
+from jaxdrop import draws, limits, metrics, trees
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.errors import InputError, check_choice
 from jaxdrop.models.model import Model, is_regression
@@ -19,9 +18,9 @@ from jaxdrop.results.tidy import metric_columns
 from jaxdrop.sweeps.points import RESERVED, check_names, traced_values
 from jaxdrop.sweeps.request import Build, Request, versions
 from jaxdrop.sweeps.signature import product_bytes, signature
-from jaxdrop.training import evaluation, loop, masking
+from jaxdrop.training import evaluation, loop, masking, rules
 from jaxdrop.training.state import TrainState
-from jaxdrop.training.step import Recipe, init_state, train_step
+from jaxdrop.training.step import Recipe, state_from_root, train_step
 
 
 class Bytes(NamedTuple):
@@ -128,12 +127,12 @@ class Family:
 
     @property
     def scores_other_weights(self) -> bool:
-        return bool(trees.nodes_of(optax.contrib.ScheduleFreeState, self.state.opt_state))
+        return rules.is_schedule_free(self.state.opt_state)
 
     def _study(self) -> None:
         def start(data: Dataset, traced: Point) -> tuple[Recipe, TrainState]:
             recipe = self.recipe(data, traced)
-            return recipe, init_state(jax.random.key(0), recipe)
+            return recipe, state_from_root(draws.root(jax.random.key(0)), recipe)
 
         def facts(data: Dataset, traced: Point) -> tuple:
             """What is plain about the recipe leaves the trace as a `_Static`."""

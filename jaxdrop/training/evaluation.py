@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxdrop import draws
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.errors import InputError
-from jaxdrop.metrics import RMSE, as_metrics
+from jaxdrop.metrics import RMSE, Linearised, as_metrics
 from jaxdrop.models.model import is_regression, misclassified
 from jaxdrop.noise import own_dropout
 from jaxdrop.training import masking
@@ -23,7 +23,7 @@ _BLOCK_OUTPUTS = 250_000  # Likewise, where there are many classes.
 
 
 class Evaluation(NamedTuple):
-    """`metrics` are named like `test_error`. The rest has one row for each test example."""
+    """`metrics` are named like `test_error`. The rest is for the test examples."""
 
     metrics: Metrics
     predictions: jax.Array | None
@@ -98,13 +98,16 @@ def _score(
     padding = data.padding(split) if data else None
     real = jnp.arange(len(x)) < len(x) - (0 if padding is None else padding.rows)
     values: Metrics = {}
+    biases: Metrics = {}
     most = None if padding is None else padding.most
     for name, metric in (({} if "error" in scores else {"rmse": RMSE}) | metrics).items():
         found = metric.over(own_units(whole), own_units(targets), real, most)
         (scores if found.ndim else values)[name] = found
+        if isinstance(metric, Linearised) and metric.bias:
+            biases[f"{name}/bias"] = metric.bias(whole, targets, real)
     where = None if padding is None else real
     values |= {name: jnp.mean(v, dtype=jnp.float32, where=where) for name, v in scores.items()}
-    return values, scores, answers
+    return values, scores | biases, answers
 
 
 def _one_a_row(scores: jax.Array, rows: int) -> jax.Array:

@@ -17,6 +17,7 @@ _LINE_SEARCH = "a line search, as in lbfgs, evaluates the loss itself"
 _UNFIT = {
     optax.LookaheadState: "lookahead keeps two sets of weights",
     optax.contrib.SAMState: "sam takes gradients at weights of its own",
+    optax.contrib.DifferentiallyPrivateAggregateState: "dpsgd needs each example's gradient",
     optax.ScaleByZoomLinesearchState: _LINE_SEARCH,
     optax.ScaleByBacktrackingLinesearchState: _LINE_SEARCH,
 }
@@ -40,17 +41,38 @@ def descend(
     params = optax.apply_updates(state.params, updates)
     frozen = _idle_share(active, params) if freezes(opt_state) else jnp.float32(0)
     metrics = {"loss": loss, "frozen_fraction": frozen}
-    return state.replace(params=params, opt_state=opt_state, step=state.step + 1), metrics
+    return with_lead(
+        state.replace(params=params, opt_state=opt_state, step=state.step + 1)
+    ), metrics
+
+
+def with_lead(state: TrainState) -> TrainState:
+    return state if state.lead is None else state.replace(lead=_lead(state))
+
+
+def is_schedule_free(opt_state: optax.OptState) -> bool:
+    return bool(trees.nodes_of(optax.contrib.ScheduleFreeState, opt_state))
 
 
 def scored_params(state: TrainState) -> Params:
     """The weights to evaluate and keep. A schedule-free rule trains at other ones."""
-    found = trees.nodes_of(optax.contrib.ScheduleFreeState, state.opt_state)
-    if not found:
+    if not is_schedule_free(state.opt_state):
         return state.params
-    if len(found) > 1 or trees.flatten(found[0].z).keys() != trees.flatten(state.params).keys():
+    averaged = optax.contrib.schedule_free_eval_params(_schedule_free(state), state.params)
+    if state.lead is None:
+        return averaged
+    return optax.tree.where(jnp.isclose(_lead(state), state.lead, 1e-3, 0), averaged, state.params)
+
+
+def _schedule_free(state: TrainState) -> Any:
+    found, *others = trees.nodes_of(optax.contrib.ScheduleFreeState, state.opt_state)
+    if others or trees.flatten(found.z).keys() != trees.flatten(state.params).keys():
         raise InputError("schedule_free covers only some of the weights. Let it wrap the rest.")
-    return optax.contrib.schedule_free_eval_params(found[0], state.params)
+    return found
+
+
+def _lead(state: TrainState) -> jax.Array:
+    return jnp.float32(optax.tree.norm(optax.tree.sub(state.params, _schedule_free(state).z)))
 
 
 def _update(rule: Any, grads: Params, state: TrainState, **offered: Any) -> Any:

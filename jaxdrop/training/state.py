@@ -21,6 +21,8 @@ class TrainState(struct.PyTreeNode, kw_only=True):
         step: The number of steps taken.
         key: The raw words from which every random stream of the run is derived.
         buffers: The model's state that is not trained, such as BatchNorm's statistics.
+        lead: Under a schedule-free rule, how far that left `params` from its own iterate. It tells
+            its training weights from evaluation weights that were put in their place.
     """
 
     params: Params
@@ -28,11 +30,14 @@ class TrainState(struct.PyTreeNode, kw_only=True):
     step: jax.Array
     key: jax.Array
     buffers: Buffers = dataclasses.field(default_factory=dict)
+    lead: Any = None
 
 
 def _restore(like: TrainState, saved: dict[str, Any]) -> TrainState:
-    """A state that was saved before there were buffers has none."""
-    return like.replace(**serialization.from_state_dict(vars(like), {"buffers": {}} | saved))
+    """A state that was saved before a field existed has its default."""
+    return like.replace(
+        **serialization.from_state_dict(vars(like), {"buffers": {}, "lead": None} | saved)
+    )
 
 
 serialization.register_serialization_state(

@@ -26,7 +26,8 @@ def train_step(state: TrainState, recipe: "Recipe", batch: Batch) -> tuple[Train
 
     The metrics are `loss`, the objective's value under noise, and `frozen_fraction`.
     """
-    return recipe.step(state, recipe, transformed(state, recipe, batch))
+    state, metrics = recipe.step(state, recipe, transformed(state, recipe, batch))
+    return rules.with_lead(state), metrics
 
 
 def dense_step(
@@ -140,7 +141,8 @@ def _takes_a_step(function: Any) -> bool:
 
 def init_state(key: jax.Array, recipe: Recipe) -> TrainState:
     """Starts a run. `jax.random.key(seed)` gives the run that a sweep makes of that seed."""
-    return state_from_root(draws.root(key), recipe)
+    state = state_from_root(draws.root(key), recipe)
+    return state.replace(lead=jnp.float32(0)) if rules.is_schedule_free(state.opt_state) else state
 
 
 def state_from_root(root: jax.Array, recipe: Recipe) -> TrainState:

@@ -1,0 +1,206 @@
+"""How often a verdict's interval holds the truth, over fresh draws of small synthetic tables.
+
+Each draw is a whole study: jaxdrop splits it, trains dropout against none on new seeds, tunes the
+rate, and judges. The runs that it chose are then scored on a large unseen set, in NumPy.
+"""
+
+import contextlib
+import dataclasses
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+from scipy import special, stats
+
+import jaxdrop as jd
+from jaxdrop.analysis.study import Study
+from jaxdrop.analysis.tables import Table
+from jaxdrop.results import fitted
+from jaxdrop.results.run import Run
+from jaxdrop.sweeps.family import Family
+from jaxdrop.sweeps.program import Program
+
+DRAWS, UNSEEN, FEATURES, SEEDS, FOLDS = 400, 20_000, 16, 10, 5
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Task:
+    """Rows come in groups of these `sizes`, which share a part of their features and noise."""
+
+    name: str
+    sizes: tuple[int, ...]
+    keep: float
+    epochs: int = 20
+    regression: bool = False
+    folded_seeds: int = SEEDS
+
+    @property
+    def grouped(self) -> bool:
+        return max(self.sizes) > 1
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        return ("rmse",) if self.regression else ("error", "loss", "auc", "calibration")
+
+    def draw(self, rng: np.random.Generator, copies: int = 1) -> tuple[np.ndarray, ...]:
+        sizes = self.sizes * copies
+        groups = np.repeat(np.arange(len(sizes)), sizes)
+        values = rng.normal(size=(len(groups), FEATURES + 1))
+        if self.grouped:
+            values = (values + rng.normal(size=(len(sizes), FEATURES + 1))[groups]) / np.sqrt(2)
+        x, noise = values[:, 1:], values[:, 0]
+        y = x[:, :4].sum(axis=1) / 2 + x[:, 4] * x[:, 5] / 2 + 0.7 * noise
+        return x, y if self.regression else (y > 0).astype(int), groups
+
+
+TASKS = (
+    Task(name="classes, 400 rows, overfitted", sizes=(1,) * 400, keep=0.8, epochs=80),
+    Task(name="classes, 1,000 rows, near-equal arms", sizes=(1,) * 1000, keep=0.97, folded_seeds=5),
+    Task(name="regression, 300 rows", sizes=(1,) * 300, keep=0.8, regression=True),
+    Task(name="classes, 40 groups of 15", sizes=(15,) * 40, keep=0.6),
+    Task(name="regression, 48 unequal groups", sizes=(3, 8, 22) * 16, keep=0.8, regression=True),
+)
+
+
+def build(data: jd.Dataset, keep: float, learning_rate: float) -> jd.Recipe:
+    return jd.Recipe(
+        model=jd.mlp((data.features, 24, data.num_classes)),
+        noise=jd.bernoulli(keep, scaling="train"),
+        optimizer=jd.momentum(learning_rate / (1 if data.classes else 4)),
+        batch_size=64,
+        metrics={"auc": jd.auc, "calibration": jd.calibration} if data.classes else {},
+    )
+
+
+def _study(task: Task, folds: int | None, number: int, folder: Path) -> jd.Results:
+    with contextlib.suppress(jd.InputError):
+        done = jd.load_results(folder)
+        if all(run.status != "unfinished" for run in done.runs):
+            return done
+    x, y, groups = task.draw(np.random.default_rng([TASKS.index(task), bool(folds), number]))
+    data = jd.Dataset.from_arrays(
+        x,
+        y,
+        task="regression" if task.regression else "classification",
+        groups=groups if task.grouped else None,
+        folds=folds,
+    )
+    points = jd.grid(arm="plain", keep=1.0, learning_rate=[0.03, 0.1])
+    points += jd.grid(arm="dropout", keep=task.keep, learning_rate=[0.03, 0.1])
+    seeds = range(number * SEEDS + 1, (number + 1) * SEEDS + 1)[
+        : task.folded_seeds if folds else None
+    ]
+    options: Any = {"epochs": task.epochs, "eval_every": task.epochs, "save_predictions": False}
+    return jd.sweep(build, points, data, seeds=seeds, workdir=folder, **options)
+
+
+def _unseen_scores(run: Run, x: np.ndarray, y: np.ndarray) -> dict[str, float]:
+    preprocessing = fitted.load(run.fitted_path, run.manifest.data)
+    first, second = run.params.values()
+    hidden = np.maximum(preprocessing(x) @ first["kernel"] + first["bias"], 0)
+    outputs = hidden @ second["kernel"] + second["bias"]
+    if outputs.shape[1] == 1:
+        return {"rmse": np.sqrt(np.mean((preprocessing.own_units(outputs[:, 0]) - y) ** 2))}
+    odds = outputs[:, 1] - outputs[:, 0]
+    right, confidence, ones = (odds > 0) == y, special.expit(np.abs(odds)), y.sum()
+    gaps = np.bincount(np.ceil(15 * confidence).astype(int), right - confidence)
+    return {
+        "error": 1 - right.mean(),
+        "loss": np.logaddexp(0, np.where(y, -odds, odds)).mean(),
+        "auc": (stats.rankdata(odds)[y == 1].mean() - (ones + 1) / 2) / (len(y) - ones),
+        "calibration": np.abs(gaps).sum() / len(y),
+    }
+
+
+def _judged(task: Task, results: jd.Results, unseen: tuple[np.ndarray, ...]) -> Iterator[dict]:
+    scores: dict[Run, dict[str, float]] = {}
+    for metric in task.metrics:
+        study = Study(results, metric=metric)
+        found = study.comparisons[0]
+        narrow = Study(results, metric=metric, covers="seeds").comparisons[0]
+        chosen = [[r for r in g.runs if r.seed in found.differences] for g in study.groups]
+        scores |= {
+            r: _unseen_scores(r, *unseen) for runs in chosen for r in runs if r not in scores
+        }
+        plain, dropout = (np.mean([scores[run][metric] for run in runs]) for runs in chosen)
+        assert found.difference and narrow.difference and found.covers == "examples"
+        yield {
+            "metric": metric,
+            "own": dropout - plain,
+            "low": found.difference.low,
+            "high": found.difference.high,
+            "sign": study.criterion.sign * {"better": -1, "worse": 1}.get(found.verdict, 0),
+            "seeds_low": narrow.difference.low,
+            "seeds_high": narrow.difference.high,
+        }
+
+
+@contextlib.contextmanager
+def _traced_once() -> Iterator[None]:
+    """A task's draws have one shape and recipe, and tracing would take most of their time."""
+    known: dict[str, Any] = {}
+    study, compiled = Family._study, Program.compiled
+
+    def once(name: str, make: Callable[[], Any]) -> Any:
+        return known[name] if name in known else known.setdefault(name, make())
+
+    def study_once(family: Family) -> None:
+        def learnt() -> dict[str, Any]:
+            before = set(vars(family))
+            study(family)
+            return {name: value for name, value in vars(family).items() if name not in before}
+
+        vars(family).update(once("family", learnt))
+
+    with (
+        mock.patch.object(Family, "_study", study_once),
+        mock.patch.object(Program, "compiled", lambda p, n: once(n, lambda: compiled(p, n))),
+        mock.patch.object(Program, "compile_meanwhile"),
+    ):
+        yield
+
+
+def measure(folder: Path, draws: int = DRAWS, tasks: tuple[Task, ...] = TASKS) -> pd.DataFrame:
+    """A row for each draw and metric. Sweeps that `folder` already holds are not run again."""
+    rows = []
+    for task in tasks:
+        rng = np.random.default_rng(1234)
+        unseen = task.draw(rng, UNSEEN * (4 if task.grouped else 1) // sum(task.sizes))[:2]
+        for folds in (None, FOLDS):
+            with _traced_once(), warnings.catch_warnings():
+                warnings.simplefilter("error", jd.JaxdropWarning)
+                for number in range(draws):
+                    place = folder / f"{TASKS.index(task)}-{folds}-{number}"
+                    about = {"task": task.name, "folds": folds or 0, "draw": number}
+                    results = _study(task, folds, number, place)
+                    rows += [about | row for row in _judged(task, results, unseen)]
+    return pd.DataFrame(rows)
+
+
+def summary(rows: pd.DataFrame) -> Table:
+    keys = ["task", "folds", "metric"]
+    truth = rows.groupby(keys)["own"].transform("mean")
+    shares = rows[keys].assign(
+        truth=truth,
+        width=rows["high"] - rows["low"],
+        covered=truth.between(rows["low"], rows["high"]),
+        own=rows["own"].between(rows["low"], rows["high"]),
+        seeds=truth.between(rows["seeds_low"], rows["seeds_high"]),
+        wrong=rows["sign"] * truth < 0,
+        found=rows["sign"] * truth > 0,
+    )
+    table = [["task", "folds", "metric", "truth", "width", "holds the truth %"]]
+    table[0] += ["holds the draw's own %", "seeds alone %", "wrong sign %", "found %"]
+    for (task, folds, metric), mean in shares.groupby(keys, sort=False).mean().iterrows():
+        table.append([task, str(folds or ""), metric, f"{mean.truth:+.4f}", f"{mean.width:.4f}"])
+        table[-1] += [f"{100 * share:.1f}" for share in mean.iloc[2:]]
+    pooled = [f"{100 * share:.1f}" for share in shares.iloc[:, 5:].mean()]
+    return [*table, ["pooled", "", "", "", "", *pooled]]
+
+
+def tables(scratch: Path) -> Iterator[Table]:
+    yield summary(measure(scratch))

@@ -1,0 +1,135 @@
+"""What a step launches and moves on an H100, by compiling for one. No GPU is needed.
+
+As a script it prints the table, and fails if a count is past its target.
+"""
+
+import dataclasses
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import topologies
+
+import jaxdrop as jd
+from experiments.benchmarks import hlo
+from experiments.benchmarks.work import ROOT, Work
+from jaxdrop.analysis.tables import Table, as_markdown
+from jaxdrop.cli.commands import make_request
+from jaxdrop.cli.flags import parse
+from jaxdrop.errors import InputError
+from jaxdrop.results.chunk import Chunk
+from jaxdrop.sweeps.family import Family
+from jaxdrop.sweeps.program import Program
+
+WORK = Work(name="784-1000-1000-10", hidden=(1000, 1000), seeds=250, rates=(0.1,), steps=500)
+BANDWIDTH = 3.0e12  # Bytes a second that an H100 reaches.
+MOST_BYTES, MOST_LAUNCHES, FEWEST_STEPS = 28.5, 80, 16
+VARIANTS = {
+    "tensorfloat32": ["--precision=tensorfloat32"],
+    "bfloat16": ["--precision=bfloat16"],
+    "bfloat16, submatrix": [
+        *("--precision=bfloat16", "--update=masked", "--mask_per=batch", "--noise=fixed_count")
+    ],
+}
+CARD = {
+    "threads_per_warp": 32,
+    "threads_per_block_limit": 1024,
+    "threads_per_core_limit": 2048,
+    "shared_memory_per_block": 48 * 1024,
+    "shared_memory_per_block_optin": 227 * 1024,
+    "shared_memory_per_core": 228 * 1024,
+    "registers_per_block_limit": 2**16,
+    "registers_per_core_limit": 2**16,
+    "core_count": 132,
+    "fpus_per_core": 128,
+    "clock_rate_ghz": 1.98,
+    "memory_bandwidth": 3_352_320_000_000,
+    "l2_cache_size": 50 * 2**20,
+    "device_memory_size": 84_942_979_072,
+    "cuda_compute_capability": "{ major: 9 feature_extension: ACCELERATED_FEATURES }",
+    "driver_version": '"12.9.0"',
+    "runtime_version": '"12.9.0"',
+    **dict(zip([f"block_dim_limit_{a}" for a in "xyz"], (2**31 - 1, 65_535, 65_535), strict=True)),
+    **dict(zip([f"thread_dim_limit_{a}" for a in "xyz"], (1024, 1024, 64), strict=True)),
+}
+
+
+def tables(_: Path) -> Iterator[Table]:
+    """Prints from a child process, which alone sees the CUDA compiler in `$JAXDROP_CUDA_PATH`."""
+    own = {"JAX_PLATFORMS": "cpu", "PYTHONPATH": os.environ.get("JAXDROP_CUDA_PATH", "")}
+    child = subprocess.run([sys.executable, "-m", __name__], env=os.environ | own, cwd=ROOT)
+    if child.returncode:
+        raise InputError("The H100 counts failed. Their compiler comes with ./launch.sh benchmark.")
+    yield from ()
+
+
+def _mesh() -> jax.sharding.Mesh:
+    jax.devices()  # Finds the plug-in.
+    fields = " ".join(f"{name}: {value}" for name, value in CARD.items())
+    target = (
+        f'gpu_device_info {{ {fields} }} platform_name: "CUDA" '
+        'dnn_version_info { major: 9 minor: 10 } device_description_str: "NVIDIA H100 80GB HBM3"'
+    )
+    found = topologies.get_topology_desc(platform="cuda", target_config=target, topology="1x1x1")
+    return jax.make_mesh((1,), ("run",), (jax.sharding.AxisType.Auto,), devices=found.devices)
+
+
+def _family(flags: list[str]) -> Family:
+    """The command's, on blank data of MNIST's sizes."""
+    x, y = np.zeros((70_000, 784), np.uint8), np.arange(70_000) % 10
+    held = {"x_validation": x[:10_000], "y_validation": y[:10_000]}
+    data = jd.Dataset.from_arrays(x[:50_000], y[:50_000], x[:10_000], y[:10_000], **held)  # type: ignore[arg-type]
+    request = dataclasses.replace(make_request(parse("run", flags)), data=data)
+    return Family(request, request.points[0], request.static_for(request.points[0]))
+
+
+def _sweep(family: Family, mesh: jax.sharding.Mesh) -> Any:
+    layout = Chunk(rows=[], height=WORK.seeds, width=1, static=[], varying=[])
+    return Program(family, layout, mesh).compiled("train")
+
+
+def _own_vmap(family: Family, mesh: jax.sharding.Mesh) -> Any:
+    def run(seed: jax.Array, data: jd.Dataset) -> Any:
+        recipe = family.recipe(data, {})
+        return jd.train(jd.init_state(jax.random.key(seed), recipe), recipe, data, epochs=100)
+
+    there = jax.NamedSharding(mesh, jax.P())
+    shapes = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=there),
+        (np.zeros(WORK.seeds, np.uint32), family.data),
+    )
+    return jax.jit(jax.vmap(run, (0, None))).lower(*shapes).compile()
+
+
+def main() -> int:
+    rows = [["250 seeds", "through", "launches", "bytes a weight", "steps between waits"]]
+    rows[0] += ["memory GB", "100 epochs at best, s"]
+    mesh, missed = _mesh(), []
+    for name, flags in VARIANTS.items():
+        family, doors = _family(flags), {"the command": _sweep, "vmap(train)": _own_vmap}
+        for door in list(doors)[: 1 + ("bfloat16" in name)]:
+            program = doors[door](family, mesh)
+            step, needs = (
+                hlo.training_step(program.as_text(), WORK.steps),
+                program.memory_analysis(),
+            )
+            memory = needs.argument_size_in_bytes + needs.output_size_in_bytes
+            memory += needs.temp_size_in_bytes - needs.alias_size_in_bytes
+            each = step.bytes / (WORK.seeds * WORK.weights)
+            seconds = step.bytes * 100 * WORK.steps / BANDWIDTH
+            rows.append([name, door, str(step.launches), f"{each:.1f}", str(step.between_waits)])
+            rows[-1] += [f"{memory / 1e9:.1f}", f"{seconds:.0f}"]
+            heavy = "bfloat16" in name and each > MOST_BYTES
+            if heavy or step.launches > MOST_LAUNCHES or step.between_waits < FEWEST_STEPS:
+                missed.append(f"{name} through {door}")
+    print(as_markdown(rows), *(f"Past its target: {what}" for what in missed), sep="\n")
+    return bool(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
