@@ -37,10 +37,12 @@ def per_example(loss: Loss) -> Loss:
     return extended
 
 
-def mean_loss(forward: Forward, loss: Loss, batch: tuple[Any, Any]) -> tuple[jax.Array, Buffers]:
+def mean_loss(
+    forward: Forward, loss: Loss, batch: tuple[Any, Any], *, where: jax.Array | None = None
+) -> tuple[jax.Array, Buffers]:
     """The default: the batch's mean loss under noise."""
     outputs, buffers = forward(batch[0])
-    return jnp.mean(loss(outputs, batch[1])), buffers
+    return jnp.mean(loss(outputs, batch[1]), where=where), buffers
 
 
 def label_smoothing(smoothing: Scalar, inner: Objective = mean_loss) -> Objective:

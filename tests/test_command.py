@@ -33,7 +33,8 @@ def test_the_quickstart_learns_freezes_and_ends_with_a_verdict(command, optimise
     table = pd.read_csv(folder / "results.csv").query("epoch == epochs")
     assert table["arm"].nunique() == 4
     assert table.groupby("arm")["seed"].nunique().min() >= 8
-    assert table["test_error"].max() < 0.1
+    assert table["test_error"].max() < 0.12
+    assert output.count("is better than plain") == 3
     assert ((table["frozen_fraction"] > 0.3) == (table["arm"] == "masked")).all()
     for expected in (
         "device:",

@@ -44,10 +44,14 @@ def test_the_references_cover_every_public_name_and_flag():
     assert not [name for name in names if not re.search(rf"`--(no)?{name}[`=]", manual)]
 
 
-@pytest.mark.parametrize(("script", "comparisons"), [("flax_cnn", 1), ("new_ideas", 3)])
+@pytest.mark.parametrize(
+    ("script", "comparisons"),
+    [("flax_cnn", 1), ("new_ideas", 3), ("resnet", 1), ("transformer", 2)],
+)
 def test_an_example_script_learns_and_reaches_its_verdicts(python, tmp_path, script, comparisons):
     path = ROOT / "experiments/examples" / f"{script}.py"
-    runner = f"import runpy; runpy.run_path({str(path)!r}, run_name='__main__')"
+    runner = "import jaxdrop.analysis.figures as f; f.all_figures = lambda study: ();"
+    runner += f"import runpy; runpy.run_path({str(path)!r}, run_name='__main__')"
     output = python(runner, "--num_seeds=2", "--epochs=6", f"--workdir={tmp_path}").stdout
     assert output.count("points of test error over 2 seeds") == comparisons
     assert jd.load_results(tmp_path).to_dataframe().query("epoch == 6")["test_error"].max() < 0.4
@@ -68,6 +72,7 @@ def test_a_studys_flag_file_passes_a_dry_run_and_matches_its_results(study, comm
     assert status == 0, output
     if study != "quickstart":
         asked, kept = plans[0].manifest, Manifest.load(ROOT / "experiments/results" / study)
+        kept.add_settings(asked.implied)
         assert (asked.settings, asked.seeds, asked.precision) == (
             kept.settings,
             kept.seeds,

@@ -93,7 +93,8 @@ LiveChunk.__init__ = noting
 features, classes, tested = map(int, sys.argv[1:])
 x, y = np.ones((tested, features), np.float32), np.arange(tested) % classes
 data = jd.Dataset.from_arrays(x[:2000], y[:2000], x, y, validation=False)
-recipe = jd.Recipe(model=jd.softmax(features, classes), optimizer=jd.momentum(0.1), batch_size="full")
+model = jd.softmax(features, classes)
+recipe = jd.Recipe(model=model, optimizer=jd.momentum(0.1), batch_size="full")
 jd.sweep(lambda _: recipe, [{}], data, seeds=2, epochs=2, max_parallel=2)
 print(status("VmHWM") - before[0])
 """

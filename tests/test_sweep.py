@@ -232,7 +232,7 @@ def test_the_sweeps_programs_lower_for_cuda_without_the_data_inside(digits, fast
         exported = jax.export.export(function, platforms=["cuda"])(*specs)
         assert exported.platforms == ("cuda",)
         assert len(exported.mlir_module_serialized) < digits.train.x.nbytes / 2
-        assert name in ("start", "draw", "check") or "HIGHEST" in exported.mlir_module()
+        assert name in ("start", "draw") or "HIGHEST" in exported.mlir_module()
 
 
 def test_deterministic_mode_repeats_bit_for_bit_and_is_recorded():

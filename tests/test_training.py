@@ -111,6 +111,20 @@ def test_frozen_weights_and_velocities_keep_their_bits(digits, fast):
     assert metrics["frozen_fraction"] == pytest.approx(1 - moving / optax.tree.size(after.params))
 
 
+@pytest.mark.parametrize("per", ["example", "batch"])
+def test_a_last_batch_that_is_filled_up_trains_as_a_smaller_one(per):
+    filled = jd.Recipe(
+        model=jd.mlp((4, 9, 3)),
+        noise=jd.bernoulli(0.5, per=per),
+        optimizer=jd.freeze_dropped(jd.momentum(0.1, weight_decay=0.1)),
+        batch_size=29,
+    )
+    smaller = dataclasses.replace(filled, step=lambda *arguments: jd.dense_step(*arguments))
+    ends = [jd.train(jd.init_state(KEY, r), r, toy.data(), epochs=2) for r in (filled, smaller)]
+    assert_trees_close(*ends)
+    assert ends[0][1]["frozen_fraction"].min() > 0.1
+
+
 def test_the_submatrix_step_refuses_other_noise():
     recipe = dataclasses.replace(toy.build(toy.data()), step=jd.submatrix_step)
     with pytest.raises(jd.InputError, match="fixed_count"):

@@ -14,6 +14,7 @@ from experiments.benchmarks import coverage
 from jaxdrop.analysis import intervals
 from jaxdrop.analysis.study import Study
 from jaxdrop.data.examples import examples_of
+from jaxdrop.results.run import write_kept_scores
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 ARMS = [{"arm": "plain", "keep": 1.0}, {"arm": "noisy", "keep": 0.5}]
@@ -56,6 +57,8 @@ def test_a_folder_without_the_examples_scores_falls_back_and_says_so(results, tm
     report = jd.report(jd.load_results(tmp_path / "a"))
     assert report.comparisons[0].covers == "seeds"
     assert "The interval covers seeds alone: the folder lacks" in report.text
+    write_kept_scores(tmp_path / "a", results.runs, "loss")
+    assert jd.report(jd.load_results(tmp_path / "a")).comparisons == jd.report(results).comparisons
 
 
 def test_an_undecided_verdict_says_when_no_number_of_seeds_would_do(results):

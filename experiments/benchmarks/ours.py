@@ -7,6 +7,10 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from experiments.benchmarks.work import Contender, Work
+from jaxdrop.cli.commands import make_request
+from jaxdrop.cli.flags import parse
+from jaxdrop.settings.build import KEEPS
 from jaxdrop.sweeps.live import LiveChunk
 from jaxdrop.sweeps.plan import Plan
 from jaxdrop.sweeps.request import Request
@@ -28,8 +32,9 @@ def command(work: Work, folder: Path) -> Contender:
     end_epoch = LiveChunk.end_epoch
 
     def pause(live: LiveChunk) -> Any:
-        done.put(None)
-        go.get()
+        if live.family.request is request:  # The patch outlasts the race.
+            done.put(None)
+            go.get()
         return end_epoch(live)
 
     def train() -> None:

@@ -13,6 +13,8 @@ import matplotlib
 import jaxdrop as jd
 from experiments.publishing import extras, tables
 from jaxdrop.analysis import style
+from jaxdrop.analysis.study import Study
+from jaxdrop.results.run import Run, write_kept_scores
 
 FIGURES = {
     "dropout_mnist": ("curves", "seeds"),
@@ -29,6 +31,10 @@ FIGURES = {
 }
 
 
+def _chosen(study: Study) -> tuple[list[Run], str]:
+    return [run for group in study.groups for run in group.runs], study.criterion.metric
+
+
 def keep(workdir: Path) -> None:
     results, kept = jd.load_results(workdir), tables.RESULTS / workdir.name
     if any(run.status == "unfinished" for run in results.runs):
@@ -38,6 +44,7 @@ def keep(workdir: Path) -> None:
     figures = [f"figures/{name}.png" for name in FIGURES.get(workdir.name, ())]
     for name in ("results.csv", "manifest.json", *figures):
         shutil.copy(workdir / name, kept)
+    write_kept_scores(kept, *_chosen(Study(results)))
     if extra := extras.BY_STUDY.get(workdir.name):
         with matplotlib.rc_context(style.RC):
             extra(results, kept).savefig(kept / "figure.png")

@@ -31,7 +31,7 @@ def expected_frozen(point: dict) -> float:
 
 
 def frozen_fraction(results: jd.Results, _: Path) -> Figure:
-    figure, (panel,) = style.panels(1, 3.2)
+    figure, (panel,) = style.panels(1, 2.4)
     sizes = range(1, 101)
     formula = [expected_frozen(results.points[0] | {"batch_size": size}) for size in sizes]
     panel.plot(sizes, formula, color="black", linewidth=1, label="formula")
@@ -56,12 +56,13 @@ def descent(results: jd.Results, folder: Path) -> Figure:
     }
     (folder / "optimum.json").write_text(json.dumps(optimum) + "\n")
 
-    figure, panels = style.panels(2, 3.5)
+    figure, panels = style.panels(2, 1.9)
     groups = [group for group in Study(results).groups if group.point["model"] == "logistic"]
     titles = {"train_loss": "training loss (nats)", "test_error": "test error (%)"}
     for panel, (metric, title) in zip(panels, titles.items(), strict=True):
-        lines = {g.label: draw_curve(panel, g, metric, i) for i, g in enumerate(groups)}
-        level = optimum[metric] * (100 if metric == "test_error" else 1)
+        factor = 100 if metric == "test_error" else 1
+        lines = {g.label: draw_curve(panel, g, metric, factor, i) for i, g in enumerate(groups)}
+        level = factor * optimum[metric]
         lines["scikit-learn's optimum"] = panel.axhline(level, color="black", linestyle="--")
         panel.set(title=title, xlabel="passes over the data")
         style.log_y_if_wide(panel)
@@ -83,7 +84,7 @@ def monte_carlo(results: jd.Results, folder: Path) -> Figure:
     table = pd.DataFrame(rows, columns=["seed", "samples", "test_error"])
     table.to_csv(folder / "monte_carlo.csv", index=False)
 
-    figure, (panel,) = style.panels(1, 3.2)
+    figure, (panel,) = style.panels(1, 2.4)
     errors = [jd.summarize(100 * rows["test_error"]) for _, rows in table.groupby("samples")]
     means, halves = [e.mean for e in errors], [e.high - e.mean for e in errors]
     panel.errorbar(SAMPLES, means, halves, label="Monte-Carlo average", **style.look(0))

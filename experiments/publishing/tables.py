@@ -8,8 +8,9 @@ import pandas as pd
 
 import jaxdrop as jd
 from experiments.publishing.extras import expected_frozen
+from jaxdrop.analysis.criterion import ERROR
 from jaxdrop.analysis.groups import Group
-from jaxdrop.analysis.study import Study, interval
+from jaxdrop.analysis.study import Study
 from jaxdrop.analysis.tables import Table, as_markdown, study_table
 
 ROOT = Path(__file__).parents[2]
@@ -44,8 +45,7 @@ def refreshed(page: str) -> str:
 
 
 def _study(name: str) -> Study:
-    results = jd.load_results(RESULTS / name)
-    return Study(results, **results._manifests[0].analysis)
+    return Study(jd.load_results(RESULTS / name))
 
 
 def _mean(estimate: jd.Estimate | None, metric: str) -> str:
@@ -102,14 +102,14 @@ def _frozen() -> Table:
 def _tuning() -> Table:
     (groups,) = _study("best_mnist_tuning").arms.values()
     rows = [["input keep", "hidden keep", "train CE", "validation CE", "validation %"]]
-    for group in sorted(groups, key=lambda group: group.validation_score):
+    for group in sorted(groups, key=lambda group: group.rank):
         keeps = (str(group.point[name]) for name in ("input_keep", "hidden_keep"))
         losses = (jd.summarize(group.final(f"{split}_loss")) for split in ("train", "validation"))
         rows.append(
             [
                 *keeps,
                 *(f"{loss.mean:.4f}" for loss in losses),
-                f"{100 * group.validation_score:.2f}",
+                f"{100 * group.rank[1]:.2f}",
             ]
         )
     return rows
@@ -126,7 +126,10 @@ def _variants() -> Table:
     return [
         ["arm", "validation CE", "validation %", "less the recipe's (95% interval)"],
         row(recipe),
-        *(row(g, interval(jd.compare(g.final("validation_error"), baseline))) for g in variants),
+        *(
+            row(g, ERROR.interval(jd.compare(g.final("validation_error"), baseline)))
+            for g in variants
+        ),
     ]
 
 
@@ -165,7 +168,7 @@ def _monte_carlo() -> Table:
         [
             str(samples),
             _mean(jd.summarize(errors), "error"),
-            interval(jd.compare(errors, mean_mask)),
+            ERROR.interval(jd.compare(errors, mean_mask)),
         ]
         for samples, errors in table.groupby("samples")["test_error"]
     ]
@@ -180,7 +183,7 @@ def _bfloat16() -> Table:
             str(difference.n),
             _ours(full, "test_error"),
             _ours(half, "test_error"),
-            interval(difference),
+            ERROR.interval(difference),
         ],
     ]
 

@@ -143,7 +143,7 @@ def _counts_early(run: Run, criterion: Criterion) -> bool:
 def _kept(run: Run, part: str, *, best: bool = False) -> np.ndarray:
     if (found := run.per_example(part, best=best)) is not None:
         return found
-    if run.per_example("scores/loss") is not None:
+    if run.place and run.per_example("scores/loss") is not None:
         raise _SeedsOnly("the metric gives one number, not one an example")
     raise _SeedsOnly(
         "the folder lacks each example's score, as it does if it is from jaxdrop 0.1 or its "

@@ -177,6 +177,7 @@ def _shorter_study(root: Path, request: Request) -> Path | None:
 
 
 def _cache_compilations() -> None:
+    jax.config.update("jax_traceback_in_locations_limit", 1)  # Lowering them all is slow.
     if not jax.config.values["jax_compilation_cache_dir"]:
         home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
         jax.config.update("jax_compilation_cache_dir", str(home / "jaxdrop" / "compiled"))

@@ -1,7 +1,9 @@
 """Picks the command, and turns whatever ends it into one message and an exit status."""
 
+import atexit
 import contextlib
 import errno
+import gc
 import importlib.metadata
 import os
 import signal
@@ -44,6 +46,9 @@ class _Unheard:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:  # The process is ours. Imports and tracing make many objects that all live on.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     arguments = list(sys.argv[1:] if argv is None else argv)
     with (
         warnings.catch_warnings(),

@@ -46,7 +46,7 @@ def show_study(plan: Plan, shorter: Path | None = None) -> None:
     for arm in dict.fromkeys(point["arm"] for point in request.points):
         points = [point for point in request.points if point["arm"] == arm]
         own = varying(points)
-        always = ("model", "hidden", "positive_class", *KEEPS)
+        always = ("model", "hidden", "positive_class", "train_size", *KEEPS)
         tricks = [name for name in without(request.implied, points[0]) if name in request.implied]
         names = dict.fromkeys([*own, *varying(request.points), *always, *tricks])
         fixed = [

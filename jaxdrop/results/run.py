@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -101,6 +102,17 @@ class Run:
                 f"folder, with {needs}."
             )
         return found
+
+
+def write_kept_scores(folder: Path, runs: Sequence[Run], metric: str) -> None:
+    """What intervals over examples need of these runs, for a copy of a folder without chunks."""
+    runs = [run for run in runs if run.status == "ok"]
+    arrays: dict[str, Any] = {"runs": [run.key for run in runs]}
+    for part in (f"scores/{metric}", f"scores/{metric}/bias", "examples/row", "examples/group"):
+        for best in (False, True)[: 1 + bool(runs[0].manifest.best_by)]:
+            rows = [run.per_example(part, best=best) for run in runs]
+            arrays |= {} if any(row is None for row in rows) else {"best/" * best + part: rows}
+    np.savez_compressed(folder / KEPT_SCORES, **arrays)
 
 
 @functools.lru_cache(maxsize=1)

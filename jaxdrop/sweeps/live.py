@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxdrop import trees
@@ -14,6 +15,7 @@ from jaxdrop.results import chunk as chunk_file
 from jaxdrop.results.chunk import Chunk, Place
 from jaxdrop.results.files import Arrays
 from jaxdrop.results.points import Point
+from jaxdrop.sweeps import devices
 from jaxdrop.sweeps.program import ROWS, Program
 from jaxdrop.sweeps.request import raw_examples
 
@@ -71,7 +73,9 @@ class LiveChunk:
                 self._is_due(self._history["epoch"]) | self._history["diverged"]
             )
         else:
-            self._carry = self._call("start", None)
+            self._carry = jax.tree.unflatten(
+                jax.tree.structure(program.carry), self._call("start", None)
+            )
             self.step, self._initial_loss = 0, self.evaluate()["train_loss"]
         absent = np.full(self._history["epoch"].shape, np.nan, np.float32)
         self._history = dict.fromkeys(self.family.columns, absent) | self._history
@@ -104,7 +108,7 @@ class LiveChunk:
         """Evaluates if that is due or a run seems to have diverged. Returns the new rows."""
         epoch, initial = self.step // self.family.steps_per_epoch, self._initial_loss
         means = {k: self._small(v) / self.family.steps_per_epoch for k, v in self._carry[1].items()}
-        due, finite = self._is_due(epoch), self._small(self._call("check", self._carry))
+        due, finite = self._is_due(epoch), self._has_finite_weights()
         ceiling = DIVERGED_RATIO * np.where(initial > 0, initial, 1 - initial)
         # Each run is checked on its own suspicion, so its rows never depend on its neighbours.
         checked = self.alive & (due | ~finite | ~(means["loss"] <= ceiling))
@@ -151,6 +155,14 @@ class LiveChunk:
 
     def _call(self, name: str, carry: Any, drawn: Any = None, span: Any = None) -> Any:
         return self._program.compiled(name)(carry, *self._inputs, drawn, span)
+
+    def _has_finite_weights(self) -> np.ndarray:
+        """A CPU's arrays are the host's too, so there nothing needs compiling for this."""
+        weights = jax.tree.leaves(self._carry[0].params)
+        if not devices.on_cpu():
+            return self._small(jax.jit(_all_finite)(weights))
+        shards = zip(*(_shards(w) for w in weights), strict=True)
+        return np.concatenate([_all_finite(own, np) for own in shards])[self._real]
 
     def _is_due(self, epoch: Any) -> Any:
         usual = 1 if self._request.best_by else math.ceil(self.family.epochs / 10)
@@ -241,14 +253,24 @@ class LiveChunk:
         """Each run's part of each array, as a view of the one copy that the host gets."""
         found = {}
         for name, array in arrays.items():
-            shards = (jax.random.key_data(array) if _is_key(array) else array).addressable_shards
-            ordered = sorted(shards, key=lambda shard: shard.index[0].start or 0)
-            lines = [line for shard in ordered for line in np.asarray(shard.data)]
+            shards = _shards(jax.random.key_data(array) if _is_key(array) else array)
+            lines = [line for shard in shards for line in shard]
             found[name] = [lines[i][j] for i, j in zip(*self._real, strict=True)]
         return found
 
     def _small(self, array: jax.Array) -> np.ndarray:
         return np.asarray(array)[self._real]
+
+
+def _shards(array: jax.Array) -> list[np.ndarray]:
+    ordered = sorted(array.addressable_shards, key=lambda shard: shard.index[0].start or 0)
+    return [np.asarray(shard.data) for shard in ordered]
+
+
+def _all_finite(weights: Sequence[Any], xp: Any = jnp) -> Any:
+    """For each slot of the rectangle."""
+    each = [xp.isfinite(w).all(axis=tuple(range(2, w.ndim))) for w in weights]
+    return xp.stack(each).all(axis=0)
 
 
 def _by_name(carry: Any) -> dict[str, Any]:

@@ -102,10 +102,11 @@ class Plan:
             ways = [("predictions",), ("weights",), ("predictions", "weights")]
             way = next((way for way in ways if needs(*way) <= free), ())
             flags = " ".join(f"--nosave_{name}" for name in way or ways[-1])
+            least = needs(*way or ways[-1])
             rest = "" if way else "; use fewer runs, a smaller --max_parallel or another disk too"
             raise InputError(
                 f"The sweep needs about {size(needs())} on the disk of {self.folder}, and "
-                f"{size(free)} is free. With {flags} it needs {size(needs(*way or ways[-1]))}{rest}."
+                f"{size(free)} is free. With {flags} it needs {size(least)}{rest}."
             )
 
     def _family(self, point: int, static: Collection[str] | None = None) -> Family:

@@ -50,7 +50,8 @@ class Program:
         zeros = dict.fromkeys(family.sums, np.float32(0))
 
         def start_runs(_: None, key: jax.Array, values: Point, data: Dataset, *__: None) -> Any:
-            return state_from_root(key, family.recipe(data, values)), zeros
+            # Without their names, so that a rule that only nests them otherwise hits the cache.
+            return jax.tree.leaves((state_from_root(key, family.recipe(data, values)), zeros))
 
         def draw_runs(
             carry: Carry, key: Any, values: Point, data: Dataset, _: Any, span: Any
@@ -66,11 +67,6 @@ class Program:
             sums = jax.tree.map(lambda total: jnp.where(start == 0, 0, total), carry[1])
             recipe = family.recipe(data, values)
             return take_steps(state, sums, recipe, data.train, drawn, start, start + count)
-
-        def check_runs(carry: Carry, *_: Any) -> jax.Array:
-            return jnp.stack(
-                [jnp.isfinite(w).all() for w in jax.tree.leaves(carry[0].params)]
-            ).all()
 
         def evaluate_runs(carry: Carry, _: Any, values: Point, data: Dataset, *__: None) -> Any:
             found = evaluate_splits(carry[0], family.recipe(data, values), data)
@@ -95,7 +91,6 @@ class Program:
             "start": (self._spread(start_runs), (None, *inputs, None, None)),
             "evaluate": (self._spread(evaluate_runs), (self.carry, *inputs, None, None)),
             "draw": (self._spread(draw_runs, per_row=True), (self.carry, *inputs, None, span)),
-            "check": (self._spread(check_runs), (self.carry, *inputs, None, None)),
         }
 
     def compiled(self, name: str) -> Any:

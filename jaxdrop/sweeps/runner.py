@@ -24,6 +24,7 @@ from jaxdrop.sweeps.progress import Progress
 from jaxdrop.sweeps.request import Request, raw_examples
 
 _NOTHING_FROZEN = 1e-3
+_AHEAD = 4  # Programs that compile while an earlier one trains, with that one.
 
 
 @contextlib.contextmanager
@@ -54,7 +55,7 @@ class Runner:
         try:
             for number, family in enumerate(families):
                 progress.compiling()
-                for soon in families[number : number + 2]:
+                for soon in families[number : number + _AHEAD]:
                     self.program(soon, self._first_guess(soon)).compile_meanwhile()
                 self._train(family, callback, progress)
         except BaseException:
@@ -69,7 +70,7 @@ class Runner:
         """Only the latest few are kept, so that memory does not grow with their number."""
         key = (family, chunk.height, chunk.width, *chunk.varying)
         program = self._programs.pop(key, None) or Program(family, chunk)
-        self._programs = dict([*self._programs.items()][-2:]) | {key: program}
+        self._programs = dict([*self._programs.items()][-_AHEAD:]) | {key: program}
         return program
 
     def new_chunks(self, family: Family) -> list[Chunk]:

@@ -9,6 +9,10 @@ import jax.numpy as jnp
 from jaxdrop import draws
 from jaxdrop.data.dataset import SPLITS, Dataset
 from jaxdrop.errors import warn
+from jaxdrop.models.mlp import is_plain_stack
+from jaxdrop.models.model import default_loss
+from jaxdrop.noise import FromWords
+from jaxdrop.objectives import mean_loss
 from jaxdrop.training import masking
 from jaxdrop.training.evaluation import evaluate_splits
 from jaxdrop.training.state import Batch, Metrics, TrainState
@@ -84,11 +88,11 @@ def take_steps(
     plain = recipe.step is dense_step
     weights = rounded(state.params, recipe) if plain and recipe.precision == "bfloat16" else None
 
-    def step(i: Any, carry: tuple, batch: Batch) -> tuple:
+    def step(i: Any, carry: tuple, batch: Batch, real: jax.Array | None = None) -> tuple:
         state, sums, weights = carry
         if plain:
             batch, own = transformed(state, recipe, batch), None if words is None else words[i]
-            state, metrics = dense_step(state, recipe, batch, words=own, weights=weights)
+            state, metrics = dense_step(state, recipe, batch, words=own, weights=weights, real=real)
         else:
             state, metrics = train_step(state, recipe, batch)
         sums = {name: total + jnp.float32(metrics.get(name, 0)) for name, total in sums.items()}
@@ -99,13 +103,15 @@ def take_steps(
         return step(0, carry, (x, targets))[:2]
 
     size = int(recipe.batch_size)
-    whole = len(x) // size
+    spare = -len(x) % size if _can_fill_up(recipe, state) else 0
+    order, whole = jnp.pad(order, (0, spare)) if spare else order, (len(x) + spare) // size
 
     def examples(indices: jax.Array) -> Batch:
         return x.at[indices].get(mode="clip"), targets.at[indices].get(mode="clip")
 
     def whole_step(i: Any, carry: tuple) -> tuple:
-        return step(i, carry, examples(jax.lax.dynamic_slice_in_dim(order, i * size, size)))
+        real = i * size + jnp.arange(size) < len(x) if spare else None
+        return step(i, carry, examples(jax.lax.dynamic_slice_in_dim(order, i * size, size)), real)
 
     if isinstance(start, int) and isinstance(stop, int):
         carry = jax.lax.fori_loop(start, min(stop, whole), whole_step, carry)
@@ -117,6 +123,18 @@ def take_steps(
         rest = examples(order[whole * size :])
         carry = jax.lax.fori_loop(whole, stop, lambda i, carry: step(i, carry, rest), carry)
     return carry[:2]
+
+
+def _can_fill_up(recipe: Recipe, state: TrainState) -> bool:
+    """Whether examples that count for nothing may fill a last batch, which spares compiling a
+    second step. Nothing may then pass between a batch's examples, or depend on their number."""
+    model, noise = recipe.model, recipe.noise_at(state.step)
+    return (
+        (recipe.step, recipe.transform, recipe.objective) == (dense_step, None, mean_loss)
+        and is_plain_stack(model)
+        and model.loss is default_loss
+        and (noise is None or (isinstance(noise.sample, FromWords) and not noise.over_weights))
+    )
 
 
 def block_size(steps: int) -> int:

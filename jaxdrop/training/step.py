@@ -1,6 +1,7 @@
 """A recipe, and the plain training step that follows it. Every fast path is held equal to this."""
 
 import dataclasses
+import functools
 import inspect
 import numbers
 from collections.abc import Callable, Mapping
@@ -37,19 +38,24 @@ def dense_step(
     *,
     words: jax.Array | None = None,
     weights: Params = None,
+    real: jax.Array | None = None,
 ) -> tuple[TrainState, Metrics]:
     """Draws masks, back-propagates through the whole model, and updates.
 
     This is the default `Recipe.step`. A step of your own can call it; `train_step` would recurse.
-    `words` and `weights` are for `train`'s loop, which has this step's random words and its
-    rounded weights at hand.
+    The options are for `train`'s loop, which has this step's random words and its rounded weights
+    at hand, and may have filled the batch up with examples that are not `real`.
     """
     model, noise = recipe.model, recipe.noise_at(state.step)
     masks = masking.draw(state, model, noise, len(batch[0]), words)
     weights = rounded(state.params, recipe) if weights is None else weights
+    if real is not None:
+        recipe = dataclasses.replace(recipe, objective=functools.partial(mean_loss, where=real))
     (loss, buffers), grads = jax.value_and_grad(batch_loss, has_aux=True)(
         weights, state, recipe, batch, masks
     )
+    if real is not None and masks:
+        masks = tuple(mask * real[:, None] if len(mask) > 1 else mask for mask in masks)
     active = masking.active(model, noise, state.params, masks)
     return rules.descend(state.replace(buffers=buffers), recipe.optimizer, grads, active, loss)
 
