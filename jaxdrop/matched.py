@@ -39,8 +39,8 @@ def matched_momentum(
     (-1.75, -3.0)
     """
     checks.keeps(keep)
-    ends = [*keep, 1.0]  # Logits are never masked.
-    shares: dict[str, Scalar] = {}
+    ends: list[Any] = [*keep, 1.0]  # Logits are never masked.
+    shares: dict[str, Any] = {}
     for i, (before, after) in enumerate(itertools.pairwise(ends)):
         shares[f"layer_{i}/kernel"] = before * after
         shares |= dict.fromkeys([f"layer_{i}/bias", f"norm_{i}/bias", f"norm_{i}/scale"], after)

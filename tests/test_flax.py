@@ -28,6 +28,11 @@ class NNX(nnx.Module):
         return self.layer_1(self.mask(nnx.relu(self.layer_0(jd.Mask("input")(x)))))
 
 
+class Needy(nnx.Module):
+    def __call__(self, x, mode):
+        return x
+
+
 ENDS = {"layer_0": ("input", "hidden"), "layer_1": ("hidden", None)}
 
 
@@ -53,11 +58,17 @@ def test_a_flax_module_trains_exactly_as_the_built_in_model(module):
         (lambda: Linen, r"as in Net\(\)"),
         (lambda: nn.Sequential([nn.Dense(3), nn.BatchNorm(False)]), "use_running_average"),
         (lambda: nn.Sequential([nn.Dense(3), lambda x: (x, x)]), "Return logits"),
+        (lambda: lambda rngs: Needy(), "'mode' would get no value"),
     ],
 )
 def test_modules_that_cannot_work_are_refused_by_name(make, message):
     with pytest.raises(jd.InputError, match=message):
         jd.from_flax(make(), EXAMPLE)
+
+
+def test_ends_that_are_swapped_are_refused():
+    with pytest.raises(jd.InputError, match="site before"):
+        jd.from_flax(Linen(), EXAMPLE, active={"layer_0": ("hidden", "input")})
 
 
 def test_the_masked_update_needs_to_know_what_took_part():

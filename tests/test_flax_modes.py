@@ -16,6 +16,7 @@ from flax import nnx
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxdrop as jd
+from jaxdrop.settings.model_file import model_from_file
 from jaxdrop.sweeps.live import LiveChunk
 
 KEY, EXAMPLE = jax.random.key(0), jnp.zeros((1, 4))
@@ -280,6 +281,84 @@ def test_statistics_and_own_dropout_survive_a_sweep_a_resume_and_loading(
     assert loaded.predict(raw, key=KEY, samples=3).spread.mean() > 0.01
 
 
+class Inner(nn.Module):
+    @nn.compact
+    def __call__(self, x, train=False):
+        return nn.BatchNorm(use_running_average=not train)(x)
+
+
+class ByHand(nn.Module):
+    @nn.compact
+    def __call__(self, x, noisy=True):
+        return nn.Dense(10)(x * jax.random.bernoulli(self.make_rng("dropout"), 0.5, x.shape))
+
+
+@pytest.mark.parametrize(
+    ("module", "said"),
+    [
+        (nn.Sequential([nn.Dense(3), Inner()]), "never updated"),
+        (nn.Sequential([nn.Dense(3), nn.Dropout(0.5, deterministic=True)]), "in training too"),
+        (ByHand(), "in evaluation too"),
+    ],
+)
+def test_a_layer_that_the_mode_does_not_reach_is_warned_of(module, said):
+    with pytest.warns(jd.JaxdropWarning, match=said):
+        jd.from_flax(module, EXAMPLE)
+
+
+def test_an_nnx_module_may_have_plain_arrays_nested_switches_and_keyword_rngs():
+    class Doubles(nnx.Module):
+        def __init__(self):
+            self.training, self.positions = True, jnp.arange(4.0)
+
+        def __call__(self, x):
+            return (x + self.positions) * (2 if self.training else 1)
+
+    def factory(*, rngs):
+        return nnx.Sequential(Doubles(), nnx.Linear(4, 3, rngs=rngs))
+
+    training, evaluation = passes(jd.from_flax(factory, EXAMPLE), x=EXAMPLE)
+    close(training, 2 * evaluation)
+    assert evaluation.all()
+
+    def build(data):
+        return jd.Recipe(model=jd.from_flax(factory, EXAMPLE), optimizer=jd.momentum(0.1))
+
+    assert jd.sweep(build, [{}], toy.data(), seeds=1, epochs=1).run().status == "ok"
+
+
+def test_dropconnect_replaces_the_modules_own_dropout():
+    model = jd.from_flax(nn.Sequential([nn.Dense(3), nn.Dropout(0.5)]), jnp.ones((1, 50)))
+    close(*passes(model, jd.dropconnect(1.0)))
+    assert not np.allclose(*passes(model))
+
+
+@pytest.mark.parametrize(
+    ("layers", "kernel"),
+    [
+        ("nn.Conv(5, (3,)), flat", (3, 8, 5)),
+        ("nn.Conv(5, (3, 3)), flat", (3, 3, 1, 5)),
+        ("nn.Dense(5)", (64, 5)),
+    ],
+)
+def test_a_files_model_gets_the_form_of_input_that_keeps_examples_apart(
+    tmp_path, digits, layers, kernel
+):
+    (tmp_path / "net.py").write_text(
+        "import flax.linen as nn\nflat = lambda x: x.reshape(len(x), -1)\n"
+        f"make = lambda data: nn.Sequential([{layers}, nn.Dense(10)])"
+    )
+    model = model_from_file(f"{tmp_path}/net.py:make", digits)
+    assert jax.eval_shape(model.init, KEY)["layers_0"]["kernel"].shape == kernel
+
+
+def test_features_beside_an_id_are_not_rounded():
+    net = nn.Sequential([lambda x: x[:, 1:] + jnp.arange(400.0)[x[:, :1].astype(int)]])
+    model = jd.from_flax(net, jnp.zeros((1, 2)))
+    assert model.integer_inputs
+    close(next(passes(model, x=jnp.array([[301, 0.25]]))), np.array([[301.25]]))
+
+
 def test_a_replaced_apply_takes_effect_or_is_refused():
     model = jd.softmax(4, 3)
     doubled = dataclasses.replace(model, apply=lambda *arguments: 2 * model.apply(*arguments))
@@ -321,4 +400,6 @@ def test_a_files_model_runs_from_the_command_and_a_change_to_it_is_noticed(comma
     Path("net.py").write_text(FILE.replace("relu", "tanh"))
     assert "had another model" in command("run", *flags, "--num_seeds=2")[1]
     assert "another model" in command(*asking, "--model=net.py:make")[1]
+    Path("net.py").write_text("import jaxdrop" + FILE.replace("nn.relu", "jaxdrop.Mask('own')"))
+    assert "even keep=1 leaves" in command("run", *flags, "--num_seeds=2")[1]
     assert "input_keep=0.5 cannot work" in command("run", *flags, "--input_keep=0.5")[1]

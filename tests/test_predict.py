@@ -164,3 +164,27 @@ def test_an_ensemble_takes_a_dataframe_and_samples_add_uncertainty(classes):
     still, sampled = (ensemble.predict(TABLE, samples=samples) for samples in (None, 20))
     assert np.mean((still.labels == "=dear") == (PRICE > 1190)) > 0.9
     assert sampled.spread.mean() > 3 * still.spread.mean() > 0
+
+
+def test_new_rows_are_read_as_the_training_file_was_and_a_large_offset_loses_nothing(command):
+    thousands = np.arange(40) * 7 % 9 + 1
+    rows = (f"{1_700_000_000 + 10 * n}\t{n}.000\t{i % 7},5\n" for i, n in enumerate(thousands))
+    Path("t.tsv").write_text("".join(rows))
+    flags = [
+        "--noheader",
+        "--label_column=1",
+        "--task=regression",
+        "--model=linear",
+        "--workdir=out",
+    ]
+    assert command("run", "--dataset=t.tsv", *flags, "--epochs=150", "--learning_rate=0.1")[0] == 0
+    assert 0 < jd.load_results("out").run().history["test_rmse"][-1] < 0.1
+    for text in ("5.000\t3\n8.000\t3\n", "0\t5000\t0.5\n0\t8000\t0.5\n"):
+        Path("new.tsv").write_text(text)
+        assert command("predict", "out", "--input=new.tsv", "--output=y.csv")[0] == 0
+        assert_allclose(pd.read_csv("y.csv")["prediction"] - 1_700_000_000, [50, 80], atol=0.1)
+    Path("new.tsv").write_text("1\t2\t3\t4\n")
+    assert (
+        "4 columns and no header"
+        in command("predict", "out", "--input=new.tsv", "--output=y.csv")[1]
+    )

@@ -66,6 +66,16 @@ def test_arms_are_compared_at_each_value_of_the_other_axes(tmp_path):
     ]
 
 
+def test_arms_of_unequal_lengths_meet_in_the_order_in_which_they_were_asked_for(tmp_path):
+    lengths = [("a", 2), ("b", 2), ("a", 6), ("b", 6), ("a", 4), ("b", 8)]
+    results = made_up(tmp_path, *(({"arm": a, "epochs": n}, 0.1, around(0.1)) for a, n in lengths))
+    assert [(c.label[-1], c.baseline[-1]) for c in Study(results).comparisons] == [
+        ("2", "2"),
+        ("6", "6"),
+        ("8", "4"),
+    ]
+
+
 def test_an_arm_with_another_task_gets_no_verdict(tmp_path):
     sides = {"zero": "0", "same": "0", "one": "1", "all": None}
     rows = [({"arm": arm, "positive_class": c}, 0.1, around(0.1)) for arm, c in sides.items()]

@@ -6,7 +6,7 @@ from scipy import stats
 
 import jaxdrop as jd
 from jaxdrop.analysis.comparison import Comparison, judge
-from jaxdrop.analysis.statistics import equivalence_p, holm
+from jaxdrop.analysis.statistics import equivalence_p, estimate, holm
 
 
 def verdicts(*differences, margin=0.1):
@@ -41,6 +41,16 @@ def test_coverage_and_false_verdicts_in_simulation(rng):
         judged = (verdicts(*trial[:comparisons], margin=99) for trial in trials[:900])
         false = [any(c.verdict in ("better", "worse") for c in trial) for trial in judged]
         assert 0.033 < np.mean(false) < 0.067
+
+
+@pytest.mark.parametrize(
+    ("bias", "ends", "distance"), [(0.5, (0.5, 1), 0.5), (-2, (1, 3), 1), (2, (-1, 1), 0)]
+)
+def test_a_bias_moves_one_end_of_the_interval_and_the_tests(bias, ends, distance):
+    found, t = estimate(1.0, np.arange(5.0), variance=0.04, df=4, bias=bias), stats.t(4, 0, 0.2)
+    assert_allclose([found.low, found.high], np.add(ends, t.interval(0.95)))
+    assert_allclose(found.p_value, 2 * t.sf(distance))
+    assert_allclose(equivalence_p(found, 4), t.sf(4 - ends[1]))
 
 
 def test_holm_by_hand():

@@ -1,6 +1,7 @@
 """Tables as people have them."""
 
 import gzip
+import re
 
 import numpy as np
 import pandas as pd
@@ -131,6 +132,25 @@ def test_a_large_offset_is_removed_before_the_cast_and_other_columns_keep_their_
     assert_allclose(data.train.x[:, 2].std(), 1, rtol=1e-4)
     assert len(set(data.train.x[:, 2])) > 20
     assert_array_equal(data.train.x[:, :2], load(frame, scale="standard").train.x)
+
+
+@pytest.mark.parametrize("minus", [r"(\1)", r"\1-", "\N{MINUS SIGN}\\1"])
+def test_a_minus_is_read_however_it_is_written(load, frame, minus):
+    assert same(load(re.sub(r"-([\d.]+)", minus, frame.to_csv(index=False))), load(frame))
+
+
+def test_codes_are_categories_if_they_are_declared_so(load, frame):
+    frame["code"] = [10, 20, 999] * 20
+    data = load(frame, text_columns=["code"])
+    assert data.columns[2:] == ("code=10", "code=20", "code=999")
+    assert same(jd.load_dataset(frame.astype({"code": "category"})), data)
+
+
+def test_a_column_of_lists_and_a_total_are_warned_of(frame):
+    with pytest.warns(jd.JaxdropWarning, match="'vector'.*left out"):
+        jd.load_dataset(frame.assign(vector=[[i] for i in range(60)]))
+    with pytest.warns(jd.JaxdropWarning, match="looks like a total"):
+        jd.load_dataset(frame.assign(town=["x"] * 59 + ["Total"]))
 
 
 def test_trailing_commas_change_nothing(load, frame):

@@ -12,9 +12,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import jaxdrop as jd
+from experiments.publishing import uncertainty
 from jaxdrop.analysis import style
 from jaxdrop.analysis.figures import draw_curve
 from jaxdrop.analysis.study import Study
+from jaxdrop.results.points import spell
 
 SAMPLES = (1, 2, 5, 10, 20, 50, 100)
 
@@ -96,8 +98,33 @@ def monte_carlo(results: jd.Results, folder: Path) -> Figure:
     return figure
 
 
+def momenta(results: jd.Results, _: Path) -> Figure:
+    """A panel for each keep. If the matching is right, `matched` lies on `standard`."""
+    groups = Study(results).groups
+    keeps = list(dict.fromkeys(spell(group.point["keep"]) for group in groups))
+    figure, panels = style.panels(len(keeps), 1.9)
+    for panel, keep in zip(panels, keeps, strict=True):
+        lines = {}
+        for i, arm in enumerate(dict.fromkeys(group.arm for group in groups)):
+            own = [g for g in groups if (g.arm, spell(g.point["keep"])) == (arm, keep)]
+            errors = [jd.summarize(group.final("test_error")) for group in own]
+            memories = np.array([1 / (1 - group.point["momentum"]) for group in own])
+            means, halves = (
+                [100 * e.mean for e in errors],
+                [100 * (e.high - e.mean) for e in errors],
+            )
+            lines[arm] = panel.errorbar(memories * 1.04 ** (i - 1), means, halves, **style.look(i))
+        panel.set(xscale="log", xlabel="momentum", ylabel="test error (%)", title=f"keeps {keep}")
+        panel.set_xticks(memories, [str(group.point["momentum"]) for group in own])
+        panel.set_xticks([], minor=True)
+    style.legend(figure, lines)
+    return figure
+
+
 BY_STUDY = {
     "frozen_fraction": frozen_fraction,
     "linear_mnist": descent,
     "monte_carlo_mnist": monte_carlo,
+    "masked_momentum": momenta,
+    **dict.fromkeys(uncertainty.PUBLISHED, uncertainty.figure),
 }

@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 import jaxdrop as jd
+from experiments.publishing import uncertainty
 from experiments.publishing.extras import expected_frozen
 from jaxdrop.analysis.criterion import ERROR
 from jaxdrop.analysis.groups import Group
@@ -198,4 +199,5 @@ SPECIAL = {
     "linear": _linear,
     "monte_carlo": _monte_carlo,
     "bfloat16": _bfloat16,
+    "uncertainty": lambda: uncertainty.table(RESULTS),
 }

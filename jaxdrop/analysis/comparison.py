@@ -12,6 +12,8 @@ from jaxdrop.analysis.groups import Group
 from jaxdrop.analysis.statistics import ALPHA, Estimate
 from jaxdrop.results.run import Run
 
+_BIAS_ALLOWANCE = 1.5  # In simulation, the runs' own estimates find two thirds of it.
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Comparison:
@@ -86,7 +88,11 @@ def _over_folds(
     members = {n: range(n * folds + 1, (n + 1) * folds + 1) for n in shuffles}
     whole = [own for own in members.values() if all(seed in pairs for seed in own)]
     broken = [f"seeds {own[0]} to {own[-1]}" for own in members.values() if own not in whole]
-    caveat = f"Left out, for a missing or diverged fold: {', '.join(broken)}." if broken else ""
+    caveat = (
+        f"Not in the differences, for a missing or diverged fold: {', '.join(broken)}."
+        if broken
+        else ""
+    )
     if not whole:
         return dataclasses.replace(comparison, difference=None, caveat=caveat)
 
@@ -124,13 +130,13 @@ def _differences(run: Run, base: Run, criterion: Criterion) -> np.ndarray:
 
 
 def _bias(pairs: Iterable[tuple[Run, Run]], criterion: Criterion) -> float:
-    """What a small test set adds to the difference, as it does to a calibration error."""
+    """The most that a small test set adds to the difference, as it does to a calibration error."""
 
     def of(run: Run) -> float:
         part = f"scores/{criterion.metric}/bias"
         return float(run.per_example(part, best=_counts_early(run, criterion)) or 0)
 
-    return float(np.mean([of(run) - of(base) for run, base in pairs]))
+    return _BIAS_ALLOWANCE * float(np.mean([of(run) - of(base) for run, base in pairs]))
 
 
 def _counts_early(run: Run, criterion: Criterion) -> bool:

@@ -11,8 +11,7 @@ def over_seeds_and_examples(
     """The mean of `scores [seeds, examples]`, with both taken as random samples.
 
     A and B are the variances of the mean that the seeds and the examples show. Each includes
-    R, that of their interaction, so it is counted once. A `bias` of the mean counts as a
-    standard error of its size.
+    R, that of their interaction, so it is counted once.
     """
     d, units = _by_unit(scores, groups)
     seeds = len(d)
@@ -21,9 +20,7 @@ def over_seeds_and_examples(
     r = _interaction(d)
     v = max(a + b - r, a, b)
     df = v**2 / (a**2 / (seeds - 1) + b**2 / (units - 1)) if v else seeds - 1
-    return estimate(
-        float(mean), by_seed, variance=v + bias**2, df=df, floor=max(b - r, 0) + bias**2
-    )
+    return estimate(float(mean), by_seed, variance=v, df=df, floor=max(b - r, 0), bias=bias)
 
 
 def over_folds(
@@ -34,9 +31,7 @@ def over_folds(
     a, b = by_seed.var(ddof=1) / len(by_seed), d.mean(axis=0).var(ddof=1) / d.shape[1]
     floor = max(b - _interaction(d), 0) if len(d) > 1 else b
     df = len(by_seed) - 1 if a > b else units - 1
-    return estimate(
-        float(d.mean()), by_seed, variance=max(a, b) + bias**2, df=df, floor=floor + bias**2
-    )
+    return estimate(float(d.mean()), by_seed, variance=max(a, b), df=df, floor=floor, bias=bias)
 
 
 def _interaction(d: np.ndarray) -> float:

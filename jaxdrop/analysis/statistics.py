@@ -27,6 +27,8 @@ class Estimate:
         p_value: Two-sided, against a mean of zero, and not adjusted for other comparisons.
         se, df: The standard error and degrees of freedom of the interval.
         se_floor: What would be left of `se` with any number of seeds: the examples' part.
+        bias: The most that a small test set may have added to the mean. One end of the interval,
+            and the tests, allow for it.
     """
 
     mean: float
@@ -38,6 +40,7 @@ class Estimate:
     se: float = math.nan
     df: float = math.nan
     se_floor: float = 0.0
+    bias: float = 0.0
 
 
 def summarize(values: Any) -> Estimate:
@@ -55,7 +58,13 @@ def summarize(values: Any) -> Estimate:
 
 
 def estimate(
-    mean: float, by_seed: np.ndarray, *, variance: float, df: float, floor: float = 0.0
+    mean: float,
+    by_seed: np.ndarray,
+    *,
+    variance: float,
+    df: float,
+    floor: float = 0.0,
+    bias: float = 0.0,
 ) -> Estimate:
     """`mean ± t(df) * sqrt(variance)`, where `floor` is the variance that seeds cannot shrink."""
     from scipy import special
@@ -64,14 +73,15 @@ def estimate(
     half = float(special.stdtrit(df, 1 - ALPHA / 2)) * se
     return Estimate(
         mean=mean,
-        low=mean - half,
-        high=mean + half,
+        low=min(mean, mean - bias) - half,
+        high=max(mean, mean - bias) + half,
         n=n,
         sd=float(by_seed.std(ddof=1)),
-        p_value=min(2 * _one_sided(abs(mean), se, df, n), 1.0),
+        p_value=min(2 * _one_sided(_sizes(mean, bias)[0], se, df, n), 1.0),
         se=se,
         df=float(df),
         se_floor=math.sqrt(floor),
+        bias=bias,
     )
 
 
@@ -112,6 +122,12 @@ def _finite(values: Any) -> np.ndarray:
     return x
 
 
+def _sizes(mean: float, bias: float) -> tuple[float, float]:
+    """The least and the greatest size of the mean, less anything from none to all of its bias."""
+    least, most = sorted([abs(mean), abs(mean - bias)])
+    return least if mean * (mean - bias) > 0 else 0.0, most
+
+
 def _one_sided(distance: float, se: float, df: float, n: int) -> float:
     """The p-value of a mean that lies `distance` beyond a null value."""
     from scipy import special
@@ -125,7 +141,7 @@ def _one_sided(distance: float, se: float, df: float, n: int) -> float:
 
 def equivalence_p(d: Estimate, margin: float) -> float:
     """Two one-sided tests that the mean lies within `margin` of zero: the larger p-value."""
-    return _one_sided(margin - abs(d.mean), d.se, d.df, d.n)
+    return _one_sided(margin - _sizes(d.mean, d.bias)[1], d.se, d.df, d.n)
 
 
 def holm(p_values: Sequence[float]) -> np.ndarray:
@@ -143,15 +159,15 @@ def seeds_needed(d: Estimate, margin: float | None, comparisons: int) -> int | N
     """
     from scipy.special import stdtr, stdtrit
 
-    alpha, size = ALPHA / comparisons, abs(d.mean)
+    alpha, (size, most) = ALPHA / comparisons, _sizes(d.mean, d.bias)
 
     def enough(n: int) -> bool:
         if d.se * math.sqrt(d.n) <= 1e-4 * size:
             return 2 * 0.5**n < alpha
         se = math.sqrt(d.se_floor**2 + max(d.se**2 - d.se_floor**2, 0) * d.n / n)
-        df = d.df if d.se_floor else n - 1
+        df = max(d.df, min(n - 1, 100)) if d.se_floor else n - 1
         differs = stdtr(df, size / se + stdtrit(df, alpha / 2))
-        sides = (stdtr(df, ((margin or 0) + s) / se + stdtrit(df, alpha)) for s in (size, -size))
+        sides = (stdtr(df, ((margin or 0) + s) / se + stdtrit(df, alpha)) for s in (most, -most))
         return bool(max(differs, sum(sides) - 1) >= POWER)
 
     counts = range(d.n + 1, limits.RUNS)

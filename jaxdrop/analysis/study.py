@@ -74,15 +74,14 @@ class Study:
         ]
 
     def _meet(self, group: Group, base: Group) -> bool:
-        """At equal values of their shared axes. Arms of other lengths meet shortest to shortest."""
+        """At equal values of their shared axes. Unequal lengths meet in the folder's order."""
         ours, theirs = (dict(side.cell) for side in (group, base))
         if "epochs" in ours and "epochs" in theirs:
-            a, b = (sorted({g.point["epochs"] for g in self.arms[s.arm]}) for s in (group, base))
-            if len(a) == len(b):
-                ours["epochs"], theirs["epochs"] = (
-                    a.index(ours["epochs"]),
-                    b.index(theirs["epochs"]),
-                )
+            a, b = (
+                [*dict.fromkeys(g.point["epochs"] for g in self.arms[s.arm])] for s in (group, base)
+            )
+            if len(a) == len(b) and set(a) != set(b):
+                ours["epochs"] = b[a.index(ours["epochs"])]
         shared = ours.keys() & theirs.keys()
         return all(identity(ours[name]) == identity(theirs[name]) for name in shared)
 

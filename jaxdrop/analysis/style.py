@@ -22,6 +22,8 @@ RC: Any = {
     "axes.axisbelow": True,
     "font.size": 8,
     "grid.color": "#e6e6e6",
+    "legend.columnspacing": 1.0,
+    "legend.handlelength": 1.5,
     "lines.linewidth": 1.1,
     "lines.markersize": 3,
     "pdf.fonttype": 42,

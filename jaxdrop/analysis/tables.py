@@ -46,7 +46,8 @@ def study_table(study: Study) -> Table:
         ]
         own = comparisons.get(group.label, [])
         role = "baseline" if study.comparisons and group.arm == study.baseline else ""
-        for end in [_judgement(study, c, len(own) > 1) for c in own] or [["", "", role]]:
+        ambiguous = len(own) > 1 or "epochs=" in group.label
+        for end in [_judgement(study, c, ambiguous) for c in own] or [["", "", role]]:
             rows.append(start + end)
     filled = [i for i in range(len(header)) if any(row[i] for row in rows)]
     return [[row[i] for i in filled] for row in (header, *rows)]
@@ -96,7 +97,7 @@ def as_markdown(table: Table) -> str:
 
 
 def as_latex(table: Table, caption: str) -> str:
-    """A float that needs only booktabs. Headers wrap, so that it fits the width of a page."""
+    """A float that needs only booktabs. With graphicx too, a wide one shrinks to fit."""
 
     def escaped(text: str) -> str:
         text = in_words(text).translate(str.maketrans(_LATEX))
@@ -109,11 +110,13 @@ def as_latex(table: Table, caption: str) -> str:
     rows = [[escaped(re.sub(r" \(needs .*", "", cell)) for cell in row] for row in table[1:]]
     header, *body = (" & ".join(row) + r" \\" for row in ([*map(stacked, table[0])], *rows))
     lines = [
-        r"% Needs \usepackage{booktabs}.",
+        r"% Needs \usepackage{booktabs}. With graphicx, a wide table shrinks to fit.",
         *(r"\begin{table}", r"\centering\footnotesize\setlength{\tabcolsep}{4pt}"),
         rf"\caption{{{escaped(caption)}}}",
-        rf"\begin{{tabular}}{{{'l' * len(table[0])}}}",
+        rf"\sbox0{{\begin{{tabular}}{{{'l' * len(table[0])}}}",
         *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),
-        *(r"\end{tabular}", r"\end{table}", ""),
+        r"\end{tabular}}",
+        r"\ifdim\wd0>\linewidth\ifdefined\resizebox\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi",
+        *(r"\makebox[\linewidth]{\usebox0}", r"\end{table}", ""),
     ]
     return "\n".join(lines)

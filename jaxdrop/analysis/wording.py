@@ -13,6 +13,7 @@ from jaxdrop.errors import listed
 from jaxdrop.results.points import spell
 
 _SENTENCES = 8
+_ENOUGH_SEEDS = 10  # To tell the examples' part of the variance from the seeds'.
 
 
 def coverage(study: Study, covers: str) -> str:
@@ -89,9 +90,13 @@ def _what_would_decide(study: Study, c: Comparison) -> str:
         return f"About {c.seeds_needed:,} seeds would decide it"
     if not (c.difference and c.difference.se_floor):
         return "Only a wider margin would decide it"
-    if study.folds:
-        return "More seeds would narrow it little: it needs more data"
-    return "No number of seeds is likely to decide it: it needs more test data, or --folds"
+    if study.folds and c.difference.n == study.folds:
+        return f"More shuffles may decide it: try {4 * study.folds} seeds. Else it needs more data"
+    needs = "more data" if study.folds else "more test data, or --folds"
+    doubt = ". But so few seeds measure that badly, so try 20 first" * (
+        c.difference.n < _ENOUGH_SEEDS
+    )
+    return f"At this size, no number of seeds would decide it: it needs {needs}{doubt}"
 
 
 def notes(study: Study) -> list[str]:
@@ -130,10 +135,11 @@ def _facts(study: Study) -> Iterator[str]:
         where = "these folds" if study.folds else f"this one test set of {tested:,} examples"
         yield f"Intervals cover the variation over seeds on {where}, not the drawing of other data."
     if "examples" in covers:
+        grouped = bool(study.data.get("grouped"))
         rows = f"all {sum(study.data['sizes'].values()):,} rows, in {study.folds} folds"
         yield (
             f"Intervals of differences cover the seeds and the drawing of "
-            f"{rows if study.folds else f'the {tested:,} test examples'}."
+            f"{rows if study.folds else f'the {tested:,} test examples'}{', by group' * grouped}."
         )
     if len(study.comparisons) > 1:
         yield "Verdicts are adjusted for their number (Holm); intervals are not."

@@ -38,7 +38,7 @@ from jaxdrop.sweeps.runner import Runner, planned
 from jaxdrop.trained.ensemble import load_ensemble
 
 _DATA_FLAGS = ("data_dir", "label_column", "validation", "scale", "center", "task", "folds")
-_TABLE_FLAGS = ("feature_columns", "ignore_columns", "group_column", "group_copies")
+_TABLE_FLAGS = ("feature_columns", "ignore_columns", "text_columns", "group_column", "group_copies")
 _ANALYSIS_FLAGS = ("baseline", "margin", "tune", "metric", "select", "covers")
 
 
@@ -74,11 +74,8 @@ def predict(options: Options) -> None:
         raise InputError(f"--output is {output}. Name a .csv file other than the input.")
     results = load_results(*options.positional)
     ensemble = load_ensemble(results, arm=options.arm, seed=options.seed, model=options.model)
-    trained = {f"--{'no' * (not has)}header": has for has in (True, False)}
-    as_trained = [trained[f] for c in results.manifest.commands[-1:] for f in c if f in trained]
-    header = options.given.get("header", *as_trained[:1])
     found = ensemble.predict(
-        source, samples=options.samples, header=header, decimal=options.decimal
+        source, samples=options.samples, header=options.header, decimal=options.decimal
     )
     table = found.to_dataframe()
     if found.classes:

@@ -87,6 +87,7 @@ def _define(command: str) -> flags.FlagValues:
     choice("task", "classification", TASKS, "Whether the target is a class or a number.")
     names("feature_columns", "Use exactly these columns of a table.")
     names("ignore_columns", "Leave these columns of a table out.")
+    names("text_columns", "These columns are categories, though they look like numbers.")
     text("group_column", None, "Rows that share a value here stay on one side of every split.")
     switch("group_copies", False, "Rows with equal features stay on one side of every split.")
     count("folds", "Cross-validate: seed s tests on fold (s - 1) % K. The seeds default to K.")

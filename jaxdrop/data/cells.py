@@ -35,7 +35,9 @@ def tidy(cells: pd.Series) -> pd.Series:
         for unit in _UNITS:
             if text.str.contains(unit, regex=False)[text != ""].all():
                 text = text.str.replace(unit, "", regex=False).str.strip()
-    return text.str.replace(r"^\((\d[\d.,]*)\)$", r"-\1", regex=True)  # An accountant's minus.
+    for minus in (r"^\((\d[\d.,]*)\)$", r"^(\d[\d.,]*)-$"):  # As accountants write it.
+        text = text.str.replace(minus, r"-\1", regex=True)
+    return text
 
 
 def readings(text: pd.Series) -> dict[str, pd.Series]:
@@ -74,7 +76,7 @@ def as_categories(cells: pd.Series) -> pd.Series:
     """`as_names`, with one name for a gap and, but for single letters, without capitals."""
 
     def category(value: object) -> str:
-        name = class_name(value)
+        name = class_name(value).removesuffix(" 00:00:00")  # As a spreadsheet gives a date.
         return "" if name.casefold() in MISSING else name.casefold() if name[1:] else name
 
     return _by_value(cells, category)

@@ -166,4 +166,5 @@ def describe(data: Dataset) -> dict[str, Any]:
         "scale": data.preprocessing.scale,
         "center": data.preprocessing.center,
         "folds": data.folds,
+        "grouped": data.test_groups is not None,
     }

@@ -31,6 +31,19 @@ class Column(NamedTuple):
         return [f"{self.name}={value}" for value in self.categories]
 
 
+class Reading(NamedTuple):
+    """What a training file showed that a file of new rows may leave open.
+
+    Attributes:
+        decimal: Its decimal mark, or "".
+        width, target: If it had no header, the number of its columns, and the target's from 0.
+    """
+
+    decimal: str = ""
+    width: int = 0
+    target: int = 0
+
+
 def is_text(cells: pd.Series) -> bool:
     return cells.dtype == "category"
 

@@ -12,7 +12,7 @@ from jaxdrop import limits
 from jaxdrop.choices import TASKS
 from jaxdrop.data import splitting
 from jaxdrop.data.dataset import Dataset, Padding, Split, with_train_size
-from jaxdrop.data.encoding import encode, fit_encoding
+from jaxdrop.data.encoding import Reading, encode, fit_encoding
 from jaxdrop.data.labels import class_name, encode_labels, real_targets
 from jaxdrop.data.preprocessing import as_features, fit_preprocessing
 from jaxdrop.errors import InputError, check_choice
@@ -41,6 +41,7 @@ class Examples:
     scale: str
     center: bool
     account: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    reading: Reading = dataclasses.field(default_factory=Reading)
 
     def dataset(self, folds: int | None = None) -> Dataset:
         if folds is not None:
@@ -162,7 +163,7 @@ class Examples:
         splits: Any = {split: Split(x, targets[split]) for split, x in xs.items()}
         return Dataset(
             **splits,
-            preprocessing=fitted.replace(encoding=encoding),
+            preprocessing=fitted.replace(encoding=encoding, reading=self.reading),
             name=self.name,
             classes=self.classes,
             example_shape=shape,

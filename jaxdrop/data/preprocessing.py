@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from jaxdrop import limits
 from jaxdrop.choices import SCALES
-from jaxdrop.data.encoding import Column, encode
+from jaxdrop.data.encoding import Column, Reading, encode
 from jaxdrop.errors import InputError, check_choice, warn
 
 LARGEST = np.finfo(np.float32).max
@@ -24,6 +24,7 @@ class Preprocessing(struct.PyTreeNode, kw_only=True):
         target_offset, target_divisor: The same for a regression's target.
         scale, center: The options that it was fitted with.
         encoding: How a table's columns become features first.
+        reading: How that table's file was read.
         origins: `(feature, value)` pairs that are subtracted first, before the cast to float32.
     """
 
@@ -34,11 +35,12 @@ class Preprocessing(struct.PyTreeNode, kw_only=True):
     scale: str = struct.field(pytree_node=False)
     center: bool = struct.field(pytree_node=False)
     encoding: tuple[Column, ...] = struct.field(pytree_node=False, default=())
+    reading: Reading = struct.field(pytree_node=False, default=Reading())
     origins: tuple[tuple[int, float], ...] = struct.field(pytree_node=False, default=())
 
     def __call__(self, x: ArrayLike) -> np.ndarray:
         if self.encoding and hasattr(x, "columns"):
-            from jaxdrop.data.table import new_rows
+            from jaxdrop.data.new_rows import new_rows
 
             x = encode(self.encoding, new_rows(x, self.encoding), warn_of_gaps=True)
         x = as_features(x, "x")
@@ -60,7 +62,10 @@ class Preprocessing(struct.PyTreeNode, kw_only=True):
 
     def own_units(self, y: Any) -> Any:
         """Standardised targets or predictions in the target's own units. Classes are unchanged."""
-        return y if self.target_offset is None else y * self.target_divisor + self.target_offset
+        if self.target_offset is None:
+            return y
+        y = y.astype(np.float64) if isinstance(y, np.ndarray) else y
+        return y * self.target_divisor + self.target_offset
 
 
 def as_features(values: ArrayLike, name: str) -> np.ndarray:

@@ -90,6 +90,9 @@ def _from_frame(name: str, frame: pd.DataFrame) -> Sheet:
     limits.check(frame.size, limits.DATA_VALUES, f"cells in {name}", _SMALLER)
     names = [str(column).strip() for column in frame.columns]
     plain = frame.set_axis(range(len(names)), axis=1).set_axis(range(len(frame)))
+    for i, column in plain.select_dtypes(exclude=["number", "bool", "category"]).items():
+        if column.dtype == object and not column.map(pd.api.types.is_hashable).all():
+            plain[i] = column.map(str)  # Lists and the like are text, and so usually left out.
     return Sheet(name, names, plain)
 
 

@@ -30,6 +30,7 @@ def load_dataset(
     folds: int | None = None,
     feature_columns: Sequence[str] | None = None,
     ignore_columns: Sequence[str] = (),
+    text_columns: Sequence[str] = (),
     group_column: str | None = None,
     group_copies: bool = False,
     header: bool | None = None,
@@ -45,6 +46,7 @@ def load_dataset(
         label_column: The column of a table that holds the target.
         validation, scale, center, task, folds: As in `Dataset.from_arrays`.
         feature_columns, ignore_columns: Use exactly these; or leave these out.
+        text_columns: These are categories, though they look like numbers.
         group_column: Rows that share a value here stay on one side of every split.
         group_copies: So do rows whose features are equal.
         header: False if the first row is data; True if names that look like data are names.
@@ -58,6 +60,7 @@ def load_dataset(
     for_tables: dict[str, Any] = {
         "feature_columns": _names(feature_columns) or None,
         "ignore_columns": _names(ignore_columns),
+        "text_columns": _names(text_columns),
         "group_column": None if group_column is None else str(group_column),
         "group_copies": group_copies,
         "header": header,

@@ -1,6 +1,6 @@
 """Users' own Flax modules as models."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -43,7 +43,7 @@ def from_flax(
     """
     flax = FlaxForward(module, jnp.atleast_2d(example))
     if isinstance(active, Mapping):
-        active = _active_from_ends(active, flax.params, list(flax.sites))
+        active = _active_from_ends(active, flax.params, flax.sites)
     passes: dict[str, Any] = {"apply": flax.apply}
     if flax.has_modes:
         passes = {"forward": flax, "init_buffers": lambda key: flax.init(key)[1]}
@@ -51,7 +51,7 @@ def from_flax(
         init=lambda key: flax.init(key)[0],
         sites=tuple(flax.sites.values()),
         active=active,
-        integer_inputs=jnp.issubdtype(flax.dtype, jnp.integer),
+        integer_inputs=flax.takes_ids,
         **passes,
     )
 
@@ -61,9 +61,11 @@ class FlaxForward:
 
     Attributes:
         dtype: Of its inputs: the example's if they are ids, else float32 or the precision's.
+        takes_ids: Whether some of them are ids, which it may itself make of floats.
         params: The shapes of its weights.
         sites: By name.
         drops: Whether it has `Dropout` layers that drop.
+        unreached_noise: Whether it trains with randomness that is at none of its sites.
         nests_sites: Whether a site is within a scan or a `jit`.
         has_modes: Whether it has buffers, or differs between training and evaluation.
     """
@@ -100,15 +102,13 @@ class FlaxForward:
                     keep=marker.keep,
                     training_only=marker.name not in evaluated,
                 )
-        if off := [marker.name for marker in dropouts if marker.off and marker.keep != 1]:
-            warn(
-                f"The dropout of {', '.join(off)} is deterministic in training too, so it drops "
-                "nothing. Call the module's switch train, training, is_training or deterministic."
-            )
+        _warn_of_unswitched_layers(dropouts, training.jaxpr, evaluating.jaxpr, buffers)
         self.drops = any(marker.keep != 1 for marker in dropouts)
         nested = [e for e in training.jaxpr.eqns if e.primitive.name in ("scan", "jit", "pjit")]
         self.nests_sites = bool(markers.find(training.jaxpr.replace(eqns=nested)))
-        random = any(e.primitive.name == "random_bits" for e in _equations(training.jaxpr))
+        random = _is_random(training.jaxpr)
+        self.unreached_noise = random or (self.drops and not self._marked.dropouts)
+        self.takes_ids = self.dtype != jnp.float32 or _reads_ids(training.jaxpr, ())
         differs = str(training) != str(evaluating)
         self.has_modes = bool(jax.tree.leaves(buffers)) or self.drops or random or differs
 
@@ -151,16 +151,7 @@ class FlaxForward:
             program, _ = self._trace(2, False, *jax.eval_shape(self.init, jax.random.key(0)))
         except Exception:  # If floats are not the cause, it is raised again with integers.
             return True
-        derived = {program.jaxpr.invars[-2]}  # The input, and what only rearranges it.
-        for equation in program.jaxpr.eqns:
-            if derived.isdisjoint(v for v in equation.invars if isinstance(v, core.Var)):
-                continue
-            kinds = {e.primitive.name for e in _equations(program.jaxpr.replace(eqns=[equation]))}
-            if "eq" in kinds or jnp.issubdtype(equation.outvars[0].aval.dtype, jnp.integer):
-                return True
-            if kinds <= {"reshape", "slice", "squeeze", "transpose", "broadcast_in_dim", "split"}:
-                derived.update(equation.outvars)
-        return False
+        return _reads_ids(program.jaxpr, {"eq"})
 
     def _fitted(self, mask: Any, marker: Marker, examples: int) -> jax.Array:
         """A site's mask `[batch, *turns, *shape]` as `[*turns, *operand]`."""
@@ -183,6 +174,46 @@ def _equations(jaxpr: Any) -> Iterator[Any]:
         yield equation
         for inner in core.jaxprs_in_params(equation.params):
             yield from _equations(inner)
+
+
+def _is_random(jaxpr: Any) -> bool:
+    return any(equation.primitive.name == "random_bits" for equation in _equations(jaxpr))
+
+
+def _reads_ids(jaxpr: Any, signs: Collection[str]) -> bool:
+    """Whether it makes integers of its input, or gives that to one of these operations."""
+    derived = {jaxpr.invars[-2]}  # The input, and what only rearranges it.
+    for equation in jaxpr.eqns:
+        if derived.isdisjoint(v for v in equation.invars if isinstance(v, core.Var)):
+            continue
+        kinds = {e.primitive.name for e in _equations(jaxpr.replace(eqns=[equation]))}
+        if kinds & set(signs) or jnp.issubdtype(equation.outvars[0].aval.dtype, jnp.integer):
+            return True
+        if kinds <= {"reshape", "slice", "squeeze", "transpose", "broadcast_in_dim", "split"}:
+            derived.update(equation.outvars)
+    return False
+
+
+def _warn_of_unswitched_layers(
+    dropouts: list[Marker], training: Any, evaluating: Any, buffers: Buffers
+) -> None:
+    off = [marker.name for marker in dropouts if marker.off and marker.keep != 1]
+    given = set(training.invars)
+    frozen = [
+        name.removesuffix("/mean")
+        for name, result in zip(trees.flatten(buffers), training.outvars[1:], strict=True)
+        if name.endswith("/mean") and isinstance(result, core.Var) and result in given
+    ]
+    faults = {
+        f"The dropout of {', '.join(off)} is deterministic in training too": off,
+        f"The statistics of {', '.join(frozen)} are never updated": frozen,
+        "The module draws random numbers in evaluation too": _is_random(evaluating),
+    }
+    for fault in (fault for fault, holds in faults.items() if holds):
+        warn(
+            f"{fault}. Unless that is meant, give the outermost module a train argument, and "
+            "pass it on to every layer that needs it."
+        )
 
 
 def _check_results(outputs: Any, buffers: Buffers, moved: Buffers) -> None:
@@ -224,7 +255,7 @@ def _mask_shape(marker: Marker, axis: int | None) -> tuple[int, ...]:
     return own if marker.shape is None else tuple(marker.shape)
 
 
-def _active_from_ends(ends: Ends, params: Params, sites: list[str]) -> Callable:
+def _active_from_ends(ends: Ends, params: Params, sites: Mapping[str, Site]) -> Callable:
     def split(path: tuple) -> tuple[str, str]:
         layer, _, leaf = trees.name_of(path).rpartition("/")
         return layer, leaf
@@ -232,8 +263,14 @@ def _active_from_ends(ends: Ends, params: Params, sites: list[str]) -> Callable:
     layers = sorted({split(path)[0] for path, _ in jax.tree.leaves_with_path(params)})
     for layer, pair in ends.items():
         check_choice("layer", layer, layers)
-        for site in filter(None, pair):
-            check_choice("site", site, sites)
+        kernel = trees.flatten(params).get(f"{layer}/kernel")
+        for site, units in zip(pair, (0, 0) if kernel is None else kernel.shape[-2:], strict=True):
+            width = site and sites[check_choice("site", site, sites)].shape[-1:]
+            if width and units and width[0] not in (1, units):
+                raise InputError(
+                    f"The site {site!r} has {width[0]} units, but that end of {layer!r} has "
+                    f"{units}. Give active={{layer: (site before, site after)}}."
+                )
 
     def active(params: Params, masks: Masks) -> Params:
         named: dict[str | None, jax.Array] = dict(zip(sites, masks, strict=True))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import flax
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import linen, nnx
 
 from jaxdrop.errors import InputError
@@ -16,7 +17,7 @@ from jaxdrop.models.markers import Mode, mark, mode
 from jaxdrop.models.model import Buffers, Params
 
 # The names of a module's switch, and the value that each has in training.
-_SWITCHES = {"train": True, "training": True, "is_training": True}
+_SWITCHES = {"train": True, "training": True, "is_training": True, "is_train": True}
 _SWITCHES |= {"deterministic": False, "use_running_average": False}
 
 
@@ -47,9 +48,22 @@ def _switches(names: Any) -> dict[str, Any]:
     return {name: on == mode.value.train for name, on in _SWITCHES.items() if name in names}
 
 
+def _arguments(module: Any) -> dict[str, Any]:
+    """The switches that its `__call__` takes, if it needs nothing else but the input."""
+    own = dict(list(inspect.signature(module.__call__).parameters.items())[1:])
+    for name, parameter in own.items():
+        plain = parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        if plain and parameter.default is parameter.empty and name not in (*_SWITCHES, "rngs"):
+            raise InputError(
+                f"The module's argument {name!r} would get no value. Give it a default, or if it "
+                f"is the training mode, call it one of {', '.join(_SWITCHES)}."
+            )
+    return _switches(own)
+
+
 def _linen(module: linen.Module) -> Pure:
     def in_mode() -> tuple[Any, dict[str, bool]]:
-        arguments = _switches(inspect.signature(module.__call__).parameters)
+        arguments = _arguments(module)
         fields = _switches(vars(module))
         # Flax refuses a switch that is set both as a field and as an argument.
         own = {k: v for k, v in fields.items() if k not in arguments or vars(module)[k] is not None}
@@ -145,25 +159,36 @@ def _attention(layer: Any, name: str, given: dict, library: Any) -> Iterator[dic
 
 
 def _nnx(factory: Callable) -> Pure:
-    graph, state = nnx.split(nnx.eval_shape(lambda: factory(nnx.Rngs(0))))
+    def made(key: Any) -> Any:
+        rngs, named = nnx.Rngs(key), "rngs" in inspect.signature(factory).parameters
+        net = factory(rngs=rngs) if named else factory(rngs)
+        for _, layer in list(nnx.iter_graph(net)):  # A plain array is kept as a buffer.
+            for name, value in list(vars(layer).items()) if isinstance(layer, nnx.Module) else ():
+                if isinstance(value, jax.Array | np.ndarray):
+                    setattr(layer, name, nnx.data(nnx.Variable(jnp.asarray(value))))
+        return net
+
+    graph, state = nnx.split(nnx.eval_shape(lambda: made(0)))
     random = nnx.filter_state(state, nnx.RngState)
     kept = nnx.Not(nnx.Any(nnx.Param, nnx.RngState))
 
     def init(key: jax.Array, _: jax.Array) -> tuple[Params, Buffers]:
-        net = factory(nnx.Rngs(key))
+        net = made(key)
         return nnx.to_pure_dict(nnx.state(net, nnx.Param)), nnx.to_pure_dict(nnx.state(net, kept))
 
     def call(params: Params, buffers: Buffers, x: Any, key: jax.Array, _: Any) -> Any:
         net = nnx.merge(graph, params, buffers, _reseeded(nnx.to_pure_dict(random), key))
         net.train() if mode.value.train else net.eval()
-        vars(net).update(_switches([k for k, v in vars(net).items() if isinstance(v, bool)]))
         for path, layer in nnx.iter_graph(net):
-            if isinstance(layer, nnx.Dropout | nnx.MultiHeadAttention):
+            if isinstance(layer, nnx.Module):
+                vars(layer).update(
+                    _switches([k for k, v in vars(layer).items() if type(v) is bool])
+                )
+            if isinstance(layer, nnx.Dropout | nnx.MultiHeadAttention | nnx.BatchNorm):
                 vars(layer)["_jaxdrop_name"] = "/".join(map(str, path))
                 object.__setattr__(layer, "__class__", _intercepted(type(layer)))
-        names = inspect.signature(net.__call__).parameters
-        arguments = _switches(names)
-        if "rngs" in names:
+        arguments = _arguments(net)
+        if "rngs" in inspect.signature(net.__call__).parameters:
             arguments["rngs"] = nnx.Rngs(jax.random.fold_in(key, 0))
         return net(x, **arguments), nnx.to_pure_dict(nnx.state(net, kept))
 
@@ -192,6 +217,16 @@ def _intercepted(kind: Any) -> Any:
             if isinstance(self, nnx.Dropout):
                 given = dict(zip(["inputs"], args, strict=False)) | kwargs
                 return _dropout(self, self._jaxdrop_name, method, given)
+            if isinstance(self, nnx.BatchNorm):
+                if (
+                    not mode.value.train
+                    and [*args[1:], kwargs.get("use_running_average")][0] is False
+                ):
+                    raise InputError(
+                        f"The BatchNorm {self._jaxdrop_name} uses the batch's statistics in "
+                        "evaluation. Leave use_running_average to the mode, or to a train argument."
+                    )
+                return method(*args, **kwargs)
             with _attention(self, self._jaxdrop_name, kwargs, nnx.nn.attention) as changed:
                 return method(*args, **kwargs | changed)
 

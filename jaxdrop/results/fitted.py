@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxdrop.data.dataset import Dataset
-from jaxdrop.data.encoding import Column
+from jaxdrop.data.encoding import Column, Reading
 from jaxdrop.data.preprocessing import Preprocessing
 from jaxdrop.results.files import each_array, save_rows, write_atomically
 
@@ -23,10 +23,11 @@ def save(path: Path, data: Dataset) -> None:
     fitted = data.preprocessing
     path.parent.mkdir(exist_ok=True)
     if fitted.encoding or fitted.origins:
-        plain = {"columns": [c._asdict() for c in fitted.encoding], "origins": fitted.origins}
+        plain: Any = {"columns": [c._asdict() for c in fitted.encoding], "origins": fitted.origins}
+        plain["reading"] = fitted.reading._asdict()
         write_atomically(path.with_suffix(".json"), json.dumps(plain, indent=1) + "\n")
     arrays = {name: getattr(fitted, name) for name in _ARRAYS}
-    arrays["test_targets"] = data.test and fitted.own_units(data.test.labels)
+    arrays["test_targets"] = data.test and fitted.own_units(np.asarray(data.test.labels))
     save_rows(path, {name: [np.asarray(a)] for name, a in arrays.items() if a is not None})
 
 
@@ -45,6 +46,7 @@ def load(path: Path, about: dict[str, Any]) -> Preprocessing:
     )
     origins = tuple(map(tuple, plain["origins"]))
     options = {name: about[name] for name in ("scale", "center")}
+    options["reading"] = Reading(**plain.get("reading", {}))
     return Preprocessing(**arrays, **options, encoding=encoding, origins=origins)
 
 

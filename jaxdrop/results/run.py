@@ -64,6 +64,8 @@ class Run:
     def predictions(self) -> np.ndarray:
         """For the test set: probabilities, or values in regression. NaN if the run diverged."""
         found = self._read("predictions", "a test split and save_predictions on")[""]
+        if not self.manifest.data["classes"]:
+            found = fitted.load(self.fitted_path, self.manifest.data).own_units(found)
         return found[: len(self.targets)] if self.manifest.data.get("folds") else found
 
     @property
@@ -99,7 +101,7 @@ class Run:
         if needs and not found:
             raise InputError(
                 f"{self.folder} does not keep this run's {part.rstrip('/')}. Run it in a new "
-                f"folder, with {needs}."
+                f"folder, with {needs if self.place else 'its chunks kept'}."
             )
         return found
 

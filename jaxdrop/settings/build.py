@@ -11,7 +11,7 @@ import optax
 
 from jaxdrop import checks, noise, objectives, transforms, updates
 from jaxdrop.data.dataset import Dataset
-from jaxdrop.errors import InputError
+from jaxdrop.errors import InputError, warn
 from jaxdrop.masked import freeze_dropped
 from jaxdrop.matched import matched_momentum
 from jaxdrop.models.linear import logistic, softmax
@@ -107,6 +107,11 @@ def _noise(s: Any, model: Model, steps: int) -> Any:
         if not own or s.noise == "dropconnect":
             raise InputError(f"{s.model} has no rates of its own for this noise. Give a keep.")
         keep = own
+    elif getattr(model.forward, "unreached_noise", False):
+        warn(
+            f"{s.model} also drops or draws by itself, where no keep reaches, so even keep=1 "
+            "leaves that on. Use only Dropout layers, or only jaxdrop.Mask layers."
+        )
     if not own and all(isinstance(k, float) and k == 1 for k in jax.tree.leaves(keep)):
         return None
     drawn = {

@@ -3,20 +3,25 @@
 import contextlib
 import functools
 import inspect
+import itertools
 import sys
 import traceback
 import types
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.errors import InputError, JaxdropWarning, suggest
 from jaxdrop.models.flax_adapter import from_flax
 from jaxdrop.models.model import Model
+
+_EXAMPLES: dict[tuple, np.ndarray] = {}
 
 
 def model_from_file(spec: str, data: Dataset) -> Model:
@@ -34,10 +39,15 @@ def model_from_file(spec: str, data: Dataset) -> Model:
             f"{name} in {file} is a class. Name a function of the data that makes the model, as "
             f"in: def make(data): return {name}(data.num_classes)"
         )
-    if "rngs" in inspect.signature(function).parameters:
-        return _wrapped(lambda rngs: function(data, rngs=rngs), data, path)
-    made = _guarded(path, function, data)
-    return made if isinstance(made, Model) else _wrapped(made, data, path)
+    takes_rngs = "rngs" in inspect.signature(function).parameters
+    made = functools.partial(function, data) if takes_rngs else _guarded(path, function, data)
+    if isinstance(made, Model):
+        return made
+    if (known := (function, data.example_shape, data.num_classes)) not in _EXAMPLES:
+        with jax.core.eval_context(), warnings.catch_warnings():
+            warnings.simplefilter("ignore", JaxdropWarning)
+            _EXAMPLES[known] = _example_for(made, data)
+    return _guarded(path, from_flax, made, _EXAMPLES[known])
 
 
 @functools.lru_cache(maxsize=16)
@@ -54,28 +64,44 @@ def _imported(path: Path, source: bytes) -> types.ModuleType:
     return module
 
 
-def _wrapped(module: Any, data: Dataset, path: Path) -> Model:
-    """Gives the module the first form of input for which it returns `[batch, outputs]`."""
-    shape, fitted = data.example_shape, data.preprocessing
-    shapes = dict.fromkeys([(data.features,), (*shape, 1) if len(shape) == 2 else shape, shape])
-    raw = not fitted.center and fitted.scale in ("auto", "none")
-    kinds = [jnp.int32, jnp.float32] if raw and fitted.scale == "none" else [jnp.float32, jnp.int32]
-    for kind in kinds:
-        for own in shapes:
-            # If no form fits, one is tried again below, and its error is shown.
-            with contextlib.suppress(Exception):
-                model = from_flax(module, jnp.zeros((1, *own), kind))
-                if _outputs(model, data).shape[1] >= data.num_classes:
-                    return model
-    return _guarded(path, from_flax, module, jnp.zeros((1, *list(shapes)[len(shapes) > 2])))
+def _example_for(module: Any, data: Dataset) -> np.ndarray:
+    """The first form of input for which the module gives each example its own outputs.
+
+    If none does, it is flat rows, whose error the caller then shows.
+    """
+    shape = data.example_shape
+    shapes = [shape, (*shape, 1)][: 1 + (len(shape) == 2)] + [(data.features,)] * (len(shape) > 1)
+    mixing = False
+    for kind, own in itertools.product((np.float32, np.int32), shapes):
+        with contextlib.suppress(Exception):
+            model = from_flax(module, example := np.zeros((1, *own), kind))
+            passes = functools.partial(_two_passes, model, data.features)
+            if jax.eval_shape(passes)[0].shape == (3, data.num_classes):
+                if len(shapes) == 1 or jax.jit(passes)()[1]:
+                    return example
+                mixing = True
+    if mixing:
+        raise InputError(
+            f"With examples of shape {shape}, the model's answer for one depends on the others "
+            "in its batch. Return jaxdrop.from_flax(module, example), with the input that it takes."
+        )
+    return np.zeros((1, *shapes[-1]), np.float32)
 
 
-def _outputs(model: Model, data: Dataset) -> Any:
-    def run(key: jax.Array) -> jax.Array:
-        state, x = (model.init(key), model.init_buffers(key)), jnp.zeros((2, data.features))
-        return model.forward(*state, x, masks=None, key=key, train=False)[0]
+def _two_passes(model: Model, features: int) -> tuple[jax.Array, jax.Array]:
+    """A batch's outputs, and whether its first example leaves the others' alone.
 
-    return jax.eval_shape(run, jax.random.key(0))
+    Flax takes an input that lacks an axis for a single example, and would slide over the batch.
+    """
+    key, rng = jax.random.key(0), np.random.default_rng(0)
+    shapes, x = jax.eval_shape(model.init, key), rng.random((3, features), np.float32)
+    params = jax.tree.map(lambda w: rng.normal(0, 0.1, w.shape).astype(w.dtype), shapes)
+    state = jax.device_put(params), model.init_buffers(key)
+    before, after = (
+        model.forward(*state, jnp.asarray(batch), masks=None, key=key, train=False)[0]
+        for batch in (x, np.vstack([x[:1] + 1, x[1:]]))
+    )
+    return before, jnp.allclose(before[1:], after[1:], atol=1e-6, equal_nan=True)
 
 
 def _guarded(path: Path, function: Callable, *arguments: Any) -> Any:

@@ -10,7 +10,7 @@ import jax
 
 from jaxdrop import draws, limits, metrics, trees
 from jaxdrop.data.dataset import Dataset
-from jaxdrop.errors import InputError, check_choice
+from jaxdrop.errors import InputError, check_choice, warn
 from jaxdrop.models.model import Model, is_regression
 from jaxdrop.results.manifest import ERROR, LOSS
 from jaxdrop.results.points import Point, digest, without
@@ -220,6 +220,11 @@ def _check_outputs(outputs: Any, data: Dataset) -> None:
         raise InputError(
             f"The model has {math.prod(outputs.shape)} outputs for {task}. Size it with "
             "data.num_classes, and return [batch, outputs]."
+        )
+    if outputs.ndim == 2 and outputs.shape[1] > data.num_classes:
+        warn(
+            f"The model has {outputs.shape[1]} outputs for {data.num_classes} classes. Size it "
+            "with data.num_classes."
         )
 
 

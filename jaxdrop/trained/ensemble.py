@@ -97,7 +97,9 @@ def load_ensemble(
         finished = listed(run.seed for run in group.runs if run.status == "ok") or "none"
         which = "no finished run" if seed is None else f"no finished run of seed {seed}"
         raise InputError(f"{group.label} has {which}. Its finished seeds: {finished}.")
-    if lost := [f"{run.seed} ({run.status})" for run in asked if run.status != "ok"]:
+    runs = [run for run in runs if run.place] or runs
+    why = {"ok": "its chunk was deleted"}
+    if lost := [f"{r.seed} ({why.get(r.status, r.status)})" for r in asked if r not in runs]:
         warn(f"Seeds that are left out of the average: {listed(lost)}.")
     one_each = {run.point: run for run in runs}
     return Ensemble(
@@ -111,11 +113,12 @@ def load_ensemble(
 
 def _read(x: Any, member: Classifier, header: bool | None, decimal: str | None) -> Any:
     """A table with the training columns, cleaned; or an array."""
-    from jaxdrop.data import sheets, table
+    from jaxdrop.data import sheets
+    from jaxdrop.data.new_rows import new_rows
 
     encoding = member.preprocessing.encoding
     if not isinstance(x, str | os.PathLike):
-        return table.new_rows(x, encoding) if encoding and hasattr(x, "columns") else x
+        return new_rows(x, encoding) if encoding and hasattr(x, "columns") else x
     if not (path := Path(x).expanduser()).is_file():
         raise InputError(f"There is no file {path}. Check the path of the input.")
     if path.suffix.lower() == ".npy":
@@ -124,11 +127,11 @@ def _read(x: Any, member: Classifier, header: bool | None, decimal: str | None) 
     if not path.name.lower().endswith(TABLES):
         raise InputError(f"{path} cannot be read. Save it as .csv, .parquet, .xlsx or .npy.")
     if encoding:
-        return table.new_rows(path, encoding, header, decimal)
+        return new_rows(path, encoding, member.preprocessing.reading, header, decimal)
     # The model was trained on arrays, whose features have only their order.
     names = sheets.read_sheet(path, (), (), header, "").names
     unnamed = [Column(name) for name in names if name.casefold() != "label"]
-    return encode(unnamed, table.new_rows(path, unnamed, header, decimal))
+    return encode(unnamed, new_rows(path, unnamed, header=header, decimal=decimal))
 
 
 def _rows(member: Classifier, x: Any, *, quietly: bool) -> np.ndarray:

@@ -71,7 +71,7 @@ def averaged(passes: Iterable[np.ndarray], classes: tuple[str, ...]) -> Predicti
         kept += [] if classes else [answers]
     probabilities = mean.astype(np.float32) if classes else np.empty((len(mean), 0))
     return Prediction(
-        labels=np.array(classes)[mean.argmax(axis=1)] if classes else mean.astype(np.float32),
+        labels=np.array(classes)[mean.argmax(axis=1)] if classes else mean,
         probabilities=probabilities,
         spread=np.sqrt(squares / count).astype(np.float32),
         entropy=entr(probabilities).sum(axis=1),

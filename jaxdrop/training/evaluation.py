@@ -64,7 +64,7 @@ def predict(
 
 
 def evaluate_splits(state: TrainState, recipe: Recipe, data: Dataset) -> Evaluation:
-    """Scores every split. Regression is scored in the target's own units, but for its loss."""
+    """Scores every split. A regression's loss and predictions are standardised, its metrics not."""
     found = Evaluation({}, None, {})
     outputs = _outputs(state, recipe, None, 1, 0)
     for split, batch in data.splits.items():
@@ -81,6 +81,7 @@ def _score(
     """Each metric, the examples' scores that it is the mean of, and the predictions."""
     model, (x, targets) = recipe.model, map(jnp.asarray, batch)
     own_units = data.preprocessing.own_units if data else lambda y: y
+    scale = data.preprocessing.target_divisor if data else None
     metrics = as_metrics(recipe.metrics)
 
     def block(rows: jax.Array, x: jax.Array, targets: jax.Array) -> Any:
@@ -90,7 +91,7 @@ def _score(
             scores["error"] = model.error(y, targets)
         # A loss may give one number for a batch, which then stands for each of its examples.
         scores = {k: _one_a_row(v, len(x)) for k, v in scores.items()}
-        return scores, own_units(_answers(y)), y if metrics or "error" not in scores else None
+        return scores, _answers(y), y if metrics or "error" not in scores else None
 
     classes = data.num_classes if data else 1
     size = min(BLOCK, max(_BLOCK_OUTPUTS // classes, 1))
@@ -101,7 +102,9 @@ def _score(
     biases: Metrics = {}
     most = None if padding is None else padding.most
     for name, metric in (({} if "error" in scores else {"rmse": RMSE}) | metrics).items():
-        found = metric.over(own_units(whole), own_units(targets), real, most)
+        # RMSE does without the target's offset, beside which float32 could lose the errors.
+        units = own_units if metric is not RMSE else lambda y: y * (1 if scale is None else scale)
+        found = metric.over(units(whole), units(targets), real, most)
         (scores if found.ndim else values)[name] = found
         if isinstance(metric, Linearised) and metric.bias:
             biases[f"{name}/bias"] = metric.bias(whole, targets, real)

@@ -76,7 +76,10 @@ def apply_to_weights(
         return params, masks
     named = trees.flatten(params)
     masked = {name: named[name] * mask.astype(named[name].dtype) for name, mask in own.items()}
-    return trees.unflatten(params, named | masked), None if noise.over_weights else masks
+    if noise.over_weights:  # It replaces the model's own Dropout layers, as any noise does.
+        drops = any(site.keep is not None for site in model.sites)
+        masks = tuple(jnp.ones(()) for _ in model.sites) if drops else None
+    return trees.unflatten(params, named | masked), masks
 
 
 def active(model: Model, noise: Noise | None, params: Params, masks: Masks | None) -> Params:
