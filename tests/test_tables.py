@@ -168,6 +168,15 @@ def test_an_npz_names_its_unused_arrays_and_its_undecodable_labels(tmp_path, fra
         jd.load_dataset(path)
 
 
+def test_a_table_reads_the_same_in_pieces(load, frame, monkeypatch):
+    frame["count"] = [*np.arange(59) * 7 % 11, 300]
+    frame["code"] = [*np.arange(30) % 2, *"xy" * 15]
+    whole = load(frame)
+    monkeypatch.setattr("jaxdrop.data.sheets._CELLS_AT_ONCE", 50)
+    assert same(load(frame), whole)
+    assert whole.columns[2:] == ("count", "code=0", "code=1", "code=x", "code=y")
+
+
 def test_the_size_limit_holds_for_unpacked_bytes(tmp_path, monkeypatch):
     (tmp_path / "t.csv.gz").write_bytes(gzip.compress(b"a,label\n" + b"1,0\n" * 9999))
     monkeypatch.setattr(limits, "TABLE_BYTES", 1000)

@@ -24,7 +24,7 @@ from jaxdrop.results.run import Run
 from jaxdrop.sweeps.family import Family
 from jaxdrop.sweeps.program import Program
 
-DRAWS, UNSEEN, FEATURES, SEEDS, FOLDS = 400, 20_000, 16, 10, 5
+UNSEEN, FEATURES, SEEDS, FOLDS = 20_000, 16, 10, 5
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -35,6 +35,7 @@ class Task:
     sizes: tuple[int, ...]
     keep: float
     epochs: int = 20
+    draws: int = 400
     regression: bool = False
     folded_seeds: int = SEEDS
 
@@ -59,7 +60,13 @@ class Task:
 
 TASKS = (
     Task(name="classes, 400 rows, overfitted", sizes=(1,) * 400, keep=0.8, epochs=80),
-    Task(name="classes, 1,000 rows, near-equal arms", sizes=(1,) * 1000, keep=0.97, folded_seeds=5),
+    Task(
+        name="classes, 1,000 rows, near-equal arms",
+        sizes=(1,) * 1000,
+        keep=0.97,
+        folded_seeds=5,
+        draws=200,
+    ),
     Task(name="regression, 300 rows", sizes=(1,) * 300, keep=0.8, regression=True),
     Task(name="classes, 40 groups of 15", sizes=(15,) * 40, keep=0.6),
     Task(name="regression, 48 unequal groups", sizes=(3, 8, 22) * 16, keep=0.8, regression=True),
@@ -164,7 +171,7 @@ def _traced_once() -> Iterator[None]:
         yield
 
 
-def measure(folder: Path, draws: int = DRAWS, tasks: tuple[Task, ...] = TASKS) -> pd.DataFrame:
+def measure(folder: Path, draws: int = 0, tasks: tuple[Task, ...] = TASKS) -> pd.DataFrame:
     """A row for each draw and metric. Sweeps that `folder` already holds are not run again."""
     rows = []
     for task in tasks:
@@ -173,7 +180,7 @@ def measure(folder: Path, draws: int = DRAWS, tasks: tuple[Task, ...] = TASKS) -
         for folds in (None, FOLDS):
             with _traced_once(), warnings.catch_warnings():
                 warnings.simplefilter("error", jd.JaxdropWarning)
-                for number in range(draws):
+                for number in range(draws or task.draws):
                     place = folder / f"{TASKS.index(task)}-{folds}-{number}"
                     about = {"task": task.name, "folds": folds or 0, "draw": number}
                     results = _study(task, folds, number, place)

@@ -57,6 +57,7 @@ class Reader:
         """Each column as numbers or as categories. The `numeric` and `text` ones have no choice."""
         frame = self.sheet.frame
         declared = [i for i in columns if i not in numeric and (i in text or is_text(frame[i]))]
+        declared += [i for i in columns if i not in numeric and _has_only_words(frame[i])]
         texts = {
             i: cells.tidy(frame[i])
             for i in columns
@@ -100,6 +101,14 @@ class Reader:
                 self.check(i, unsure, f"{why} Say which with --decimal=point or --decimal=comma.")
         self.mark = decimal if shown else ""
         return decimal
+
+
+def _has_only_words(column: pd.Series) -> bool:
+    """A quick look at its distinct values, which spares most text a look at every cell."""
+    if column.dtype.kind in "biuf":
+        return False
+    text = cells.tidy(pd.Series(column.unique()))
+    return bool((text != "").any() and not text.str.contains(r"\d").any())
 
 
 def _plain(numbers: pd.Series) -> pd.Series:

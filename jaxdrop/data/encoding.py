@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -12,6 +12,10 @@ from jaxdrop.errors import listed, warn
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+_SAMPLE = 20_000
+_BLOCK_VALUES = 1_000_000
 
 
 class Column(NamedTuple):
@@ -56,40 +60,53 @@ def fit_encoding(table: pd.DataFrame, rows: np.ndarray) -> tuple[Column, ...]:
             common = counts[counts > 0].nlargest(limits.CATEGORIES).index
             columns.append(Column(name, categories=tuple(sorted(common))))
         else:
-            values = cells.to_numpy()[rows]
+            # Where only new rows can have gaps, some of a large table's rows will do.
+            values = cells.to_numpy()[rows[:: 1 if cells.hasnans else len(rows) // _SAMPLE + 1]]
             values = values[~np.isnan(values)]
             columns.append(Column(name, fill=float(np.median(values)) if len(values) else 0.0))
     return tuple(columns)
 
 
 def encode(
-    encoding: Sequence[Column],
-    table: pd.DataFrame,
-    rows: np.ndarray | slice = slice(None),
-    *,
-    warn_of_gaps: bool = False,
+    encoding: Sequence[Column], table: pd.DataFrame, rows: np.ndarray | None = None
 ) -> np.ndarray:
     """`[rows, features]`. The table has the encoding's columns, in its order."""
-    count = len(np.arange(len(table))[rows])
+    rows = np.arange(len(table)) if rows is None else rows
     width = sum(len(column.features) for column in encoding)
-    limits.check(count * width, limits.DATA_VALUES, "feature values", "Leave text columns out.")
-    x = np.empty((count, width), np.float64 if (table.dtypes == "float64").any() else np.float32)
-    start = 0
-    for column, (_, cells) in zip(encoding, table.items(), strict=True):
-        block = x[:, start : start + len(column.features)]
-        start += block.shape[1]
-        if column.categories is None:
-            values = cells.to_numpy()[rows]
-            odd = np.isnan(values)
-            block[:, 0] = np.where(odd, np.nan if column.fill is None else column.fill, values)
-            found = f"empty cells, filled with {column.fill or 0:g}"
-        else:
-            block[:] = _one_hot(column, cells.cat.categories)[cells.cat.codes.to_numpy()[rows]]
-            odd = ~block.any(axis=1)
-            found = f"unseen values ({listed(map(repr, cells.iloc[rows][odd].unique()))}), ignored"
-        if warn_of_gaps and odd.any() and (column.fill is not None or column.categories):
-            warn(f"Column {column.name!r} has {odd.sum():,} {found}.")
+    limits.check(len(rows) * width, limits.DATA_VALUES, "feature values", "Leave text columns out.")
+    x = np.empty(
+        (len(rows), width), np.float64 if (table.dtypes == "float64").any() else np.float32
+    )
+    readers = [
+        _reader(column, cells) for column, (_, cells) in zip(encoding, table.items(), strict=True)
+    ]
+    # A block of rows at a time, in the table's order, stays in the cache while it is transposed.
+    for places in np.array_split(np.argsort(rows), len(rows) * width // _BLOCK_VALUES + 1):
+        own = rows[places]
+        x[places] = np.vstack([read(own) for read in readers]).T
     return x
+
+
+def _reader(column: Column, cells: pd.Series) -> Callable[[np.ndarray], np.ndarray]:
+    """From row numbers to `[features, rows]`."""
+    if column.categories is not None:
+        one_hot, codes = _one_hot(column, cells.cat.categories).T, cells.cat.codes.to_numpy()
+        return lambda rows: one_hot[:, codes[rows]]
+    values = cells.to_numpy()
+    if column.fill is None or not cells.hasnans:
+        return values.take
+    return lambda rows: np.where(np.isnan(own := values[rows]), column.fill, own)
+
+
+def warn_of_gaps(encoding: Sequence[Column], table: pd.DataFrame) -> None:
+    for column, (_, cells) in zip(encoding, table.items(), strict=True):
+        if column.categories is None:
+            odd, found = cells.isna(), f"empty cells, filled with {column.fill or 0:g}"
+        else:
+            odd = ~cells.isin(column.categories)
+            found = f"unseen values ({listed(map(repr, cells[odd].unique()))}), ignored"
+        if odd.any():
+            warn(f"Column {column.name!r} has {odd.sum():,} {found}.")
 
 
 def _one_hot(column: Column, values: Sequence[str]) -> np.ndarray:

@@ -61,22 +61,20 @@ def encode_labels(
             warn(f"The labels are fractions, taken as {len(classes)} classes. {REGRESSION}")
     index = {name: i for i, name in enumerate(classes)}
     return tuple(classes), {
-        split: np.array([index[name] for name in values], np.int32)
+        split: np.fromiter(map(index.__getitem__, values), np.int32)
         for split, values in names.items()
     }
 
 
 def _names(labels: Any, where: str, size: int) -> list[str]:
-    values = _one_each(labels, where, size).tolist()
+    spelt = functools.lru_cache(maxsize=limits.CLASSES, typed=True)(class_name)
     try:
-        texts = [value.decode() if isinstance(value, bytes) else value for value in values]
+        names = list(map(spelt, _one_each(labels, where, size).tolist()))
     except UnicodeDecodeError as error:
         raise InputError(
             f"{where} holds the bytes {error.object!r}, which are not UTF-8 text. Decode the "
             "labels, and save them as str."
         ) from error
-    spelt = functools.lru_cache(maxsize=limits.CLASSES, typed=True)(class_name)
-    names = list(map(spelt, texts))
     if "" in names:
         raise InputError(
             f"{where} has no label at row {names.index('')} (counted from 0). "

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from jaxdrop import limits
 from jaxdrop.choices import SCALES
-from jaxdrop.data.encoding import Column, Reading, encode
+from jaxdrop.data.encoding import Column, Reading, encode, warn_of_gaps
 from jaxdrop.errors import InputError, check_choice, warn
 
 LARGEST = np.finfo(np.float32).max
@@ -42,7 +42,8 @@ class Preprocessing(struct.PyTreeNode, kw_only=True):
         if self.encoding and hasattr(x, "columns"):
             from jaxdrop.data.new_rows import new_rows
 
-            x = encode(self.encoding, new_rows(x, self.encoding), warn_of_gaps=True)
+            warn_of_gaps(self.encoding, table := new_rows(x, self.encoding))
+            x = encode(self.encoding, table)
         x = as_features(x, "x")
         if x[0].size != len(self.offset):
             raise InputError(

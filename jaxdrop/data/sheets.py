@@ -24,7 +24,7 @@ from jaxdrop.errors import InputError
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 30  # Lines of title and notes that may come before the header.
 _SAMPLE = 300  # Rows from which the width and the decimal mark are judged.
-_CELLS_AT_ONCE = 4_000_000
+_CELLS_AT_ONCE = 8_000_000
 _SMALLER = "Use fewer rows, or save the numbers as .npz."
 _GAPS = sorted({f(word) for word in cells.MISSING for f in (str, str.upper, str.title)} | {"NaN"})
 
@@ -66,7 +66,7 @@ def read_sheet(
         if path.suffix.lower() == ".parquet":
             return _from_frame(path.name, _read_parquet(path))
         opener = _opener(path, wanted)
-        return _read_text(path.name, opener, wanted, text, header, mark)
+        return _read_text(path, opener, wanted, text, header, mark)
 
 
 @contextlib.contextmanager
@@ -140,13 +140,14 @@ def _matches(row: Any, wanted: Collection[str]) -> int:
 
 
 def _read_text(
-    name: str,
+    path: Path,
     opener: Callable[[], IO[bytes]],
     wanted: Collection[str],
     text: Collection[str],
     header: bool | None,
     mark: str,
 ) -> Sheet:
+    name = path.name
     delimiter, rows, skip = _layout(name, opener, wanted, header)
     width = max(map(len, rows[skip - (header is not False) :]))
     names = [str(i + 1) for i in range(width)]
@@ -159,11 +160,18 @@ def _read_text(
     if len(shown) > 1 or (not shown and delimiter == ";"):  # The marks need a closer look.
         typed = set(range(width))
 
+    # pandas reads a plain file on all cores, but only all at once, at 8 bytes a cell.
+    count = path.stat().st_size / max(sample.str.len().mean() + 1, 2) if len(sample) else 0
+    at_once = path.suffix.lower() not in (".gz", ".xlsx") and count < 2.5 * _CELLS_AT_ONCE
+
     def read(typed: Collection[int], **options: Any) -> pd.DataFrame:
         with opener() as file, warnings.catch_warnings():
             warnings.simplefilter("error", pd.errors.ParserWarning)  # It would drop cells.
+            warnings.simplefilter(
+                "ignore", pd.errors.DtypeWarning
+            )  # Those are read again, as text.
             pieces = pd.read_csv(
-                file,
+                path.resolve() if at_once else file,
                 sep=delimiter,
                 decimal=decimal,
                 skiprows=skip,
@@ -175,11 +183,12 @@ def _read_text(
                 skip_blank_lines=False,
                 skipinitialspace=True,
                 encoding="utf-8-sig",
-                low_memory=False,
-                chunksize=_CELLS_AT_ONCE // width + 1,
+                compression=None,
+                low_memory=at_once,
+                chunksize=None if at_once else _CELLS_AT_ONCE // width + 1,
                 **options,
             )
-            return pd.concat([_narrowed(piece) for piece in pieces])
+            return _narrowed(pieces) if at_once else pd.concat(map(_narrowed, pieces))
 
     if not any(map(any, rows[skip:])):
         raise InputError(f"{name} has a header but no rows. Add one row an example.")
@@ -197,15 +206,17 @@ def _read_text(
     ):
         row = beyond.any(axis=1).idxmax()
         raise csv.Error(f"row {row} has more cells than the header.")
-    fractions = any(c.dtype.kind == "f" and (c % 1 > 0).any() for _, c in frame.items())
+    fractions = any(c.dtype.kind == "f" and (c > np.floor(c)).any() for _, c in frame.items())
     return Sheet(name, names, frame, frozenset(decimal * fractions), delimiter == ";")
 
 
 def _narrowed(piece: pd.DataFrame) -> pd.DataFrame:
     """Whole numbers in the least memory that holds them exactly."""
     whole = piece.select_dtypes("int64")
-    kinds = np.where(whole.min() >= 0, whole.max(), np.inf) < 256
-    return piece.astype(dict.fromkeys(whole.columns[kinds], np.uint8))
+    values = whole.to_numpy(np.int64)
+    small = (values >> 8 == 0).all(axis=0)
+    narrow = pd.DataFrame(values.astype(np.uint8)[:, small], piece.index, whole.columns[small])
+    return pd.concat([piece.drop(columns=narrow.columns), narrow], axis=1)[piece.columns]
 
 
 def _layout(

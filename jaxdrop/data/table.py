@@ -181,7 +181,11 @@ def _groups(table: pd.DataFrame, named: pd.Series | None, copies: bool) -> np.nd
 
 
 def warn_of_copies(examples: Examples, folds: int | None) -> None:
-    rows, copies = examples.rows(folds, seed=1), _copies(examples.xs["train"])
+    rows, table = examples.rows(folds, seed=1), examples.xs["train"]
+    # A few columns tell most rows apart, and only the others need all of theirs looked at.
+    copies = _copies(table.iloc[:, ::6])
+    alike = np.bincount(copies)[copies] > 1
+    copies[alike] = len(table) + _copies(table[alike])
     if count := np.isin(copies[rows["test"]], copies[rows["train"]]).sum():
         warn(
             f"{count:,} of {len(rows['test']):,} test rows also occur among the training rows, "

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxdrop.analysis.groups import describe
 from jaxdrop.analysis.study import Study
-from jaxdrop.data.encoding import Column, encode
+from jaxdrop.data.encoding import Column, encode, warn_of_gaps
 from jaxdrop.data.sources import TABLES
 from jaxdrop.errors import InputError, check_choice, listed, warn
 from jaxdrop.noise import own_dropout
@@ -137,5 +137,7 @@ def _read(x: Any, member: Classifier, header: bool | None, decimal: str | None) 
 def _rows(member: Classifier, x: Any, *, quietly: bool) -> np.ndarray:
     fitted = member.preprocessing
     if fitted.encoding and hasattr(x, "columns"):
-        x = encode(fitted.encoding, x, warn_of_gaps=not quietly)
+        if not quietly:
+            warn_of_gaps(fitted.encoding, x)
+        x = encode(fitted.encoding, x)
     return fitted(x)
