@@ -1,4 +1,4 @@
-"""Holds the code to what release f2bd4a3 computed and wrote."""
+"""Holds the code to what the releases computed and wrote. Their fixtures are never written again."""
 
 import json
 import shutil
@@ -86,3 +86,25 @@ def test_reading_a_folder_never_changes_it(release, tmp_path_factory):
     classifier = jd.load_classifier(jd.load_results("table").run(arm="masked", seed=1))
     assert set(classifier.predict(pd.read_csv("table.csv")).labels) <= set("abc")
     assert toy.contents(Path()) == before
+
+
+@pytest.fixture
+def format_2(tmp_path, monkeypatch):
+    shutil.copytree(frozen.FOLDER.with_name("release_2"), tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+
+
+def test_a_stopped_folder_of_format_2_keeps_its_statistics_and_best_epoch(format_2, command, steps):
+    status, output = command("run", "--flagfile=stopped/flags.txt", "--workdir=stopped")
+    assert (status, sum(steps)) == (0, 12 - 6), output
+    assert_same_study("stopped", "unbroken")
+
+
+def test_a_finished_folder_of_format_2_predicts_and_goes_on_for_longer(format_2, command):
+    assert (
+        command("predict", "folds", "--input=table.csv", "--output=y.csv", "--arm=dropout")[0] == 0
+    )
+    pd.testing.assert_frame_equal(pd.read_csv("y.csv"), pd.read_csv("predicted.csv"), atol=1e-4)
+    status, output = command("run", "--flagfile=folds_longer/flags.txt", "--workdir=folds")
+    assert (status, output.count("covering seeds and examples")) == (0, 2), output
+    assert_same_study("folds", "folds_longer")
