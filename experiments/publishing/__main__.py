@@ -18,8 +18,6 @@ from jaxdrop.results.run import Run, write_kept_scores
 
 FIGURES = {
     "dropout_mnist": ("curves", "seeds"),
-    "masked_update": ("seeds",),
-    "masked_update_full": ("seeds",),
     "best_mnist_tuning": ("heat_map",),
     "best_mnist_variants": ("seeds",),
     "best_mnist": ("curves",),

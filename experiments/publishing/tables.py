@@ -69,7 +69,7 @@ def _headline() -> Table:
         ("dropout", dropout, "1.16 (2015 experiment)"),
         ("our best recipe", best, "0.95 (Srivastava et al., a million updates)"),
     ]
-    return [["MNIST", "updates", "seeds", "test error % ± 95%", "published"]] + [
+    return [["MNIST", "updates", "seeds", "test error % ± 95% over seeds", "published"]] + [
         [name, f"{_updates(g):,}", str(len(g.runs)), _ours(g, "test_error"), published]
         for name, g, published in rows
     ]
