@@ -1,4 +1,4 @@
-"""Holds the code to what the releases computed and wrote. Their fixtures are never written again."""
+"""Holds the code to what the releases computed and wrote. Their fixtures never change."""
 
 import json
 import shutil
