@@ -7,12 +7,12 @@ from pathlib import Path
 import pandas as pd
 
 import jaxdrop as jd
-from experiments.publishing import uncertainty
 from experiments.publishing.extras import expected_frozen
 from jaxdrop.analysis.criterion import ERROR
 from jaxdrop.analysis.groups import Group
 from jaxdrop.analysis.study import Study
 from jaxdrop.analysis.tables import Table, as_markdown, study_table
+from jaxdrop.results.points import spell
 
 ROOT = Path(__file__).parents[2]
 RESULTS = ROOT / "experiments/results"
@@ -87,6 +87,20 @@ def _reproduction() -> Table:
         theirs = {metric: jd.summarize(values) for metric, values in PUBLISHED[group.arm].items()}
         rows.append([f"{group.arm}, ours", *(_ours(group, m) for m in metrics)])
         rows.append([f"{group.arm}, published", *(_mean(theirs.get(m), m) for m in metrics)])
+    return rows
+
+
+def _momenta() -> Table:
+    study = _study("masked_momentum")
+    rows = [["keeps", "momentum", "standard: test % ± 95%", "masked less it", "matched less it"]]
+    for base in (group for group in study.groups if group.arm == study.baseline):
+        against = [c for c in study.comparisons if c.baseline == base.label]
+        rows.append(
+            [spell(base.point["keep"]), str(base.point["momentum"]), _ours(base, "test_error")]
+        )
+        rows[-1] += [
+            f"{ERROR.interval(c.difference)}, {c.verdict}" for c in against if c.difference
+        ]
     return rows
 
 
@@ -199,5 +213,5 @@ SPECIAL = {
     "linear": _linear,
     "monte_carlo": _monte_carlo,
     "bfloat16": _bfloat16,
-    "uncertainty": lambda: uncertainty.table(RESULTS),
+    "momenta": _momenta,
 }

@@ -95,7 +95,7 @@ def _reader(column: Column, cells: pd.Series) -> Callable[[np.ndarray], np.ndarr
     values = cells.to_numpy()
     if column.fill is None or not cells.hasnans:
         return values.take
-    return lambda rows: np.where(np.isnan(own := values[rows]), column.fill, own)
+    return lambda rows: np.where(np.isnan(own := values[rows]), column.fill or 0.0, own)
 
 
 def warn_of_gaps(encoding: Sequence[Column], table: pd.DataFrame) -> None:
