@@ -18,6 +18,7 @@ pytestmark = pytest.mark.usefixtures("no_figures")
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.S | re.M)
+REPLACED = ("masked_update", "masked_update_full")  # They still run, but keep no results.
 PAGES = [
     p for p in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if BLOCK.search(p.read_text())
 ]
@@ -70,6 +71,8 @@ def test_a_studys_flag_file_passes_a_dry_run_and_matches_its_results(study, comm
     monkeypatch.setattr(catalogue, "load", lambda *_: blank_images())
     status, output = command("run", f"--experiment={study}", "--dry_run")
     assert status == 0, output
+    if study in REPLACED:
+        return
     asked, kept = plans[0].manifest, Manifest.load(ROOT / "experiments/results" / study)
     kept.add_settings(asked.implied)
     assert (asked.settings, asked.seeds) == (kept.settings, kept.seeds)
