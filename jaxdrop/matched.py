@@ -57,7 +57,7 @@ def matched_momentum(
             # A traced momentum that is too low cannot be refused, and poisons its run instead.
             own = jnp.where(1 - mu <= k * (1 + 1e-6), 1 - (1 - mu) / k, jnp.nan)
             push = g[name]
-            if name.endswith("kernel") and not checks.is_zero(shrink):
+            if trees.is_kernel(name, push) and not checks.is_zero(shrink):
                 push = push + shrink / k * w[name]
             updates[name] = own * v[name] - rate * (1 - mu if damped else 1) / k * push
         velocity = trees.unflatten(grads, updates)

@@ -24,7 +24,7 @@ from jaxdrop.cli.flags import parse
 from jaxdrop.errors import InputError
 from jaxdrop.results.chunk import Chunk
 from jaxdrop.sweeps.family import Family
-from jaxdrop.sweeps.program import Program
+from jaxdrop.sweeps.program import Program, memory_needed
 
 WORK = Work(name="784-1000-1000-10", hidden=(1000, 1000), seeds=250, rates=(0.1,), steps=500)
 BANDWIDTH = 3.0e12  # Bytes a second that an H100 reaches.
@@ -114,12 +114,7 @@ def main() -> int:
         family, doors = _family(flags), {"the command": _sweep, "vmap(train)": _own_vmap}
         for door in list(doors)[: 1 + ("bfloat16" in name)]:
             program = doors[door](family, mesh)
-            step, needs = (
-                hlo.training_step(program.as_text(), WORK.steps),
-                program.memory_analysis(),
-            )
-            memory = needs.argument_size_in_bytes + needs.output_size_in_bytes
-            memory += needs.temp_size_in_bytes - needs.alias_size_in_bytes
+            step, memory = hlo.training_step(program.as_text(), WORK.steps), memory_needed(program)
             each = step.bytes / (WORK.seeds * WORK.weights)
             seconds = step.bytes * 100 * WORK.steps / BANDWIDTH
             rows.append([name, door, str(step.launches), f"{each:.1f}", str(step.between_waits)])

@@ -11,7 +11,7 @@ from experiments.benchmarks import child
 from experiments.benchmarks.work import ROOT
 from jaxdrop.analysis.tables import Table
 
-RELEASE, ROUNDS = "f2bd4a3", 3
+RELEASE = "f2bd4a3"
 STUDY = [
     *("--dataset=digits", "--hidden=128/128", "--epochs=40", "--eval_every=1", "--num_seeds=12"),
     *("--margin=0.5", "--arm=plain:keep=1", "--arm=dropout", "--arm=batch_dropout:mask_per=batch"),
@@ -28,13 +28,7 @@ def tables(scratch: Path) -> Iterator[Table]:
         "the same study now": (ROOT, STUDY),
         "today's quickstart": (ROOT, ["--experiment=quickstart"]),
     }
-    times: dict[str, list[float]] = {name: [] for name in entries}
-    for turn in range(ROUNDS):
-        for number, (name, (code, flags)) in enumerate(entries.items()):
-            own = scratch / f"{turn}-{number}"
-            command = ["-m", "jaxdrop", "run", *flags, f"--workdir={own}/run"]
-            used = child.measure(command, code, JAX_COMPILATION_CACHE_DIR=f"{own}/cache")
-            times[name].append(used.seconds)
+    times = child.cold_runs(entries, scratch)
     rows, first = [["cold", "seconds", "range", "ratio to first"]], next(iter(times.values()))
     for name, seconds in times.items():
         ratio = statistics.median(a / b for a, b in zip(seconds, first, strict=True))

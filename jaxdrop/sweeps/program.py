@@ -120,14 +120,7 @@ class Program:
 
     def memory(self) -> int:
         """The most bytes that one device needs at a time, by the compiler's own account."""
-        needs = [self.compiled(name).memory_analysis() for name in self.functions]
-        return max(
-            n.argument_size_in_bytes
-            + n.output_size_in_bytes
-            + n.temp_size_in_bytes
-            - n.alias_size_in_bytes
-            for n in needs
-        )
+        return max(memory_needed(self.compiled(name)) for name in self.functions)
 
     def place(self, tree: Any, spec: PartitionSpec) -> Any:
         return jax.device_put(tree, NamedSharding(self.mesh, spec))
@@ -172,6 +165,12 @@ class Program:
             check_vma=False,
         )
         return jax.jit(sharded, donate_argnums=(0,) * donate)
+
+
+def memory_needed(compiled: Any) -> int:
+    needs = compiled.memory_analysis()
+    held = needs.argument_size_in_bytes + needs.output_size_in_bytes + needs.temp_size_in_bytes
+    return held - needs.alias_size_in_bytes
 
 
 def _map(function: Callable, size: int, arguments: tuple) -> Any:

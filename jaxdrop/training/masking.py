@@ -99,11 +99,9 @@ def active(model: Model, noise: Noise | None, params: Params, masks: Masks | Non
 def _by_weight(
     model: Model, noise: Noise, params: Params, masks: Masks | None
 ) -> dict[str, jax.Array]:
-    pairs = zip(sites_of(model, noise, params), masks or (), strict=False)
-    return {
-        check_choice("weight", site.weight, trees.flatten(params)): jnp.broadcast_to(
-            mask, (1, *site.shape)
-        )[0]
-        for site, mask in pairs
-        if site.weight
-    }
+    names, found = trees.flatten(params), {}
+    for site, mask in zip(sites_of(model, noise, params), masks or (), strict=False):
+        if site.weight:
+            name = check_choice("weight", site.weight, names)
+            found[name] = jnp.broadcast_to(mask, (1, *site.shape))[0]
+    return found
