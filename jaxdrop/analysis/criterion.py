@@ -50,7 +50,8 @@ class Criterion:
         """With as many digits as suit `scale`, by default the value itself."""
         size = abs(self.factor * (scale or value))
         digits = min(max(2 - math.floor(math.log10(size)), 0), 8) if 0 < size < math.inf else 3
-        return f"{self.factor * value:{'+' * signed}.{2 if self.unit == '%' else digits}f}"
+        sign = "+" if signed else ""
+        return f"{self.factor * value:{sign}.{2 if self.unit == '%' else digits}f}"
 
     def interval(self, d: Estimate) -> str:
         scale = max(abs(d.low), abs(d.high)) if d.n > 1 else None

@@ -55,7 +55,7 @@ def curves(study: Study) -> Figures:
     if not groups:
         return
     criterion, unit = study.criterion, study.results.metrics["loss"]["unit"]
-    shown = {"train_loss": ("training loss" + f" ({unit})" * bool(unit), 1)} | {
+    shown = {"train_loss": (f"training loss ({unit})" if unit else "training loss", 1)} | {
         f"{split}_{criterion.metric}": (criterion.title(split), criterion.factor)
         for split in study.data["sizes"]
         if split != "train"
@@ -94,7 +94,8 @@ def seeds(study: Study) -> Figures:
             panel.plot(ends, [i, i], color="black", linewidth=1.6)
         panel.axvline(0, color="#555555", linewidth=0.8)
         unit = criterion.unit.replace("%", "points")
-        side = f"{unit}; " * bool(unit) + ("right" if criterion.higher_is_better else "left")
+        side = "right" if criterion.higher_is_better else "left"
+        side = f"{unit}; {side}" if unit else side
         _name_rows(panel, labels, f"less {style.short(study.baseline, 26)}\n({side} is better)")
         covered = " or ".join(sorted({coverage(study, pair.covers) for pair in pairs.values()}))
         caption += f" Below, differences paired by seed, with 95% intervals over {covered}."
@@ -196,7 +197,9 @@ def heat_maps(study: Study) -> Figures:
             at = up.index(group.point.get(names[1])), across.index(group.point.get(names[0]))
             mean, lost = group.on("validation"), group.count("diverged")
             values[at] = criterion.factor * mean.mean if mean else np.nan
-            marks[at] = [f"{values[at]:.3g}"] * bool(mean) + [f"{lost} lost"] * bool(lost)
+            marks[at] = [f"{values[at]:.3g}"] if mean else []
+            if lost:
+                marks[at].append(f"{lost} lost")
         image = panel.imshow(values, origin="lower", aspect="auto", cmap="cividis")
         image.set_clim(low, top)
         for at, texts in marks.items() if max(values.shape) <= _TICKS else ():

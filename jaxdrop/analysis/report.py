@@ -84,7 +84,7 @@ def report(
     write_atomically(folder / "table.tex", tables.as_latex(table, tables.caption(study)))
     shown, hidden = table[: _ROWS_ON_SCREEN + 1], len(table[_ROWS_ON_SCREEN + 1 :])
     verdicts = wording.verdicts(study)
-    notes = wording.notes(study) + [f"table.md has {hidden:,} more rows."] * bool(hidden)
+    notes = wording.notes(study) + ([f"table.md has {hidden:,} more rows."] if hidden else [])
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # Once is enough: see the note.
         figures = _save_figures(study, folder / "figures")

@@ -26,7 +26,8 @@ _LATEX = {
 def study_table(study: Study) -> Table:
     """A row for each comparison and each group without one. Empty columns are left out."""
     criterion = study.criterion
-    what = "%" if criterion.metric == "error" else criterion.name + " %" * (criterion.unit == "%")
+    named = f"{criterion.name} %" if criterion.unit == "%" else criterion.name
+    what = "%" if criterion.metric == "error" else named
     header = [
         *("arm", "most chosen" if study.folds else "chosen", "seeds", "diverged", "unfinished"),
         *(f"{split} {what} ± sd" for split in ("validation", "test")),

@@ -93,9 +93,8 @@ def _what_would_decide(study: Study, c: Comparison) -> str:
     if study.folds and c.difference.n == study.folds:
         return f"More shuffles may decide it: try {4 * study.folds} seeds. Else it needs more data"
     needs = "more data" if study.folds else "more test data, or --folds"
-    doubt = ". But so few seeds measure that badly, so try 20 first" * (
-        c.difference.n < _ENOUGH_SEEDS
-    )
+    few = c.difference.n < _ENOUGH_SEEDS
+    doubt = ". But so few seeds measure that badly, so try 20 first" if few else ""
     return f"At this size, no number of seeds would decide it: it needs {needs}{doubt}"
 
 
@@ -135,11 +134,11 @@ def _facts(study: Study) -> Iterator[str]:
         where = "these folds" if study.folds else f"this one test set of {tested:,} examples"
         yield f"Intervals cover the variation over seeds on {where}, not the drawing of other data."
     if "examples" in covers:
-        grouped = bool(study.data.get("grouped"))
+        by_group = ", by group" if study.data.get("grouped") else ""
         rows = f"all {sum(study.data['sizes'].values()):,} rows, in {study.folds} folds"
         yield (
             f"Intervals of differences cover the seeds and the drawing of "
-            f"{rows if study.folds else f'the {tested:,} test examples'}{', by group' * grouped}."
+            f"{rows if study.folds else f'the {tested:,} test examples'}{by_group}."
         )
     if len(study.comparisons) > 1:
         yield "Verdicts are adjusted for their number (Holm); intervals are not."

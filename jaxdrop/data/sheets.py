@@ -167,9 +167,8 @@ def _read_text(
     def read(typed: Collection[int], **options: Any) -> pd.DataFrame:
         with opener() as file, warnings.catch_warnings():
             warnings.simplefilter("error", pd.errors.ParserWarning)  # It would drop cells.
-            warnings.simplefilter(
-                "ignore", pd.errors.DtypeWarning
-            )  # Those are read again, as text.
+            # Columns of mixed types are read again, as text.
+            warnings.simplefilter("ignore", pd.errors.DtypeWarning)
             pieces = pd.read_csv(
                 path.resolve() if at_once else file,
                 sep=delimiter,
@@ -201,13 +200,12 @@ def _read_text(
         blank[blank] = rest.isna() | (rest.str.isspace() if rest.dtype == "str" else False)
     frame = frame.set_axis(frame.index + skip + 1)
     frame = frame[~blank] if blank.any() else frame
-    if header is not False and (beyond := frame.iloc[:, len(rows[skip - 1]) :].notna()).any(
-        axis=None
-    ):
-        row = beyond.any(axis=1).idxmax()
-        raise csv.Error(f"row {row} has more cells than the header.")
+    if header is not False:
+        overlong = frame.iloc[:, len(rows[skip - 1]) :].notna().any(axis=1)
+        if overlong.any():
+            raise csv.Error(f"row {overlong.idxmax()} has more cells than the header.")
     fractions = any(c.dtype.kind == "f" and (c > np.floor(c)).any() for _, c in frame.items())
-    return Sheet(name, names, frame, frozenset(decimal * fractions), delimiter == ";")
+    return Sheet(name, names, frame, frozenset([decimal] if fractions else []), delimiter == ";")
 
 
 def _narrowed(piece: pd.DataFrame) -> pd.DataFrame:

@@ -38,10 +38,8 @@ def read_table(source: Any, options: TableOptions, task: str, **rest: Any) -> Ex
     o, mark = options, mark_of(options.decimal)
     if o.feature_columns is not None and o.ignore_columns:
         raise InputError("Both feature_columns and ignore_columns are set. Use one or the other.")
-    typed = [o.label_column] * (task != "regression") + [
-        *filter(None, [o.group_column]),
-        *o.text_columns,
-    ]
+    typed = [] if task == "regression" else [o.label_column]
+    typed += [*filter(None, [o.group_column]), *o.text_columns]
     reader = Reader(read_sheet(source, [o.label_column], typed, o.header, mark), mark)
     names, frame = reader.sheet.names, reader.sheet.frame
     target = reader.position(o.label_column, "label_column")
@@ -58,7 +56,7 @@ def read_table(source: Any, options: TableOptions, task: str, **rest: Any) -> Ex
 
     chosen = [i for i in frame if i in asked or not (asked or i in (target, group, *ignored))]
     chosen = [i for i in chosen if names[i] or frame[i].notna().any()]
-    numeric = [target] * (task == "regression")
+    numeric = [target] if task == "regression" else []
     left_out = {} if asked else {i: why for i in chosen if (why := _as_an_id(names[i], frame[i]))}
     features = reader.read([i for i in chosen if i not in left_out] + numeric, numeric, declared)
     targets = _targets(reader, target, features.pop(target, None))

@@ -244,7 +244,7 @@ def _batch_axis(marker: Marker, larger: Marker) -> int | None:
 def _example_shape(operand: tuple[int, ...], axis: int, examples: int) -> tuple[int, ...]:
     """An axis may hold several rows an example, as after reshaping to `[batch * time, ...]`."""
     rows = operand[axis] // examples
-    return (*operand[:axis], *[rows] * (rows > 1), *operand[axis + 1 :])
+    return operand[:axis] + ((rows,) if rows > 1 else ()) + operand[axis + 1 :]
 
 
 def _mask_shape(marker: Marker, axis: int | None) -> tuple[int, ...]:

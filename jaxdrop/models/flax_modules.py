@@ -218,10 +218,8 @@ def _intercepted(kind: Any) -> Any:
                 given = dict(zip(["inputs"], args, strict=False)) | kwargs
                 return _dropout(self, self._jaxdrop_name, method, given)
             if isinstance(self, nnx.BatchNorm):
-                if (
-                    not mode.value.train
-                    and [*args[1:], kwargs.get("use_running_average")][0] is False
-                ):
+                running = args[1] if args[1:] else kwargs.get("use_running_average")
+                if running is False and not mode.value.train:
                     raise InputError(
                         f"The BatchNorm {self._jaxdrop_name} uses the batch's statistics in "
                         "evaluation. Leave use_running_average to the mode, or to a train argument."

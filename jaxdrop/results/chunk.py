@@ -82,7 +82,8 @@ def save(
     arrays = {"finished": np.full(len(initial_loss), finished), "initial_loss": initial_loss}
     groups = {"history/": history, "": state, "best/": best}
     named = {prefix + name: rows for prefix, own in groups.items() for name, rows in own.items()}
-    named |= {"scored/" * name.startswith("params/") + name: rows for name, rows in last.items()}
+    for name, rows in last.items():
+        named[f"scored/{name}" if name.startswith("params/") else name] = rows
     save_rows(path, arrays | named)
 
 

@@ -85,7 +85,7 @@ class Run:
             return self.place.outcome(part, best=best).get("")
         if not (path := self.folder / KEPT_SCORES).exists():
             return None
-        kept, name = _kept(path, path.stat().st_mtime_ns), "best/" * best + part
+        kept, name = _kept(path, path.stat().st_mtime_ns), _kept_name(part, best)
         rows = np.flatnonzero(kept["runs"] == self.key)
         return kept[name][rows[0]] if name in kept and len(rows) else None
 
@@ -111,10 +111,15 @@ def write_kept_scores(folder: Path, runs: Sequence[Run], metric: str) -> None:
     runs = [run for run in runs if run.status == "ok"]
     arrays: dict[str, Any] = {"runs": [run.key for run in runs]}
     for part in (f"scores/{metric}", f"scores/{metric}/bias", "examples/row", "examples/group"):
-        for best in (False, True)[: 1 + bool(runs[0].manifest.best_by)]:
+        for best in (False, True) if runs[0].manifest.best_by else (False,):
             rows = [run.per_example(part, best=best) for run in runs]
-            arrays |= {} if any(row is None for row in rows) else {"best/" * best + part: rows}
+            if all(row is not None for row in rows):
+                arrays[_kept_name(part, best)] = rows
     np.savez_compressed(folder / KEPT_SCORES, **arrays)
+
+
+def _kept_name(part: str, best: bool) -> str:
+    return f"best/{part}" if best else part
 
 
 @functools.lru_cache(maxsize=1)

@@ -70,7 +70,8 @@ def _example_for(module: Any, data: Dataset) -> np.ndarray:
     If none does, it is flat rows, whose error the caller then shows.
     """
     shape = data.example_shape
-    shapes = [shape, (*shape, 1)][: 1 + (len(shape) == 2)] + [(data.features,)] * (len(shape) > 1)
+    with_channel = (*shape, 1) if len(shape) == 2 else shape
+    shapes = dict.fromkeys([shape, with_channel, (data.features,)])
     mixing = False
     for kind, own in itertools.product((np.float32, np.int32), shapes):
         with contextlib.suppress(Exception):

@@ -212,4 +212,6 @@ def _corrected_reading(columns: list[str], data: Dataset) -> str:
             " The folder's runs lost a feature's spread to float32. That is now corrected, and no "
             "flag brings it back."
         )
-    return " If the file is the same, --decimal=point reads it as it was read then." * bool(columns)
+    return (
+        " If the file is the same, --decimal=point reads it as it was read then." if columns else ""
+    )

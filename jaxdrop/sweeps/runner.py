@@ -123,7 +123,8 @@ class Runner:
         for number, chunk in enumerate(chunks + new):
             layout.check_host_memory(family, chunk)
             shorter = [self.plan.shorter[run][1] for run in chunk.runs if run in self.plan.shorter]
-            shorter *= len(shorter) == len(chunk.runs)
+            if len(shorter) < len(chunk.runs):  # A chunk's runs all start at one step.
+                shorter = []
             with _memory_explained(chunk):
                 (program := self.program(family, chunk)).memory()  # Waits until it is compiled.
                 placed = data if program.mesh == mesh else None
