@@ -6,6 +6,7 @@ import shlex
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import jaxdrop as jd
@@ -69,6 +70,9 @@ def test_a_studys_flag_file_passes_a_dry_run_and_matches_its_results(study, comm
     plans = []
     monkeypatch.setattr(terminal, "show_needs", plans.append)
     monkeypatch.setattr(catalogue, "load", lambda *_: blank_images())
+    Path("data/uci").mkdir(parents=True)
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 2)), columns=["x", "target"])
+    table.to_csv(f"data/uci/{study.removeprefix('uci_')}.csv", index=False)
     status, output = command("run", f"--experiment={study}", "--dry_run")
     assert status == 0, output
     if study in REPLACED:

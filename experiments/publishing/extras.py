@@ -12,6 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import jaxdrop as jd
+from experiments.publishing import uncertainty
 from jaxdrop.analysis import style
 from jaxdrop.analysis.figures import draw_curve
 from jaxdrop.analysis.study import Study
@@ -125,4 +126,5 @@ BY_STUDY = {
     "linear_mnist": descent,
     "monte_carlo_mnist": monte_carlo,
     "masked_momentum": momenta,
+    **dict.fromkeys(uncertainty.PUBLISHED, uncertainty.figure),
 }

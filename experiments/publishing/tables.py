@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 import jaxdrop as jd
+from experiments.publishing import uncertainty
 from experiments.publishing.extras import expected_frozen
 from jaxdrop.analysis.criterion import ERROR
 from jaxdrop.analysis.groups import Group
@@ -214,4 +215,5 @@ SPECIAL = {
     "monte_carlo": _monte_carlo,
     "bfloat16": _bfloat16,
     "momenta": _momenta,
+    "uncertainty": lambda: uncertainty.table(RESULTS),
 }
