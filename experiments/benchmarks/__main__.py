@@ -7,7 +7,17 @@ from pathlib import Path
 
 from absl import app, flags, logging
 
-from experiments.benchmarks import coverage, folds, h100, loading, long_run, race, scaling, wait
+from experiments.benchmarks import (
+    coverage,
+    folds,
+    h100,
+    loading,
+    long_run,
+    race,
+    scaling,
+    to_error,
+    wait,
+)
 from jaxdrop.analysis.tables import as_markdown
 from jaxdrop.errors import InputError
 from jaxdrop.sweeps.devices import device_kind, split_cpu
@@ -16,6 +26,7 @@ PARTS = {
     "big": race.big,
     "grids": race.grids,
     "variants": race.variants,
+    "to_error": to_error.tables,
     "long_run": long_run.tables,
     "scaling": scaling.tables,
     "wait": wait.tables,

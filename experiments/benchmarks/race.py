@@ -58,19 +58,24 @@ def variants(scratch: Path) -> Iterator[Table]:
 
 
 def _peers(work: Work, scratch: Path) -> Entries:
-    data = load_dataset("mnist")
-    entries: Entries = {"Flax loop": partial(peer_flax.loop, work, data)}
-    if os.environ.get("JAXDROP_TORCH_PYTHON"):
-        arrays: Any = {
-            f"{p}_{k}": split[p == "y"] for k, split in data.splits.items() for p in "xy"
-        }
-        np.savez(path := scratch / "mnist.npz", **arrays)
-        for kind in ("loop", "vmap")[: min(work.runs, 2)]:
-            entries[f"PyTorch {kind}"] = partial(_torch, kind, work, path)
+    entries: Entries = {"Flax loop": partial(peer_flax.loop, work, load_dataset("mnist"))}
+    for kind in ("loop", "vmap")[: min(work.runs, 2)] if has_torch() else ():
+        entries[f"PyTorch {kind}"] = partial(torch, kind, work, mnist_for_torch(scratch))
     return entries
 
 
-def _torch(kind: str, work: Work, data: Path) -> Contender:
+def has_torch() -> bool:
+    return bool(os.environ.get("JAXDROP_TORCH_PYTHON"))
+
+
+def mnist_for_torch(scratch: Path) -> Path:
+    splits = load_dataset("mnist").splits
+    arrays: Any = {f"{p}_{k}": split[p == "y"] for k, split in splits.items() for p in "xy"}
+    np.savez(path := scratch / "mnist.npz", **arrays)
+    return path
+
+
+def torch(kind: str, work: Work, data: Path) -> Contender:
     """A child process, which ends when its standard input is closed."""
     device = "cpu" if jax.default_backend() == "cpu" else "cuda"
     command = [os.environ["JAXDROP_TORCH_PYTHON"], "-m", "experiments.benchmarks.peer_torch"]
@@ -85,7 +90,7 @@ def _torch(kind: str, work: Work, data: Path) -> Contender:
     return Contender(partial(ask, "turn"), partial(ask, "error"))
 
 
-def _seconds(action: Callable[[], object]) -> float:
+def seconds_of(action: Callable[[], object]) -> float:
     began = time.perf_counter()
     jax.block_until_ready(action())
     return time.perf_counter() - began
@@ -108,7 +113,7 @@ def _limits(work: Work) -> dict[str, Callable[[], float]]:
         return long[0]
 
     def fastest(action: Callable[[], object]) -> float:
-        return min(_seconds(action) for _ in range(3))
+        return min(seconds_of(action) for _ in range(3))
 
     # Weights are read forwards and backwards; weights and velocities are read and written.
     traffic = 6 * 4 * work.weights
@@ -127,7 +132,7 @@ def _race(work: Work, entries: Entries, *, with_limits: bool = False) -> Table:
         first_turn[name] = time.perf_counter() - began
 
     def timer(contender: Contender) -> Callable[[], float]:
-        return lambda: _seconds(contender.turn) / (work.steps * work.runs)
+        return lambda: seconds_of(contender.turn) / (work.steps * work.runs)
 
     timers = {name: timer(c) for name, c in contenders.items()} | (
         _limits(work) if with_limits else {}
