@@ -71,7 +71,7 @@ def _example_for(module: Any, data: Dataset) -> np.ndarray:
     """
     shape = data.example_shape
     with_channel = (*shape, 1) if len(shape) == 2 else shape
-    shapes = dict.fromkeys([shape, with_channel, (data.features,)])
+    shapes = list(dict.fromkeys([shape, with_channel, (data.features,)]))
     mixing = False
     for kind, own in itertools.product((np.float32, np.int32), shapes):
         with contextlib.suppress(Exception):
