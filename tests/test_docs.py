@@ -20,9 +20,7 @@ pytestmark = pytest.mark.usefixtures("no_figures")
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.S | re.M)
 REPLACED = ("masked_update", "masked_update_full")  # They still run, but keep no results.
-PAGES = [
-    p for p in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if BLOCK.search(p.read_text())
-]
+PAGES = [page for page in tables.PAGES if BLOCK.search(page.read_text())]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -37,6 +35,12 @@ def test_a_pages_examples_run_in_order(page, command, optimised):
             assert program == "jaxdrop"
             status, output = command(*arguments)
             assert status == 0, output
+
+
+@pytest.mark.parametrize("page", tables.PAGES, ids=lambda page: page.name)
+def test_a_pages_links_and_figures_exist(page):
+    links = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())
+    assert not [link for link in links if not (page.parent / link).exists()]
 
 
 def test_the_references_cover_every_public_name_and_flag():

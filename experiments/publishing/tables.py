@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 import jaxdrop as jd
-from experiments.publishing import uncertainty
+from experiments.publishing import regularisers, srivastava, uncertainty
 from experiments.publishing.extras import expected_frozen
 from jaxdrop.analysis.criterion import ERROR
 from jaxdrop.analysis.groups import Group
@@ -17,7 +17,7 @@ from jaxdrop.results.points import spell
 
 ROOT = Path(__file__).parents[2]
 RESULTS = ROOT / "experiments/results"
-PAGES = (ROOT / "README.md", ROOT / "docs/studies.md", ROOT / "docs/speed.md")
+PAGES = (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))
 
 # The 2015 experiment's three seeds. Errors are fractions.
 PUBLISHED = {
@@ -64,7 +64,7 @@ def _ours(group: Group, metric: str) -> str:
 
 
 def _headline() -> Table:
-    (plain, dropout), (best,) = _study("dropout_mnist").groups, _study("best_mnist").groups
+    (plain, dropout), (best,) = _study("dropout_mnist").groups, _study("best_dropout_mnist").groups
     rows = [
         ("no dropout", plain, "1.45 (2015 experiment)"),
         ("dropout", dropout, "1.16 (2015 experiment)"),
@@ -131,8 +131,8 @@ def _tuning() -> Table:
     return rows
 
 
-def _variants() -> Table:
-    recipe, *variants = _study("best_mnist_variants").groups
+def _variants(study: str) -> Table:
+    recipe, *variants = _study(study).groups
     baseline = recipe.final("validation_error")
 
     def row(group: Group, difference: str = "") -> list[str]:
@@ -149,8 +149,8 @@ def _variants() -> Table:
     ]
 
 
-def _best() -> Table:
-    (group,) = _study("best_mnist").groups
+def _seeds(study: str) -> Table:
+    (group,) = _study(study).groups
     errors = group.final("test_error")
     return [
         ["seed", *map(str, errors), "mean ± 95%"],
@@ -209,11 +209,15 @@ SPECIAL = {
     "reproduction": _reproduction,
     "frozen": _frozen,
     "tuning": _tuning,
-    "variants": _variants,
-    "best": _best,
+    "variants": lambda: _variants("best_mnist_variants"),
+    "best_dropout": lambda: _seeds("best_dropout_mnist"),
     "linear": _linear,
     "monte_carlo": _monte_carlo,
     "bfloat16": _bfloat16,
     "momenta": _momenta,
     "uncertainty": lambda: uncertainty.table(RESULTS),
+    "regularisers": lambda: regularisers.table(RESULTS),
+    "regulariser_choices": lambda: regularisers.choices(RESULTS),
+    "keep_plateau": lambda: srivastava.keep_table(_study("keep_plateau")),
+    "train_size_gain": lambda: srivastava.size_table(_study("train_size_gain")),
 }
