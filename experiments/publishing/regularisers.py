@@ -2,14 +2,16 @@
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
 import jaxdrop as jd
 from jaxdrop.analysis import style
-from jaxdrop.analysis.groups import describe, in_words
+from jaxdrop.analysis.groups import in_words
 from jaxdrop.analysis.study import Study
 from jaxdrop.analysis.tables import Table
+from jaxdrop.results.points import spell
 
 METRICS = ("error", "loss", "calibration")
 
@@ -23,11 +25,12 @@ def figure(results: jd.Results, folder: Path) -> Figure:
     drawing, panels = style.panels(len(studies), 1.8)
     for panel, study in zip(panels, studies, strict=True):
         found = {in_words(c.label): c.difference for c in study.comparisons if c.difference}
-        means = [study.criterion.factor * d.mean for d in found.values()]
-        halves = [study.criterion.factor * (d.high - d.mean) for d in found.values()]
+        ends = [(d.mean, d.low, d.high) for d in found.values()]
+        means, lows, highs = study.criterion.factor * np.transpose(ends)
         panel.axvline(0, color="black", linestyle="--")
-        panel.errorbar(means, list(found), xerr=halves, linestyle="", **style.look(0))
-        panel.set_xlabel(f"change in {study.criterion.title('test')}")
+        panel.hlines(list(found), lows, highs, color=style.COLOURS[0])
+        panel.plot(means, list(found), linestyle="", **style.look(0))
+        panel.set_xlabel(f"change in {study.criterion.title('test')}".replace("%", "points"))
         panel.invert_yaxis()
     return drawing
 
@@ -43,9 +46,13 @@ def _verdicts(study: Study) -> list[dict[str, str]]:
             {
                 "metric": criterion.metric,
                 "arm": group.arm,
-                "chosen": describe(group.tuned),
+                "rate": spell(group.tuned["learning_rate"]),
+                "strength": "".join(
+                    spell(v) for k, v in group.tuned.items() if k != "learning_rate"
+                ),
                 "seeds": str(test.n if test else 0),
                 "test": criterion.number(test.mean) if test else "",
+                "calibration": f"{jd.summarize(group.final('test_calibration')).mean:.4f}",
                 "difference": criterion.interval(difference) if difference else "",
                 "verdict": comparison.verdict if comparison else "baseline",
                 "covers": comparison.covers if comparison else "",
@@ -59,19 +66,17 @@ def _kept(results: Path) -> pd.DataFrame:
 
 
 def table(results: Path) -> Table:
-    rows = [["regulariser", "test error %", "test CE", "test calibration error %"]]
+    header = ["error %", "CE", "calibration error", "calibration error, tuned for error"]
+    rows = [["regulariser", *header]]
     for arm, own in _kept(results).groupby("arm", sort=False):
-        rows.append([in_words(str(arm)), *(own["test"] + ", " + own["verdict"])])
+        verdicts = own["test"] + ", " + own["verdict"]
+        rows.append([in_words(str(arm)), *verdicts, *own[own.metric == "error"]["calibration"]])
     return rows
 
 
 def choices(results: Path) -> Table:
     rows = [["regulariser", *(f"for {metric}" for metric in METRICS)]]
     for arm, own in _kept(results).groupby("arm", sort=False):
-        values = (
-            own["chosen"]
-            .str.replace("learning_rate=", "rate ")
-            .str.replace(r"\w+=", "", regex=True)
-        )
-        rows.append([in_words(str(arm)), *values])
+        chosen = own["rate"] + ", " + own["strength"]
+        rows.append([in_words(str(arm)), *chosen.str.removesuffix(", ")])
     return rows

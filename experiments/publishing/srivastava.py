@@ -76,7 +76,7 @@ def size_figure(results: jd.Results, _: Path) -> Figure:
     figure, (panel,) = style.panels(1, 2.4)
     panel.axhline(0, color="black", linestyle="--")
     _draw(panel, list(changes), list(changes.values()), **style.look(0))
-    panel.set(xscale="log", xlabel="training images", ylabel="dropout's change in test error (%)")
+    panel.set(xscale="log", xlabel="training images", ylabel="change in test error (points)")
     panel.set_xticks(list(changes), [f"{size:,}" for size in changes])
     panel.set_xticks([], minor=True)
     return figure
