@@ -19,7 +19,8 @@ pytestmark = pytest.mark.usefixtures("no_figures")
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.S | re.M)
-REPLACED = ("masked_update", "masked_update_full")  # They still run, but keep no results.
+# These still run, but keep no results.
+REPLACED = ("masked_update", "masked_update_full", "keep_mnist", "train_size_mnist")
 PAGES = [page for page in tables.PAGES if BLOCK.search(page.read_text())]
 
 

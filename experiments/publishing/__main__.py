@@ -25,7 +25,6 @@ FIGURES = {
     "adversarial_tuning": ("seeds",),
     "linear_fashion": ("curves",),
     "keep_mnist": ("axis_1",),
-    "train_size_mnist": ("axis_1",),
     "bfloat16_mnist": ("curves",),
     "quickstart": ("seeds",),
 }
