@@ -64,11 +64,13 @@ def _ours(group: Group, metric: str) -> str:
 
 
 def _headline() -> Table:
-    (plain, dropout), (best,) = _study("dropout_mnist").groups, _study("best_dropout_mnist").groups
+    plain, dropout = _study("dropout_mnist").groups
+    (noisy,), (adversarial,) = (_study(n).groups for n in ("best_dropout_mnist", "best_mnist"))
     rows = [
         ("no dropout", plain, "1.45 (2015 experiment)"),
         ("dropout", dropout, "1.16 (2015 experiment)"),
-        ("our best recipe", best, "0.95 (Srivastava et al., a million updates)"),
+        ("Gaussian noise", noisy, "0.95 (Srivastava et al., a million updates)"),
+        ("the adversarial step", adversarial, "0.78 (Goodfellow et al., with maxout)"),
     ]
     return [["MNIST", "updates", "seeds", "test error % ± 95% over seeds", "published"]] + [
         [name, f"{_updates(g):,}", str(len(g.runs)), _ours(g, "test_error"), published]
@@ -210,6 +212,7 @@ SPECIAL = {
     "frozen": _frozen,
     "tuning": _tuning,
     "variants": lambda: _variants("best_mnist_variants"),
+    "best": lambda: _seeds("best_mnist"),
     "best_dropout": lambda: _seeds("best_dropout_mnist"),
     "linear": _linear,
     "monte_carlo": _monte_carlo,
