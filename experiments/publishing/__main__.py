@@ -24,7 +24,6 @@ FIGURES = {
     "best_mnist": ("curves",),
     "adversarial_tuning": ("seeds",),
     "linear_fashion": ("curves",),
-    "keep_mnist": ("axis_1",),
     "bfloat16_mnist": ("curves",),
     "quickstart": ("seeds",),
 }
