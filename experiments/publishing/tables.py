@@ -212,6 +212,7 @@ SPECIAL = {
     "frozen": _frozen,
     "tuning": _tuning,
     "variants": lambda: _variants("best_mnist_variants"),
+    "adversarial": lambda: _variants("adversarial_tuning"),
     "best": lambda: _seeds("best_mnist"),
     "best_dropout": lambda: _seeds("best_dropout_mnist"),
     "linear": _linear,
