@@ -54,6 +54,7 @@ __all__ = [
     "sweep",
     "train",
     "train_step",
+    "virtual_adversarial",
     "windowed",
 ]
 

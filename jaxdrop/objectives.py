@@ -1,20 +1,35 @@
 """What training minimises: `objective(forward, loss, batch) -> (value, buffers)`.
 
-`forward(x)` is the step's noisy pass, which returns `(outputs, buffers)`. `forward(x, noisy=False)`
-is the pass of evaluation. `loss(outputs, targets)` gives one value an example.
+`loss(outputs, targets)` gives one value an example.
 """
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from jaxdrop import checks
 from jaxdrop.errors import InputError
 from jaxdrop.models.model import Buffers, Loss, Scalar, is_regression
 
-Forward = Callable[..., tuple[jax.Array, Buffers]]
+
+@dataclasses.dataclass(frozen=True)
+class Forward:
+    """`forward(x)` is the step's noisy pass, which returns `(outputs, buffers)`.
+
+    `forward(x, noisy=False)` is the pass of evaluation. `key` is for the objective's own draws.
+    """
+
+    run: Callable[[jax.Array, bool], tuple[jax.Array, Buffers]]
+    key: jax.Array
+
+    def __call__(self, x: jax.Array, *, noisy: bool = True) -> tuple[jax.Array, Buffers]:
+        return self.run(x, noisy)
+
+
 Objective = Callable[[Forward, Loss, tuple[Any, Any]], tuple[jax.Array, Buffers]]
 
 
@@ -85,12 +100,42 @@ def adversarial(length: Scalar, inner: Objective = mean_loss) -> Objective:
     return inner if checks.is_zero(length) else objective
 
 
+def virtual_adversarial(length: Scalar, inner: Objective = mean_loss) -> Objective:
+    """`inner`, plus the mean of `KL(p(x) || p(x + length * r / |r|))` (Miyato et al. 2016).
+
+    `p` is the noisy pass's prediction. `r` is the divergence's Hessian at `x` times a normal draw:
+    one power iteration towards the direction that changes `p` most. `p(x)` and `r` count as
+    constants. The buffers are `inner`'s.
+    """
+    checks.within("length", length, 0)
+
+    def objective(forward: Forward, loss: Loss, batch: tuple[Any, Any]) -> Any:
+        def log_p(x: jax.Array) -> jax.Array:
+            return _log_probabilities(forward(x)[0], "The virtual adversarial loss")
+
+        x = jnp.asarray(batch[0])
+        here, jacobian = jax.linearize(log_p, x)
+        # The Hessian is J^T diag(p) J, with J the Jacobian of log p.
+        pushed = jnp.exp(here) * jacobian(jax.random.normal(forward.key, x.shape, x.dtype))
+        (r,) = jax.linear_transpose(jacobian, x)(pushed)
+        here, r = jax.lax.stop_gradient((here, r))
+        there = log_p(x + length * _direction(r))
+        value, buffers = inner(forward, loss, batch)
+        return value + optax.losses.kl_divergence_with_log_targets(there, here).mean(), buffers
+
+    return inner if checks.is_zero(length) else objective
+
+
 def _uniform_loss(logits: jax.Array) -> jax.Array:
+    return -_log_probabilities(logits, "Label smoothing").mean(axis=-1)
+
+
+def _log_probabilities(logits: jax.Array, trick: str) -> jax.Array:
     if is_regression(logits):
-        raise InputError("Label smoothing needs classes, and this is regression. Leave it out.")
+        raise InputError(f"{trick} needs classes, and this is regression. Leave it out.")
     if logits.ndim == 1:
-        return -(jax.nn.log_sigmoid(logits) + jax.nn.log_sigmoid(-logits)) / 2
-    return -jax.nn.log_softmax(logits).mean(axis=-1)
+        return jax.nn.log_sigmoid(jnp.stack([-logits, logits], axis=-1))
+    return jax.nn.log_softmax(logits)
 
 
 def _direction(g: jax.Array) -> jax.Array:

@@ -14,7 +14,7 @@ from jaxdrop.models.markers import Mask
 from jaxdrop.models.mlp import mlp
 from jaxdrop.models.model import Model, Site
 from jaxdrop.noise import Noise, bernoulli, dropconnect, fixed_count, gaussian, windowed
-from jaxdrop.objectives import adversarial, label_smoothing
+from jaxdrop.objectives import adversarial, label_smoothing, virtual_adversarial
 from jaxdrop.results.results import Results, load_results
 from jaxdrop.sweeps.points import grid
 from jaxdrop.sweeps.sweep import sweep

@@ -15,8 +15,10 @@ from scipy import stats
 from scipy.special import softmax
 
 import jaxdrop as jd
+from jaxdrop import draws
 from jaxdrop.cli.commands import make_request
 from jaxdrop.cli.flags import parse
+from jaxdrop.objectives import Forward
 from jaxdrop.settings.build import build
 from jaxdrop.training import masking
 
@@ -67,6 +69,30 @@ def test_the_adversarial_step_follows_the_gradient_without_noise_and_trains_with
     slope = (softmax(X @ w / 2, axis=1) - ONE_HOT) @ w.T
     moved = X + 1.5 * slope / np.linalg.norm(slope, axis=1, keepdims=True)
     assert_allclose(found, gradient(moved * np.asarray(mask), w, ONE_HOT), atol=1e-5)
+
+
+@pytest.mark.parametrize("spread", [1.0, 8.0])  # The second makes some predictions all but sure.
+def test_the_virtual_adversarial_loss_pulls_the_moved_prediction_to_the_unmoved_one(spread):
+    model, noise = jd.softmax(4, 3, init=jax.nn.initializers.normal(spread)), jd.gaussian(0.9)
+    w, found, start = one_step(model=model, objective=jd.virtual_adversarial(1.5), noise=noise)
+    mask = np.asarray(masking.draw(start, model, noise, len(X))[0], float)
+    drawn = np.asarray(jax.random.normal(draws.stream(start.key, draws.OBJECTIVE), X.shape), float)
+    p = softmax(X * mask @ w, axis=1)
+    # A pair of classes adds p_i p_j (w_i - w_j)(w_i - w_j)^T to the Hessian.
+    gaps = mask[:, :, None, None] * (w[:, :, None] - w[:, None, :])
+    r = np.einsum("ni,nj,naij,nbij,nb->na", p, p, gaps, gaps, drawn)
+    moved = X + 1.5 * r / np.linalg.norm(r, axis=1, keepdims=True)
+    expected = gradient(X * mask, w, ONE_HOT) + gradient(moved * mask, w, p)
+    assert_allclose(found, expected, atol=1e-5)
+
+
+def test_the_virtual_adversarial_loss_of_one_logit_is_that_of_two_classes():
+    def value(outputs):
+        forward = Forward(lambda x, noisy: (outputs(x @ jnp.arange(4.0)), {}), KEY)
+        return jd.virtual_adversarial(0.5)(forward, lambda y, _: jnp.zeros(len(y)), (X, None))[0]
+
+    assert_allclose(value(lambda z: z), value(lambda z: jnp.stack([0 * z, z], 1)), rtol=1e-5)
+    assert value(lambda z: z) > 0.01
 
 
 def test_mixup_mixes_inputs_and_targets_by_one_beta_share():
@@ -189,6 +215,7 @@ def test_a_grid_over_the_tricks_compiles_once_and_each_matters(command, compilat
         "--label_smoothing=0,0.1",
         "--mixup=0,9",
         "--adversarial=0,1",
+        "--virtual_adversarial=0,1",
         "--noise_window=0/1,0/0.5",
     ]
     flags = ["--model=softmax", "--keep=0.5", "--epochs=2", "--batch_size=full"]
@@ -196,7 +223,7 @@ def test_a_grid_over_the_tricks_compiles_once_and_each_matters(command, compilat
     assert sum("train_runs" in name for name in compilations) == 1
     assert command("run", *flags, "--workdir=none")[0] == 0
     grid, none = (pd.read_csv(f"{f}/results.csv").query("epoch == 2") for f in ("grid", "none"))
-    assert grid["test_loss"].nunique() == 16
+    assert grid["test_loss"].nunique() == 32
     assert_allclose(grid["test_loss"].iloc[0], none["test_loss"], rtol=1e-6)
 
 
@@ -207,6 +234,7 @@ def test_a_grid_over_the_tricks_compiles_once_and_each_matters(command, compilat
         ("--model=softmax --batch_norm=true", "batch_norm"),
         ("--optimizer=adamw --momentum_form=nesterov", "momentum_form"),
         ("--dataset=t.csv --task=regression --label_smoothing=0.1", "label_smoothing"),
+        ("--dataset=t.csv --task=regression --virtual_adversarial=1", "virtual_adversarial"),
         ("--dataset=t.csv --task=regression --metric=auc", "AUC needs classes"),
         ("--noise_window=0.5/0.2", "noise_window"),
     ],

@@ -34,17 +34,19 @@ def build(data: Dataset, *, epochs: int, **settings: Any) -> Recipe:
     steps, model = epochs * steps_per_epoch(len(data.train.x), s.batch_size), _model(s, data)
     shifted = transforms.shift(s.shift, data) if s.shift else None
     mixed = None if checks.is_zero(s.mixup) else transforms.mixup(s.mixup)
-    if model.integer_inputs and (shifted or mixed or not checks.is_zero(s.adversarial)):
-        raise InputError("The model takes ids, which mixup, shift and adversarial cannot move.")
+    stepped = not all(map(checks.is_zero, (s.adversarial, s.virtual_adversarial)))
+    if model.integer_inputs and (shifted or mixed or stepped):
+        raise InputError(
+            "The model takes ids, which mixup, shift and the adversarial steps cannot move."
+        )
+    objective = objectives.adversarial(s.adversarial, objectives.label_smoothing(s.label_smoothing))
     recipe = Recipe(
         model=model,
         noise=_noise(s, model, steps),
         optimizer=_optimizer(s, steps),
         batch_size=s.batch_size,
         transform=transforms.chain([shifted, mixed]),
-        objective=objectives.adversarial(
-            s.adversarial, objectives.label_smoothing(s.label_smoothing)
-        ),
+        objective=objectives.virtual_adversarial(s.virtual_adversarial, objective),
     )
     if s.update != "standard" and fits_submatrix(recipe):
         return dataclasses.replace(recipe, step=submatrix_step)

@@ -106,6 +106,10 @@ def _refuse_what_cannot_work(p: Point, task: str) -> None:
         "final_momentum": (adamw and p["final_momentum"] is not None, "adamw has no ramp"),
         "momentum_form": (adamw and p["momentum_form"] != "classical", "adamw has one form"),
         "label_smoothing": (task == "regression" and p["label_smoothing"], "it needs classes"),
+        "virtual_adversarial": (
+            task == "regression" and p["virtual_adversarial"],
+            "it needs classes",
+        ),
         "model": (
             task == "regression" and p["model"] == "logistic",
             "it needs classes. Use linear",

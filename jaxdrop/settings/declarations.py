@@ -125,6 +125,12 @@ SETTINGS = {
     "adversarial": Setting(
         "0", v.non_negative, "The length of a step on each input along its gradient.", before="0"
     ),
+    "virtual_adversarial": Setting(
+        "0",
+        v.non_negative,
+        "The length of a step on each input that should leave its prediction as it is.",
+        before="0",
+    ),
 }
 
 

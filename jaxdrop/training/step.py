@@ -17,7 +17,7 @@ from jaxdrop.errors import InputError, check_choice
 from jaxdrop.metrics import Metric, as_metrics
 from jaxdrop.models.model import Buffers, Masks, Model, Params
 from jaxdrop.noise import Noise
-from jaxdrop.objectives import Objective, mean_loss, per_example
+from jaxdrop.objectives import Forward, Objective, mean_loss, per_example
 from jaxdrop.training import masking, rules
 from jaxdrop.training.state import Batch, Metrics, TrainState
 
@@ -67,7 +67,7 @@ def batch_loss(
     model, noise = recipe.model, recipe.noise_at(state.step)
     key = draws.stream(state.key, draws.MODEL, state.step)
 
-    def forward(x: jax.Array, *, noisy: bool = True) -> tuple[jax.Array, Buffers]:
+    def run(x: jax.Array, noisy: bool) -> tuple[jax.Array, Buffers]:
         used = masks if noisy else masking.mean(model, noise, weights)
         params, used = masking.apply_to_weights(model, noise, weights, used)
         x = x if model.integer_inputs else rounded(x, recipe)
@@ -78,6 +78,7 @@ def batch_loss(
         outputs = outputs.astype(jnp.promote_types(outputs.dtype, jnp.float32))
         return outputs, optax.tree.cast_like(buffers, state.buffers)
 
+    forward = Forward(run, draws.stream(state.key, draws.OBJECTIVE, state.step))
     return recipe.objective(forward, per_example(model.loss), batch)
 
 
