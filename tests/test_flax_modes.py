@@ -352,6 +352,17 @@ def test_a_files_model_gets_the_form_of_input_that_keeps_examples_apart(
     assert jax.eval_shape(model.init, KEY)["layers_0"]["kernel"].shape == kernel
 
 
+def test_a_studys_model_is_found_from_any_folder_but_the_users_own_comes_first(command, digits):
+    spec = "experiments/miyato.py:net"
+    assert "Dense_4" in jax.eval_shape(model_from_file(spec, digits).init, KEY)
+    Path("experiments").mkdir()
+    Path("experiments/miyato.py").write_text(
+        "from flax import linen\nnet = lambda _: linen.Dense(10)"
+    )
+    assert set(jax.eval_shape(model_from_file(spec, digits).init, KEY)) == {"kernel", "bias"}
+    assert "There is no file" in command("run", "--model=jaxdrop/noise.py:bernoulli")[1]
+
+
 def test_features_beside_an_id_are_not_rounded():
     net = nn.Sequential([lambda x: x[:, 1:] + jnp.arange(400.0)[x[:, :1].astype(int)]])
     model = jd.from_flax(net, jnp.zeros((1, 2)))

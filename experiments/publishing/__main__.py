@@ -22,6 +22,8 @@ FIGURES = {
     "best_mnist_variants": ("seeds",),
     "best_dropout_mnist": ("curves",),
     "best_mnist": ("curves",),
+    "virtual_tuning": ("seeds",),
+    "adversarial_mnist": ("curves",),
     "adversarial_tuning": ("seeds",),
     "linear_fashion": ("curves",),
     "bfloat16_mnist": ("curves",),

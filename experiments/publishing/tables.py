@@ -65,12 +65,15 @@ def _ours(group: Group, metric: str) -> str:
 
 def _headline() -> Table:
     plain, dropout = _study("dropout_mnist").groups
-    (noisy,), (adversarial,) = (_study(n).groups for n in ("best_dropout_mnist", "best_mnist"))
+    (noisy,), (adversarial,), (virtual,) = (
+        _study(name).groups for name in ("best_dropout_mnist", "adversarial_mnist", "best_mnist")
+    )
     rows = [
         ("no dropout", plain, "1.45 (2015 experiment)"),
         ("dropout", dropout, "1.16 (2015 experiment)"),
         ("Gaussian noise", noisy, "0.95 (Srivastava et al., a million updates)"),
         ("the adversarial step", adversarial, "0.78 (Goodfellow et al., with maxout)"),
+        ("the virtual adversarial loss", virtual, "0.64 (Miyato et al.)"),
     ]
     return [["MNIST", "updates", "seeds", "test error % ± 95% over seeds", "published"]] + [
         [name, f"{_updates(g):,}", str(len(g.runs)), _ours(g, "test_error"), published]
@@ -213,6 +216,8 @@ SPECIAL = {
     "tuning": _tuning,
     "variants": lambda: _variants("best_mnist_variants"),
     "adversarial": lambda: _variants("adversarial_tuning"),
+    "virtual": lambda: _variants("virtual_tuning"),
+    "adversarial_seeds": lambda: _seeds("adversarial_mnist"),
     "best": lambda: _seeds("best_mnist"),
     "best_dropout": lambda: _seeds("best_dropout_mnist"),
     "linear": _linear,

@@ -11,7 +11,8 @@ from typing import Any
 from absl import flags
 
 from jaxdrop.choices import COVERS, DECIMALS, PRECISIONS, SCALES, SELECTIONS, TASKS
-from jaxdrop.errors import InputError, check_choice, suggest
+from jaxdrop.errors import InputError, suggest
+from jaxdrop.settings import bundled
 from jaxdrop.settings.arms import SPLIT_KEEP, parse_arm
 from jaxdrop.settings.declarations import SETTINGS
 
@@ -156,7 +157,8 @@ def parse(command: str, arguments: Sequence[str]) -> Options:
         name, equals, value = argument.partition("=")
         if name in ("--flagfile", "--experiment") and command == "run":
             value = value if equals else next(remaining, "")
-            sources.append(_read(_experiment(value) if name == "--experiment" else Path(value)))
+            path = bundled.flag_file(value) if name == "--experiment" else Path(value)
+            sources.append(_read(path))
             if name == "--experiment":
                 typed.append(f"{name}={value}")
         else:
@@ -200,18 +202,6 @@ def _override(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
         raise InputError("Two arms have the same name. Give each --arm its own.")
     arms = {parse_arm(text)[0]: text for text in earlier.get("arm", [])} | arms
     return earlier | later | ({"arm": list(arms.values())} if arms else {})
-
-
-def _experiment(name: str) -> Path:
-    package = Path(__file__).parents[1]
-    # A wheel has the studies inside the package; a checkout has them beside it.
-    folder = (
-        package / "experiments"
-        if (package / "experiments").is_dir()
-        else package.parent / "experiments"
-    )
-    known = {path.stem: path for path in sorted(folder.glob("*.flags"))}
-    return known[check_choice("experiment", name, known)]
 
 
 def _read(path: Path) -> list[str]:

@@ -20,13 +20,14 @@ from jaxdrop.data.dataset import Dataset
 from jaxdrop.errors import InputError, JaxdropWarning, suggest
 from jaxdrop.models.flax_adapter import from_flax
 from jaxdrop.models.model import Model
+from jaxdrop.settings import bundled
 
 _EXAMPLES: dict[tuple, np.ndarray] = {}
 
 
 def model_from_file(spec: str, data: Dataset) -> Model:
     file, _, name = spec.rpartition(":")
-    if not (path := Path(file).expanduser().resolve()).is_file():
+    if not (path := bundled.model_file(file)).is_file():
         raise InputError(f"There is no file {file}. Check the path in --model={spec}.")
     module = _imported(path, path.read_bytes())
     if not callable(function := getattr(module, name, None)):
