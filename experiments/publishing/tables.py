@@ -73,7 +73,7 @@ def _headline() -> Table:
         ("dropout", dropout, "1.16 (2015 experiment)"),
         ("Gaussian noise", noisy, "0.95 (Srivastava et al., a million updates)"),
         ("the adversarial step", adversarial, "0.78 (Goodfellow et al., with maxout)"),
-        ("the virtual adversarial loss", virtual, "0.64 (Miyato et al.)"),
+        ("the virtual adversarial loss", virtual, "0.64 (Miyato et al., unchecked)"),
     ]
     return [["MNIST", "updates", "seeds", "test error % ± 95% over seeds", "published"]] + [
         [name, f"{_updates(g):,}", str(len(g.runs)), _ours(g, "test_error"), published]
