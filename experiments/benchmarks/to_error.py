@@ -13,9 +13,13 @@ from jaxdrop.analysis.tables import Table
 ERROR, MOST_EPOCHS = 0.02, 20
 RATES = (0.05, 0.02, 0.1)  # The likeliest first, since a rate is dropped once it falls behind.
 WORK = Work(name="784-1000-1000-10, 2 seeds", hidden=(1000, 1000), seeds=2, rates=(), steps=500)
+AS_PYTORCH = "--init_scale=0.02"  # Its 1 / sqrt(3 * fan_in), for these widths.
+SUBMATRIX = ("--noise=fixed_count", "--mask_per=batch", "--update=matched")
 STEPS = {
-    "jaxdrop, dense": (),
-    "jaxdrop, matched submatrix": ("--noise=fixed_count", "--mask_per=batch", "--update=matched"),
+    "jaxdrop, dense": (AS_PYTORCH,),
+    "jaxdrop, matched submatrix": (AS_PYTORCH, *SUBMATRIX),
+    "jaxdrop, dense, He's weights": (),
+    "jaxdrop, matched submatrix, He's weights": SUBMATRIX,
 }
 
 
