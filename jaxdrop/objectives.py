@@ -20,11 +20,12 @@ from jaxdrop.models.model import Buffers, Loss, Scalar, is_regression
 class Forward:
     """`forward(x)` is the step's noisy pass, which returns `(outputs, buffers)`.
 
-    `forward(x, noisy=False)` is the pass of evaluation. `key` is for the objective's own draws.
+    `forward(x, noisy=False)` is the pass of evaluation. `forward.key()` is for the objective's
+    own draws; a function, so that it leaves no trace in a program that has none.
     """
 
     run: Callable[[jax.Array, bool], tuple[jax.Array, Buffers]]
-    key: jax.Array
+    key: Callable[[], jax.Array]
 
     def __call__(self, x: jax.Array, *, noisy: bool = True) -> tuple[jax.Array, Buffers]:
         return self.run(x, noisy)
@@ -116,7 +117,7 @@ def virtual_adversarial(length: Scalar, inner: Objective = mean_loss) -> Objecti
         x = jnp.asarray(batch[0])
         here, jacobian = jax.linearize(log_p, x)
         # The Hessian is J^T diag(p) J, with J the Jacobian of log p.
-        pushed = jnp.exp(here) * jacobian(jax.random.normal(forward.key, x.shape, x.dtype))
+        pushed = jnp.exp(here) * jacobian(jax.random.normal(forward.key(), x.shape, x.dtype))
         (r,) = jax.linear_transpose(jacobian, x)(pushed)
         here, r = jax.lax.stop_gradient((here, r))
         there = log_p(x + length * _direction(r))

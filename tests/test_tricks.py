@@ -88,7 +88,7 @@ def test_the_virtual_adversarial_loss_pulls_the_moved_prediction_to_the_unmoved_
 
 def test_the_virtual_adversarial_loss_of_one_logit_is_that_of_two_classes():
     def value(outputs):
-        forward = Forward(lambda x, noisy: (outputs(x @ jnp.arange(4.0)), {}), KEY)
+        forward = Forward(lambda x, noisy: (outputs(x @ jnp.arange(4.0)), {}), lambda: KEY)
         return jd.virtual_adversarial(0.5)(forward, lambda y, _: jnp.zeros(len(y)), (X, None))[0]
 
     assert_allclose(value(lambda z: z), value(lambda z: jnp.stack([0 * z, z], 1)), rtol=1e-5)

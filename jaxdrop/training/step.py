@@ -78,7 +78,7 @@ def batch_loss(
         outputs = outputs.astype(jnp.promote_types(outputs.dtype, jnp.float32))
         return outputs, optax.tree.cast_like(buffers, state.buffers)
 
-    forward = Forward(run, draws.stream(state.key, draws.OBJECTIVE, state.step))
+    forward = Forward(run, lambda: draws.stream(state.key, draws.OBJECTIVE, state.step))
     return recipe.objective(forward, per_example(model.loss), batch)
 
 
