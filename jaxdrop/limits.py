@@ -1,5 +1,7 @@
 """The largest inputs that jaxdrop accepts. Past them it refuses before allocating."""
 
+import numpy as np
+
 from jaxdrop.errors import InputError
 
 RUNS = 100_000
@@ -9,6 +11,7 @@ CLASSES = 10_000
 STEPS = 2**31 - 1  # A run counts its steps in an int32.
 SEED = 2**32 - 1
 DATA_VALUES = 2**31  # 8 GiB as float32.
+LARGEST = np.finfo(np.float32).max
 TABLE_BYTES = 2**30  # Unpacked.
 CATEGORIES = 100  # Of one column; rarer values share the code of unseen ones.
 

@@ -13,7 +13,7 @@ import jaxdrop as jd
 from experiments.publishing import tables
 from jaxdrop.cli import flags, terminal
 from jaxdrop.data import catalogue
-from jaxdrop.results.manifest import Manifest
+from jaxdrop.store.manifest import Manifest
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 

@@ -10,7 +10,7 @@ import pytest
 import toy
 
 import jaxdrop as jd
-from jaxdrop.results.manifest import Manifest
+from jaxdrop.store.manifest import Manifest
 from jaxdrop.sweeps import devices, layout, progress
 from jaxdrop.sweeps.family import Family
 from jaxdrop.sweeps.live import LiveChunk

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import jaxdrop as jd
-from jaxdrop import draws
-from jaxdrop.training import masking
+from jaxdrop.core import streams
+from jaxdrop.training import masks as masking
 
 KEY = jax.random.key(0)
 SITES = [jd.Site(name="a", shape=(200,)), jd.Site(name="b", shape=(20, 10))]
@@ -42,7 +42,7 @@ def test_masks_agree_only_by_chance_across_sites_seeds_steps_and_examples(kind, 
 
 def test_no_key_is_used_twice():
     keys = [
-        draws.stream(draws.root(jax.random.key(seed)), which, index)
+        streams.stream(streams.root(jax.random.key(seed)), which, index)
         for seed, which, index in itertools.product(range(3), repeat=3)
     ]
     keys += [jax.random.fold_in(key, site) for key in keys for site in range(3)]
@@ -73,17 +73,17 @@ def test_gaussian_noise_has_the_stated_distribution():
 
 
 def test_neighbouring_draws_are_independent():
-    u = np.asarray(draws.uniform(draws.site_words(KEY, 1)[0], (2**20,)))
+    u = np.asarray(streams.uniform(streams.site_words(KEY, 1)[0], (2**20,)))
     for lag in (1, 2, 784, 1000, 1024, 65_536):
         table = np.histogram2d(u[:-lag], u[lag:], bins=16)[0]
         assert stats.chisquare(table.ravel()).pvalue > 0.001
 
 
 def test_every_order_is_equally_likely():
-    orders, counts = np.unique(draws.permutations(KEY, 24_000, 5), axis=0, return_counts=True)
+    orders, counts = np.unique(streams.permutations(KEY, 24_000, 5), axis=0, return_counts=True)
     assert_array_equal(orders, list(itertools.permutations(range(5))))
     assert stats.chisquare(counts).pvalue > 0.01
-    long = np.asarray(draws.permutations(KEY, 1, 50_000)[0])
+    long = np.asarray(streams.permutations(KEY, 1, 50_000)[0])
     assert_array_equal(np.sort(long), np.arange(50_000))
     assert abs(np.corrcoef(long[:-1], long[1:])[0, 1]) < 0.02
 
@@ -117,10 +117,10 @@ def test_fixed_count_refuses_a_traced_keep():
 
 
 def released_draws():
-    root = draws.seed_root(jnp.uint32(7))
-    mask = jd.bernoulli(0.5).sample(draws.stream(root, draws.MASKS, 3), SITES, 1)[0]
-    order = draws.permutations(draws.stream(root, draws.ORDER, 2), 1, 8)
-    kernel = jd.mlp((2, 2)).init(draws.stream(root, draws.WEIGHTS))["layer_0"]["kernel"]
+    root = streams.seed_root(jnp.uint32(7))
+    mask = jd.bernoulli(0.5).sample(streams.stream(root, streams.MASKS, 3), SITES, 1)[0]
+    order = streams.permutations(streams.stream(root, streams.ORDER, 2), 1, 8)
+    kernel = jd.mlp((2, 2)).init(streams.stream(root, streams.WEIGHTS))["layer_0"]["kernel"]
     return [*mask[0, :12].tolist(), *order[0].tolist(), *kernel.ravel().tolist()]
 
 

@@ -11,8 +11,8 @@ import pytest
 import jaxdrop as jd
 from jaxdrop.analysis import wording
 from jaxdrop.analysis.study import Study
-from jaxdrop.results.manifest import Manifest
-from jaxdrop.results.tidy import cell, metric_columns
+from jaxdrop.store.manifest import Manifest
+from jaxdrop.store.tidy import cell, metric_columns
 
 
 def made_up(folder, *rows, validation=True):

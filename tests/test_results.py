@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_digits
 
 import jaxdrop as jd
-from jaxdrop.results.files import DamagedFile, each_array, save_rows
+from jaxdrop.store.files import DamagedFile, each_array, save_rows
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 

@@ -11,7 +11,7 @@ import toy
 from numpy.testing import assert_allclose
 
 import jaxdrop as jd
-from jaxdrop.results.folder import locked
+from jaxdrop.store.folder import locked
 from jaxdrop.sweeps import pacing
 from jaxdrop.sweeps.live import LiveChunk
 

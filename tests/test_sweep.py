@@ -8,8 +8,8 @@ import toy
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxdrop as jd
-from jaxdrop.results.chunk import Chunk
-from jaxdrop.results.manifest import Manifest
+from jaxdrop.store.chunk import Chunk
+from jaxdrop.store.manifest import Manifest
 from jaxdrop.sweeps import devices
 from jaxdrop.sweeps.family import Family
 from jaxdrop.sweeps.program import Program

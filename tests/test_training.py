@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 
 import jaxdrop as jd
-from jaxdrop.training import masking
+from jaxdrop.training import masks as masking
 
 KEY = jax.random.key(0)
 

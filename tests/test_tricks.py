@@ -15,12 +15,12 @@ from scipy import stats
 from scipy.special import softmax
 
 import jaxdrop as jd
-from jaxdrop import draws
 from jaxdrop.cli.commands import make_request
 from jaxdrop.cli.flags import parse
-from jaxdrop.objectives import Forward
+from jaxdrop.core import streams
+from jaxdrop.core.objectives import Forward
 from jaxdrop.settings.build import build
-from jaxdrop.training import masking
+from jaxdrop.training import masks as masking
 
 KEY = jax.random.key(0)
 X, LABELS = toy.data().train
@@ -76,7 +76,9 @@ def test_the_virtual_adversarial_loss_pulls_the_moved_prediction_to_the_unmoved_
     model, noise = jd.softmax(4, 3, init=jax.nn.initializers.normal(spread)), jd.gaussian(0.9)
     w, found, start = one_step(model=model, objective=jd.virtual_adversarial(1.5), noise=noise)
     mask = np.asarray(masking.draw(start, model, noise, len(X))[0], float)
-    drawn = np.asarray(jax.random.normal(draws.stream(start.key, draws.OBJECTIVE), X.shape), float)
+    drawn = np.asarray(
+        jax.random.normal(streams.stream(start.key, streams.OBJECTIVE), X.shape), float
+    )
     p = softmax(X * mask @ w, axis=1)
     # A pair of classes adds p_i p_j (w_i - w_j)(w_i - w_j)^T to the Hessian.
     gaps = mask[:, :, None, None] * (w[:, :, None] - w[:, None, :])

@@ -14,7 +14,7 @@ from experiments.benchmarks import coverage
 from jaxdrop.analysis import intervals
 from jaxdrop.analysis.study import Study
 from jaxdrop.data.examples import examples_of
-from jaxdrop.results.run import write_kept_scores
+from jaxdrop.store.run import write_kept_scores
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 ARMS = [{"arm": "plain", "keep": 1.0}, {"arm": "noisy", "keep": 0.5}]

@@ -19,8 +19,8 @@ from scipy import special, stats
 import jaxdrop as jd
 from jaxdrop.analysis.study import Study
 from jaxdrop.analysis.tables import Table
-from jaxdrop.results import fitted
-from jaxdrop.results.run import Run
+from jaxdrop.store import fitted
+from jaxdrop.store.run import Run
 from jaxdrop.sweeps.family import Family
 from jaxdrop.sweeps.program import Program
 

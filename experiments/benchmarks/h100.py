@@ -22,7 +22,7 @@ from jaxdrop.analysis.tables import Table, as_markdown
 from jaxdrop.cli.commands import make_request
 from jaxdrop.cli.flags import parse
 from jaxdrop.errors import InputError
-from jaxdrop.results.chunk import Chunk
+from jaxdrop.store.chunk import Chunk
 from jaxdrop.sweeps.family import Family
 from jaxdrop.sweeps.program import Program, memory_needed
 

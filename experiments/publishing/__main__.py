@@ -14,7 +14,7 @@ import jaxdrop as jd
 from experiments.publishing import extras, tables
 from jaxdrop.analysis import style
 from jaxdrop.analysis.study import Study
-from jaxdrop.results.run import Run, write_kept_scores
+from jaxdrop.store.run import Run, write_kept_scores
 
 FIGURES = {
     "dropout_mnist": ("curves", "seeds"),

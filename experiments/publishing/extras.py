@@ -16,7 +16,7 @@ from experiments.publishing import regularisers, srivastava, uncertainty
 from jaxdrop.analysis import style
 from jaxdrop.analysis.figures import draw_curve
 from jaxdrop.analysis.study import Study
-from jaxdrop.results.points import spell
+from jaxdrop.store.points import spell
 
 SAMPLES = (1, 2, 5, 10, 20, 50, 100)
 

@@ -11,7 +11,7 @@ from jaxdrop.analysis import style
 from jaxdrop.analysis.groups import in_words
 from jaxdrop.analysis.study import Study
 from jaxdrop.analysis.tables import Table
-from jaxdrop.results.points import spell
+from jaxdrop.store.points import spell
 
 METRICS = ("error", "loss", "calibration")
 

@@ -13,7 +13,7 @@ from jaxdrop.analysis.criterion import ERROR
 from jaxdrop.analysis.groups import Group
 from jaxdrop.analysis.study import Study
 from jaxdrop.analysis.tables import Table, as_markdown, study_table
-from jaxdrop.results.points import spell
+from jaxdrop.store.points import spell
 
 ROOT = Path(__file__).parents[2]
 RESULTS = ROOT / "experiments/results"

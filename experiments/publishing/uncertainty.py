@@ -16,9 +16,9 @@ from jaxdrop.analysis import style
 from jaxdrop.analysis.tables import Table
 from jaxdrop.cli.commands import make_request
 from jaxdrop.cli.flags import parse
+from jaxdrop.inference.prediction import Prediction, averaged
 from jaxdrop.sweeps.family import settings_for
 from jaxdrop.sweeps.request import Request, raw_examples
-from jaxdrop.trained.prediction import Prediction, averaged
 
 SAMPLES, MEMBERS = 1000, 5
 LEVELS = (0.5, 0.8, 0.9, 0.95, 0.99)

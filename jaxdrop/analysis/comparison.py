@@ -10,7 +10,7 @@ from jaxdrop.analysis import intervals, statistics
 from jaxdrop.analysis.criterion import Criterion
 from jaxdrop.analysis.groups import Group
 from jaxdrop.analysis.statistics import ALPHA, Estimate
-from jaxdrop.results.run import Run
+from jaxdrop.store.run import Run
 
 _BIAS_ALLOWANCE = 1.5  # In simulation, the runs' own estimates find two thirds of it.
 

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from jaxdrop.analysis.statistics import Estimate
-from jaxdrop.results.run import Run
+from jaxdrop.store.run import Run
 
 _NAMES = {"rmse": "RMSE", "auc": "AUC", "calibration": "calibration error"}
 

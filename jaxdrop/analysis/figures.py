@@ -15,7 +15,7 @@ from jaxdrop.analysis.statistics import Estimate, summarize
 from jaxdrop.analysis.study import Study
 from jaxdrop.analysis.wording import coverage
 from jaxdrop.errors import InputError
-from jaxdrop.results.points import spell
+from jaxdrop.store.points import spell
 
 Figures = Iterator[tuple[str, str, Figure]]
 _ROWS = 24

@@ -9,9 +9,9 @@ import numpy as np
 
 from jaxdrop.analysis.criterion import Criterion
 from jaxdrop.analysis.statistics import Estimate, summarize
-from jaxdrop.results.points import DEFAULT_ARM, Point, identity, spell, varying
-from jaxdrop.results.results import Results
-from jaxdrop.results.run import Run
+from jaxdrop.store.points import DEFAULT_ARM, Point, identity, spell, varying
+from jaxdrop.store.results import Results
+from jaxdrop.store.run import Run
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)

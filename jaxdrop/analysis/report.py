@@ -14,10 +14,10 @@ from jaxdrop.analysis import tables, wording
 from jaxdrop.analysis.comparison import Comparison
 from jaxdrop.analysis.study import Study
 from jaxdrop.errors import InputError
-from jaxdrop.results.files import write_atomically
-from jaxdrop.results.points import setting_names, spell, varying, without
-from jaxdrop.results.results import Results
-from jaxdrop.results.tidy import RESULTS
+from jaxdrop.store.files import write_atomically
+from jaxdrop.store.points import setting_names, spell, varying, without
+from jaxdrop.store.results import Results
+from jaxdrop.store.tidy import RESULTS
 
 _ROWS_ON_SCREEN = 40
 

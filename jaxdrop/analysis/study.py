@@ -10,8 +10,8 @@ from jaxdrop.analysis.criterion import Criterion
 from jaxdrop.analysis.groups import Group, choose, groups_by_arm
 from jaxdrop.choices import COVERS, SELECTIONS
 from jaxdrop.errors import InputError, check_choice, suggest
-from jaxdrop.results.points import Point, identity, setting_names
-from jaxdrop.results.results import Results
+from jaxdrop.store.points import Point, identity, setting_names
+from jaxdrop.store.results import Results
 
 MARGIN = 0.1  # For the error, in percentage points. No other metric has a default.
 TUNE = ("learning_rate",)

@@ -10,7 +10,7 @@ from jaxdrop.analysis.comparison import Comparison
 from jaxdrop.analysis.groups import Group, describe
 from jaxdrop.analysis.study import Study
 from jaxdrop.errors import listed
-from jaxdrop.results.points import spell
+from jaxdrop.store.points import spell
 
 _SENTENCES = 8
 _ENOUGH_SEEDS = 10  # To tell the examples' part of the variance from the seeds'.

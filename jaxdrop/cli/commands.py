@@ -15,27 +15,27 @@ from jaxdrop.analysis.report import report as write_report
 from jaxdrop.analysis.study import check_options
 from jaxdrop.cli import terminal
 from jaxdrop.cli.flags import Options
+from jaxdrop.core.metrics import BUILT_IN
 from jaxdrop.data.dataset import describe
-from jaxdrop.data.labels import is_number
 from jaxdrop.data.sources import load_dataset
+from jaxdrop.data.targets import is_number
 from jaxdrop.errors import InputError
-from jaxdrop.metrics import BUILT_IN
-from jaxdrop.results import tidy
-from jaxdrop.results.files import replacing
-from jaxdrop.results.folder import folder_for, shards_in
-from jaxdrop.results.manifest import MANIFEST, Manifest
-from jaxdrop.results.points import Point, digest, identity, without
-from jaxdrop.results.results import load_results
+from jaxdrop.inference.ensemble import load_ensemble
 from jaxdrop.settings.arms import parse_arm, parse_level
 from jaxdrop.settings.build import BUILD_VERSION, build, static_settings
 from jaxdrop.settings.crossing import expand, fit_to_data
 from jaxdrop.settings.declarations import SETTINGS, implied
+from jaxdrop.store import tidy
+from jaxdrop.store.files import replacing
+from jaxdrop.store.folder import folder_for, shards_in
+from jaxdrop.store.manifest import MANIFEST, Manifest
+from jaxdrop.store.points import Point, digest, identity, without
+from jaxdrop.store.results import load_results
 from jaxdrop.sweeps.devices import split_cpu
 from jaxdrop.sweeps.plan import Plan
 from jaxdrop.sweeps.points import clean_points, clean_seeds
 from jaxdrop.sweeps.request import Request
 from jaxdrop.sweeps.runner import Runner, planned
-from jaxdrop.trained.ensemble import load_ensemble
 
 _DATA_FLAGS = ("data_dir", "label_column", "validation", "scale", "center", "task", "folds")
 _TABLE_FLAGS = ("feature_columns", "ignore_columns", "text_columns", "group_column", "group_copies")

@@ -9,9 +9,9 @@ from tqdm import tqdm
 
 from jaxdrop.data.examples import examples_of
 from jaxdrop.errors import listed, size
-from jaxdrop.results.points import spell, varying, without
 from jaxdrop.settings.build import KEEPS
 from jaxdrop.settings.crossing import equal_arms
+from jaxdrop.store.points import spell, varying, without
 from jaxdrop.sweeps.devices import device_kind, unused_gpu
 from jaxdrop.sweeps.plan import Plan
 from jaxdrop.sweeps.runner import Runner

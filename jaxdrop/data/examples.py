@@ -12,9 +12,9 @@ from jaxdrop import limits
 from jaxdrop.choices import TASKS
 from jaxdrop.data import splitting
 from jaxdrop.data.dataset import Dataset, Padding, Split, with_train_size
-from jaxdrop.data.encoding import Reading, encode, fit_encoding
-from jaxdrop.data.labels import class_name, encode_labels, real_targets
 from jaxdrop.data.preprocessing import as_features, fit_preprocessing
+from jaxdrop.data.tables.encoding import Reading, encode, fit_encoding
+from jaxdrop.data.targets import class_name, encode_labels, real_targets
 from jaxdrop.errors import InputError, check_choice
 
 Rows = dict[str, np.ndarray]  # Row numbers, by split.

@@ -8,10 +8,9 @@ from numpy.typing import ArrayLike
 
 from jaxdrop import limits
 from jaxdrop.choices import SCALES
-from jaxdrop.data.encoding import Column, Reading, encode, warn_of_gaps
+from jaxdrop.data.tables.encoding import Column, Reading, encode, warn_of_gaps
 from jaxdrop.errors import InputError, check_choice, warn
 
-LARGEST = np.finfo(np.float32).max
 _LOST = 0.005  # A rounding error, as a share of a feature's spread, that is too large.
 _WIDE = 10  # A standard deviation beyond which the default learning rate is far too large.
 
@@ -40,7 +39,7 @@ class Preprocessing(struct.PyTreeNode, kw_only=True):
 
     def __call__(self, x: ArrayLike) -> np.ndarray:
         if self.encoding and hasattr(x, "columns"):
-            from jaxdrop.data.new_rows import new_rows
+            from jaxdrop.data.tables.new_rows import new_rows
 
             warn_of_gaps(self.encoding, table := new_rows(x, self.encoding))
             x = encode(self.encoding, table)
@@ -84,8 +83,8 @@ def as_features(values: ArrayLike, name: str) -> np.ndarray:
         ) from error
     if x.ndim < 2 or x.size == 0:
         raise InputError(f"{name} has shape {x.shape}. Give [examples, features], not empty.")
-    if x.dtype.kind == "f" and not np.maximum(x.max(), -x.min()) <= LARGEST:
-        row, column = np.argwhere(~(np.abs(x) <= LARGEST).reshape(len(x), -1))[0]
+    if x.dtype.kind == "f" and not np.maximum(x.max(), -x.min()) <= limits.LARGEST:
+        row, column = np.argwhere(~(np.abs(x) <= limits.LARGEST).reshape(len(x), -1))[0]
         raise InputError(
             f"{name} holds {x[row].flat[column]} at row {row}, column {column} (counted "
             "from 0). Fill it in with a finite number, or remove the example."

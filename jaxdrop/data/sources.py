@@ -67,7 +67,7 @@ def load_dataset(
         "decimal": decimal,
     }
     if name := _table_name(source):
-        from jaxdrop.data import table
+        from jaxdrop.data.tables import table
 
         options = table.TableOptions(label_column=str(label_column), **for_tables)
         source = source if hasattr(source, "columns") else Path(source).expanduser()
@@ -107,7 +107,7 @@ def _arrays(name: str, data_dir: str | os.PathLike | None) -> tuple[str, Arrays]
         return name, _split_like_mnist(catalogue.load(name, folder))
     if name.startswith("tfds:"):
         catalogue.require_tfds(f"Reading {name}", "Export the set to an .npz file")
-        from jaxdrop.data.prepared import read_tfds
+        from jaxdrop.data.tfds import read_tfds
 
         return name, read_tfds(name.removeprefix("tfds:"), folder if data_dir else None)
     if path.exists():

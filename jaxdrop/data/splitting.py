@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from jaxdrop.data.labels import REGRESSION, is_number
+from jaxdrop.data.targets import REGRESSION, is_number
 from jaxdrop.errors import InputError
 
 TEST_SHARE = 0.2

@@ -9,21 +9,21 @@ from typing import Any
 import jax
 import optax
 
-from jaxdrop import checks, noise, objectives, transforms, updates
+from jaxdrop.core import checks, noise, objectives, transforms, updates
+from jaxdrop.core.linear import logistic, softmax
+from jaxdrop.core.masked import freeze_dropped
+from jaxdrop.core.matched import matched_momentum
+from jaxdrop.core.mlp import mlp
+from jaxdrop.core.model import Model
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.errors import InputError, warn
-from jaxdrop.masked import freeze_dropped
-from jaxdrop.matched import matched_momentum
-from jaxdrop.models.linear import logistic, softmax
-from jaxdrop.models.mlp import mlp
-from jaxdrop.models.model import Model
-from jaxdrop.results.points import Point
 from jaxdrop.settings.declarations import implied
 from jaxdrop.settings.model_file import model_from_file
 from jaxdrop.settings.values import BUILT_IN_MODELS
+from jaxdrop.store.points import Point
+from jaxdrop.training.fast_paths import fits_submatrix, submatrix_step
 from jaxdrop.training.loop import steps_per_epoch
 from jaxdrop.training.step import Recipe
-from jaxdrop.training.submatrix import fits_submatrix, submatrix_step
 
 BUILD_VERSION = "jaxdrop run"
 KEEPS = ("keep", "input_keep", "hidden_keep")

@@ -5,15 +5,15 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 
 from jaxdrop import limits
+from jaxdrop.core.matched import matched_momentum
 from jaxdrop.data.dataset import Dataset
-from jaxdrop.data.labels import class_name
+from jaxdrop.data.targets import class_name
 from jaxdrop.errors import InputError, check_choice, warn
-from jaxdrop.matched import matched_momentum
-from jaxdrop.results.points import DEFAULT_ARM, Point, identity, spell
 from jaxdrop.settings.arms import SPLIT_KEEP, Axes
 from jaxdrop.settings.build import site_keeps
 from jaxdrop.settings.declarations import SETTINGS
 from jaxdrop.settings.values import BUILT_IN_MODELS
+from jaxdrop.store.points import DEFAULT_ARM, Point, identity, spell
 from jaxdrop.sweeps.points import FEWER_RUNS, grid
 from jaxdrop.training.loop import steps_per_epoch
 

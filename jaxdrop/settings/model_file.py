@@ -16,10 +16,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxdrop.core.model import Model
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.errors import InputError, JaxdropWarning, suggest
-from jaxdrop.models.flax_adapter import from_flax
-from jaxdrop.models.model import Model
+from jaxdrop.flax.adapter import from_flax
 from jaxdrop.settings import bundled
 
 _EXAMPLES: dict[tuple, np.ndarray] = {}

@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import optax
 
-from jaxdrop import trees
+from jaxdrop.core import trees
 from jaxdrop.data.dataset import Dataset
-from jaxdrop.models.flax_adapter import FlaxForward
-from jaxdrop.results.points import Point
+from jaxdrop.flax.adapter import FlaxForward
+from jaxdrop.store.points import Point
 from jaxdrop.sweeps.family import Family
 from jaxdrop.sweeps.signature import signature
 from jaxdrop.training.step import Recipe

@@ -8,17 +8,20 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxdrop import draws, limits, metrics, trees
+from jaxdrop import limits
+from jaxdrop.core import metrics, streams, trees
+from jaxdrop.core.model import Model, is_regression
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.errors import InputError, check_choice, warn
-from jaxdrop.models.model import Model, is_regression
-from jaxdrop.results.manifest import ERROR, LOSS
-from jaxdrop.results.points import Point, digest, without
-from jaxdrop.results.tidy import metric_columns
+from jaxdrop.store.manifest import ERROR, LOSS
+from jaxdrop.store.points import Point, digest, without
+from jaxdrop.store.tidy import metric_columns
 from jaxdrop.sweeps.points import RESERVED, check_names, traced_values
 from jaxdrop.sweeps.request import Build, Request, versions
 from jaxdrop.sweeps.signature import product_bytes, signature
-from jaxdrop.training import evaluation, loop, masking, rules
+from jaxdrop.training import evaluation, loop
+from jaxdrop.training import masks as masking
+from jaxdrop.training import optimizer as rules
 from jaxdrop.training.state import TrainState
 from jaxdrop.training.step import Recipe, state_from_root, train_step
 
@@ -132,7 +135,7 @@ class Family:
     def _study(self) -> None:
         def start(data: Dataset, traced: Point) -> tuple[Recipe, TrainState]:
             recipe = self.recipe(data, traced)
-            return recipe, state_from_root(draws.root(jax.random.key(0)), recipe)
+            return recipe, state_from_root(streams.root(jax.random.key(0)), recipe)
 
         def facts(data: Dataset, traced: Point) -> tuple:
             """What is plain about the recipe leaves the trace as a `_Static`."""

@@ -5,8 +5,8 @@ import math
 import jax
 
 from jaxdrop.errors import InputError, size
-from jaxdrop.results.chunk import Chunk, RunId
-from jaxdrop.results.points import Point, varying
+from jaxdrop.store.chunk import Chunk, RunId
+from jaxdrop.store.points import Point, varying
 from jaxdrop.sweeps import devices
 from jaxdrop.sweeps.family import Family
 

@@ -9,12 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxdrop import trees
+from jaxdrop.core import trees
 from jaxdrop.data.dataset import Dataset
-from jaxdrop.results import chunk as chunk_file
-from jaxdrop.results.chunk import Chunk, Place
-from jaxdrop.results.files import Arrays
-from jaxdrop.results.points import Point
+from jaxdrop.store import chunk as chunk_file
+from jaxdrop.store.chunk import Chunk, Place
+from jaxdrop.store.files import Arrays
+from jaxdrop.store.points import Point
 from jaxdrop.sweeps import devices
 from jaxdrop.sweeps.program import ROWS, Program
 from jaxdrop.sweeps.request import raw_examples

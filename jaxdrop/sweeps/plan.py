@@ -4,14 +4,14 @@ import shutil
 from collections.abc import Collection
 from pathlib import Path
 
-from jaxdrop import trees
+from jaxdrop.core import trees
 from jaxdrop.errors import InputError, size, warn
-from jaxdrop.results import chunk as chunk_file
-from jaxdrop.results.chunk import Chunk, Place, RunId
-from jaxdrop.results.files import DamagedFile
-from jaxdrop.results.manifest import changed_parts
-from jaxdrop.results.points import identity
-from jaxdrop.results.results import read_histories, status
+from jaxdrop.store import chunk as chunk_file
+from jaxdrop.store.chunk import Chunk, Place, RunId
+from jaxdrop.store.files import DamagedFile
+from jaxdrop.store.manifest import changed_parts
+from jaxdrop.store.points import identity
+from jaxdrop.store.results import read_histories, status
 from jaxdrop.sweeps import layout
 from jaxdrop.sweeps.corrections import corrected_since_format_1
 from jaxdrop.sweeps.family import Family, family_key

@@ -11,7 +11,7 @@ import jax
 
 from jaxdrop import limits
 from jaxdrop.errors import InputError
-from jaxdrop.results.points import DEFAULT_ARM, Point, exact, identity
+from jaxdrop.store.points import DEFAULT_ARM, Point, exact, identity
 
 RESERVED = ("arm", "epochs", "train_size")
 FEWER_RUNS = "Use fewer seeds or values, or split the study over several workdirs."

@@ -11,15 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
-from jaxdrop import draws
+from jaxdrop.core import streams
 from jaxdrop.data.dataset import Dataset
-from jaxdrop.results.chunk import Chunk
-from jaxdrop.results.points import Point
+from jaxdrop.store.chunk import Chunk
+from jaxdrop.store.points import Point
 from jaxdrop.sweeps import devices
 from jaxdrop.sweeps.family import Family
 from jaxdrop.training.evaluation import evaluate_splits
 from jaxdrop.training.loop import EpochDraws, epoch_draws, take_steps
-from jaxdrop.training.rules import scored_params
+from jaxdrop.training.optimizer import scored_params
 from jaxdrop.training.state import Metrics, TrainState
 from jaxdrop.training.step import state_from_root
 
@@ -141,7 +141,7 @@ class Program:
         ) -> Any:
             own = {name: values[name] for name in self._layout.varying}
             shared = jax.tree.map(lambda v: v[0], values)
-            key = draws.seed_root(seed) if carry is None else carry[0].key[0]
+            key = streams.seed_root(seed) if carry is None else carry[0].key[0]
 
             def run(carry: Any, own: Point) -> Any:
                 return one_run(carry, key, shared | own, fold or data, drawn, span)

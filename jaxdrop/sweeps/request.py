@@ -11,14 +11,15 @@ import jax
 import numpy as np
 
 import jaxdrop
-from jaxdrop import draws, limits
+from jaxdrop import limits
 from jaxdrop.choices import PRECISIONS, SELECTIONS
+from jaxdrop.core import streams
 from jaxdrop.data.dataset import Dataset, describe, with_train_size
 from jaxdrop.data.examples import Examples, examples_of
 from jaxdrop.errors import InputError, check_choice, warn
-from jaxdrop.results.chunk import RunId
-from jaxdrop.results.manifest import MANIFEST, Manifest
-from jaxdrop.results.points import Point, exact, identity, setting_names
+from jaxdrop.store.chunk import RunId
+from jaxdrop.store.manifest import MANIFEST, Manifest
+from jaxdrop.store.points import Point, exact, identity, setting_names
 from jaxdrop.sweeps.devices import device_kind
 from jaxdrop.sweeps.points import FEWER_RUNS, traced_values
 from jaxdrop.training.step import Recipe
@@ -143,7 +144,7 @@ class Request:
         return Manifest(
             data=describe(self.data) | {"example_shape": list(shape), "guess": _guess(self.data)},
             precision=self.precision,
-            generator=draws.GENERATOR,
+            generator=streams.GENERATOR,
             build_version=self.build_version,
             shard=list(self.shard) if self.shard else None,
             versions=versions(),

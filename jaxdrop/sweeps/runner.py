@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from jaxdrop.core.masked import freezes
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.errors import InputError, warn
-from jaxdrop.masked import freezes
-from jaxdrop.results import chunk as chunk_file
-from jaxdrop.results import fitted
-from jaxdrop.results.chunk import Chunk, RunId
-from jaxdrop.results.folder import locked, write_flags
-from jaxdrop.results.results import Results
+from jaxdrop.store import chunk as chunk_file
+from jaxdrop.store import fitted
+from jaxdrop.store.chunk import Chunk, RunId
+from jaxdrop.store.folder import locked, write_flags
+from jaxdrop.store.results import Results
 from jaxdrop.sweeps import devices, layout, pacing
 from jaxdrop.sweeps.family import Family
 from jaxdrop.sweeps.live import LiveChunk

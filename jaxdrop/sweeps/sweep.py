@@ -11,8 +11,8 @@ from typing import Any
 from jaxdrop.choices import COVERS
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.errors import InputError, check_choice
-from jaxdrop.results.folder import folder_for
-from jaxdrop.results.results import Results
+from jaxdrop.store.folder import folder_for
+from jaxdrop.store.results import Results
 from jaxdrop.sweeps.pacing import Callback
 from jaxdrop.sweeps.points import clean_points, clean_seeds
 from jaxdrop.sweeps.request import Build, Request, Static, raw_examples

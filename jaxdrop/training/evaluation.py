@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxdrop import draws
+from jaxdrop.core import streams
+from jaxdrop.core.metrics import RMSE, Linearised, as_metrics
+from jaxdrop.core.model import is_regression, misclassified
+from jaxdrop.core.noise import own_dropout
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.errors import InputError
-from jaxdrop.metrics import RMSE, Linearised, as_metrics
-from jaxdrop.models.model import is_regression, misclassified
-from jaxdrop.noise import own_dropout
-from jaxdrop.training import masking
-from jaxdrop.training.rules import scored_params
+from jaxdrop.training import masks as masking
+from jaxdrop.training.optimizer import scored_params
 from jaxdrop.training.state import Batch, Metrics, TrainState
 from jaxdrop.training.step import Recipe
 
@@ -145,7 +145,7 @@ def _outputs(
 
     if key is None or noise is None:
         mean = masking.mean(model, noise, params)
-        own = draws.stream(state.key, draws.MODEL, state.step)
+        own = streams.stream(state.key, streams.MODEL, state.step)
         return jax.vmap(lambda row, example: one(example, mean, jax.random.fold_in(own, row)))
 
     sites, keys = masking.sites_of(model, noise, params), jax.random.split(key, examples)

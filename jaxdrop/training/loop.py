@@ -6,14 +6,14 @@ from typing import Any, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxdrop import draws
+from jaxdrop.core import streams
+from jaxdrop.core.mlp import is_plain_stack
+from jaxdrop.core.model import default_loss
+from jaxdrop.core.noise import FromWords
+from jaxdrop.core.objectives import mean_loss
 from jaxdrop.data.dataset import SPLITS, Dataset
 from jaxdrop.errors import warn
-from jaxdrop.models.mlp import is_plain_stack
-from jaxdrop.models.model import default_loss
-from jaxdrop.noise import FromWords
-from jaxdrop.objectives import mean_loss
-from jaxdrop.training import masking
+from jaxdrop.training import masks as masking
 from jaxdrop.training.evaluation import evaluate_splits
 from jaxdrop.training.state import Batch, Metrics, TrainState
 from jaxdrop.training.step import Recipe, dense_step, rounded, train_step, transformed
@@ -59,8 +59,8 @@ def epoch_draws(state: TrainState, recipe: Recipe, examples: int) -> EpochDraws:
     steps = steps_per_epoch(examples, recipe.batch_size)
     order = words = None
     if steps > 1:
-        key = draws.stream(state.key, draws.ORDER, state.step // steps)
-        order = draws.permutations(key, 1, examples)[0]
+        key = streams.stream(state.key, streams.ORDER, state.step // steps)
+        order = streams.permutations(key, 1, examples)[0]
     if recipe.step is dense_step:
         counts = state.step + jnp.arange(steps, dtype=jnp.int32)
         words = masking.words_at(counts, state, recipe.model, recipe.noise_at(state.step))

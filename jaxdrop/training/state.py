@@ -6,7 +6,7 @@ from typing import Any
 import jax
 from flax import serialization, struct
 
-from jaxdrop.models.model import Buffers, Params
+from jaxdrop.core.model import Buffers, Params
 
 Batch = tuple[Any, Any]  # x [batch, features], targets [batch]
 Metrics = dict[str, jax.Array]

@@ -11,14 +11,15 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxdrop import draws
 from jaxdrop.choices import PRECISIONS
+from jaxdrop.core import streams
+from jaxdrop.core.metrics import Metric, as_metrics
+from jaxdrop.core.model import Buffers, Masks, Model, Params
+from jaxdrop.core.noise import Noise
+from jaxdrop.core.objectives import Forward, Objective, mean_loss, per_example
 from jaxdrop.errors import InputError, check_choice
-from jaxdrop.metrics import Metric, as_metrics
-from jaxdrop.models.model import Buffers, Masks, Model, Params
-from jaxdrop.noise import Noise
-from jaxdrop.objectives import Forward, Objective, mean_loss, per_example
-from jaxdrop.training import masking, rules
+from jaxdrop.training import masks as masking
+from jaxdrop.training import optimizer as rules
 from jaxdrop.training.state import Batch, Metrics, TrainState
 
 
@@ -65,7 +66,7 @@ def batch_loss(
 ) -> tuple[jax.Array, Buffers]:
     """The objective at `weights`, and the buffers after the batch."""
     model, noise = recipe.model, recipe.noise_at(state.step)
-    key = draws.stream(state.key, draws.MODEL, state.step)
+    key = streams.stream(state.key, streams.MODEL, state.step)
 
     def run(x: jax.Array, noisy: bool) -> tuple[jax.Array, Buffers]:
         used = masks if noisy else masking.mean(model, noise, weights)
@@ -78,14 +79,14 @@ def batch_loss(
         outputs = outputs.astype(jnp.promote_types(outputs.dtype, jnp.float32))
         return outputs, optax.tree.cast_like(buffers, state.buffers)
 
-    forward = Forward(run, lambda: draws.stream(state.key, draws.OBJECTIVE, state.step))
+    forward = Forward(run, lambda: streams.stream(state.key, streams.OBJECTIVE, state.step))
     return recipe.objective(forward, per_example(model.loss), batch)
 
 
 def transformed(state: TrainState, recipe: "Recipe", batch: Batch) -> Batch:
     if recipe.transform is None:
         return batch
-    return recipe.transform(draws.stream(state.key, draws.TRANSFORM, state.step), batch)
+    return recipe.transform(streams.stream(state.key, streams.TRANSFORM, state.step), batch)
 
 
 def rounded(tree: Any, recipe: "Recipe") -> Any:
@@ -148,12 +149,12 @@ def _takes_a_step(function: Any) -> bool:
 
 def init_state(key: jax.Array, recipe: Recipe) -> TrainState:
     """Starts a run. `jax.random.key(seed)` gives the run that a sweep makes of that seed."""
-    state = state_from_root(draws.root(key), recipe)
+    state = state_from_root(streams.root(key), recipe)
     return state.replace(lead=jnp.float32(0)) if rules.is_schedule_free(state.opt_state) else state
 
 
 def state_from_root(root: jax.Array, recipe: Recipe) -> TrainState:
-    key = draws.stream(root, draws.WEIGHTS)
+    key = streams.stream(root, streams.WEIGHTS)
     params = recipe.model.init(key)
     return TrainState(
         params=params,

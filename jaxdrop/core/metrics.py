@@ -1,0 +1,151 @@
+"""Metrics over a split: the user's own, and RMSE, calibration error and AUC.
+
+The three built-in ones are no means over examples. Each is linearised: it gives one score an
+example, whose mean is the metric and whose spread is, to first order, the metric's spread over
+samples of examples. So an interval can cover the examples, as it does for an error rate.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.stats import norm
+
+from jaxdrop.core.model import is_regression
+from jaxdrop.errors import InputError
+
+CALIBRATION_BINS = 15
+_RESERVED = ("loss", "error", "rmse", "size")
+_MOST_SIZES = 8
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Metric:
+    """A metric for `Recipe.metrics`, where a plain function means that lower is better.
+
+    Attributes:
+        function: `(outputs, targets) ->` one value an example, or one number for the split.
+            Outputs are logits, or `[examples, 1]` in the target's own units.
+        higher_is_better: For tuning and verdicts.
+        unit: For tables and figures. With "%", values are fractions, and margins are points.
+    """
+
+    function: Callable[..., jax.Array]
+    higher_is_better: bool = False
+    unit: str = ""
+
+    def __call__(self, outputs: Any, targets: Any) -> jax.Array:
+        real = jnp.ones(len(targets), bool)
+        return jnp.mean(self.over(jnp.asarray(outputs), jnp.asarray(targets), real, None))
+
+    def over(self, outputs: Any, targets: Any, real: jax.Array, padding: int | None) -> jax.Array:
+        """The examples' scores, or one number. Up to `padding` last rows may not be `real`."""
+        found = jnp.asarray(self.function(outputs, targets), jnp.float32)
+        if found.shape not in ((), real.shape):
+            raise InputError(
+                f"A metric gives shape {found.shape} for {len(real)} examples. Return one value "
+                "an example, or one number."
+            )
+        if found.ndim or not padding:
+            return found
+        if padding >= _MOST_SIZES:
+            raise InputError(
+                "A metric that is one number cannot be vectorised over folds of very unequal "
+                "sizes. Return one value an example, or do without folds."
+            )
+
+        def first(rows: int) -> jax.Array:
+            return jnp.asarray(self.function(outputs[:rows], targets[:rows]), jnp.float32)
+
+        sizes = [functools.partial(first, len(real) - extra) for extra in range(padding + 1)]
+        return jax.lax.switch(jnp.sum(~real), sizes)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Linearised(Metric):
+    """Its functions take `real` too. `bias` estimates what so few examples add to the metric."""
+
+    bias: Callable[..., jax.Array] | None = None
+
+    def over(self, outputs: Any, targets: Any, real: jax.Array, padding: int | None) -> jax.Array:
+        return self.function(outputs, targets, real)
+
+
+def as_metrics(given: Mapping[str, Any]) -> dict[str, Metric]:
+    for name, metric in given.items() if isinstance(given, Mapping) else [(given, None)]:
+        if not (callable(metric) and str(name).isidentifier()) or name in _RESERVED:
+            raise InputError(
+                f"metrics has {name!r}. Give a dict of functions, with names of letters, digits "
+                f"and underscores other than {', '.join(_RESERVED)}."
+            )
+    return {k: v if isinstance(v, Metric) else Metric(function=v) for k, v in given.items()}
+
+
+def _rmse(outputs: jax.Array, targets: jax.Array, real: jax.Array) -> jax.Array:
+    """`r = sqrt(mean(e**2))`; an example scores `r + (e**2 - r**2) / (2 * r)`."""
+    squares = (outputs[:, 0] - targets) ** 2
+    r = jnp.sqrt(jnp.mean(squares, where=real))
+    return r / 2 + squares / (2 * jnp.where(r == 0, 1, r))
+
+
+def _calibration(logits: jax.Array, labels: jax.Array, real: jax.Array) -> jax.Array:
+    """The gap between accuracy and confidence, averaged over 15 equal bins of confidence."""
+    gaps, bins = _gaps(logits, labels, real)
+    return gaps * jnp.sign(jax.ops.segment_sum(gaps, bins, CALIBRATION_BINS))[bins]
+
+
+def _calibration_bias(logits: jax.Array, labels: jax.Array, real: jax.Array) -> jax.Array:
+    """Noise of spread `s` adds `2 * s * (pdf(t) - t * cdf(-t))` to the size of a gap of `t * s`."""
+    gaps, bins = _gaps(logits, labels, real)
+    sums, squares = (jax.ops.segment_sum(v, bins, CALIBRATION_BINS) for v in (gaps, gaps**2))
+    t = jnp.sqrt(jnp.maximum(sums**2 / jnp.where(squares > 0, squares, 1) - 1, 0))
+    return jnp.sum(2 * jnp.sqrt(squares) * (norm.pdf(t) - t * norm.cdf(-t))) / real.sum()
+
+
+def _gaps(logits: jax.Array, labels: jax.Array, real: jax.Array) -> tuple[jax.Array, jax.Array]:
+    p = jax.nn.softmax(_by_class(logits, "Calibration"))
+    confidence = p.max(axis=1)
+    bins = jnp.maximum(jnp.ceil(confidence * CALIBRATION_BINS).astype(jnp.int32) - 1, 0)
+    return ((p.argmax(axis=1) == labels) - confidence) * real, bins
+
+
+def _auc(logits: jax.Array, labels: jax.Array, real: jax.Array) -> jax.Array:
+    """The chance that a class's example outranks another's, averaged over the classes present.
+
+    An example scores by its placement: the share of the other side that it is in order with.
+    """
+
+    def one_class(log_p: jax.Array, label: jax.Array) -> tuple[jax.Array, jax.Array]:
+        inside, outside = real & (labels == label), real & (labels != label)
+
+        def share_below(side: jax.Array) -> jax.Array:
+            ranked = jnp.sort(jnp.where(side, log_p, jnp.inf))
+            below = sum(jnp.searchsorted(ranked, log_p, tie) for tie in ("left", "right"))
+            return below / (2 * side.sum())
+
+        placement = jnp.where(inside, share_below(outside), 1 - share_below(inside))
+        area = jnp.mean(placement, where=inside)
+        weight = real.sum() / jnp.where(inside, inside.sum(), outside.sum())
+        return area + weight * (placement - area), inside.any() & outside.any()
+
+    logits = _by_class(logits, "AUC")
+    if logits.shape[1] == 2:  # The log-odds keep apart what probabilities near 1 would tie.
+        return one_class(logits[:, 1] - logits[:, 0], jnp.int32(1))[0]
+    columns = jax.nn.log_softmax(logits).T, jnp.arange(logits.shape[1])
+    scores, present = jax.vmap(one_class)(*columns)
+    return jnp.mean(scores, axis=0, where=present[:, None])
+
+
+def _by_class(logits: jax.Array, name: str) -> jax.Array:
+    if is_regression(logits):
+        raise InputError(f"{name} needs classes, and this is regression. Use rmse or loss.")
+    return jnp.stack([jnp.zeros_like(logits), logits], axis=1) if logits.ndim == 1 else logits
+
+
+RMSE = Linearised(function=_rmse)
+calibration = Linearised(function=_calibration, bias=_calibration_bias)
+auc = Linearised(function=_auc, higher_is_better=True)
+BUILT_IN = {"calibration": calibration, "auc": auc}

@@ -1,0 +1,198 @@
+"""Noise turns a key into masks: one multiplier for each site of a model.
+
+Evaluation replaces each mask by its mean, and that one rule covers both conventions:
+
+    scaling   training mask   evaluation mask
+    "test"    0 or 1          keep
+    "train"   0 or 1 / keep   1
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxdrop.choices import PER, SCALINGS
+from jaxdrop.core import checks, streams
+from jaxdrop.core.model import Masks, Scalar, Site
+from jaxdrop.errors import check_choice
+
+Keep = Scalar | Sequence[Scalar] | Mapping[str, Scalar]
+Sample = Callable[[jax.Array, Sequence[Site], int], Masks]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Noise:
+    """A distribution over masks.
+
+    Attributes:
+        sample: `(key, sites, batch_size) -> masks`, each broadcasting to `[batch, *shape]`.
+        mean: `sites -> masks`, the multipliers used in evaluation.
+        kept: `sites ->` the number of units that stay on at each, if every batch shares one
+            mask with a fixed number. `submatrix_step` needs it.
+        over_weights: Whether its sites are the model's kernels, in place of its units.
+    """
+
+    sample: Sample
+    mean: Callable[[Sequence[Site]], Masks]
+    kept: Callable[[Sequence[Site]], tuple[int, ...]] | None = None
+    over_weights: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class FromWords:
+    """A `Noise.sample` that needs only `streams.site_words`, which a loop can derive in advance."""
+
+    masks: Sample
+
+    def __call__(self, key: jax.Array, sites: Sequence[Site], batch_size: int) -> Masks:
+        return self.masks(streams.site_words(key, len(sites)), sites, batch_size)
+
+
+def bernoulli(keep: Keep, *, per: str = "example", scaling: str = "test") -> Noise:
+    """Dropout: each unit stays on with probability `keep`, which may be traced.
+
+    Args:
+        keep: One number, one a site, or a dict by site name.
+        per: "example" or "batch": what gets a mask of its own.
+        scaling: "test" scales by `keep` in evaluation; "train" by `1 / keep` in training.
+
+    >>> sites = [Site(name="input", shape=(4,))]
+    >>> bernoulli(0.5).sample(jax.random.key(0), sites, 100)[0].shape
+    (100, 4)
+    >>> float(bernoulli(0.5).mean(sites)[0]), float(bernoulli(0.5, scaling="train").mean(sites)[0])
+    (0.5, 1.0)
+    """
+
+    def draw(words: jax.Array, shape: tuple[int, ...], keep: Any) -> jax.Array:
+        return _scaled(streams.uniform(words, shape) < _float32(keep), keep, scaling)
+
+    return Noise(
+        sample=FromWords(_at_every_site(draw, keep, per, scaling)),
+        mean=_means(lambda keep, _: keep if scaling == "test" else 1, keep),
+    )
+
+
+def fixed_count(keep: Keep, *, per: str = "batch", scaling: str = "test") -> Noise:
+    """Keeps exactly `round(keep * units)` units of a site, and at least one.
+
+    `keep` fixes shapes, so it cannot be traced. Scaling uses the share that is really kept.
+
+    >>> sites = [Site(name="input", shape=(10,))]
+    >>> int(fixed_count(0.8).sample(jax.random.key(0), sites, 100)[0].sum())
+    8
+    """
+    keep = checks.plain_keeps(keep)
+
+    def count(keep: float, units: int) -> int:
+        return max(1, round(keep * units))
+
+    def draw(key: jax.Array, shape: tuple[int, ...], keep: float) -> jax.Array:
+        units = math.prod(shape[1:])
+        on = streams.permutations(key, shape[0], units) < count(keep, units)
+        return _scaled(on.reshape(shape), count(keep, units) / units, scaling)
+
+    def kept(sites: Sequence[Site]) -> tuple[int, ...]:
+        return tuple(count(k, math.prod(s.shape)) for s, k in checks.keep_by_site(keep, sites))
+
+    from_keys = _at_every_site(draw, keep, per, scaling)
+    return Noise(
+        sample=lambda key, sites, size: from_keys(streams.site_keys(key, len(sites)), sites, size),
+        mean=_means(lambda k, units: count(k, units) / units if scaling == "test" else 1, keep),
+        kept=kept if per == "batch" else None,
+    )
+
+
+def gaussian(keep: Keep, *, per: str = "example") -> Noise:
+    """Multiplies by `N(1, (1 - keep) / keep)`, which has the moments of "train"-scaled dropout.
+
+    >>> float(gaussian(0.5).mean([Site(name="input", shape=(4,))])[0])
+    1.0
+    """
+
+    def draw(words: jax.Array, shape: tuple[int, ...], keep: Any) -> jax.Array:
+        keep = _float32(keep)
+        return 1 + jnp.sqrt((1 - keep) * _reciprocal(keep)) * streams.normal(words, shape)
+
+    sample = FromWords(_at_every_site(draw, keep, per, "train"))
+    return Noise(sample=sample, mean=_means(lambda keep, _: 1, keep))
+
+
+def dropconnect(keep: Keep, *, scaling: str = "test") -> Noise:
+    """DropConnect: `a = z @ (m * w) + b`, with one Bernoulli mask a kernel and batch.
+
+    Its sites are the model's kernels, named by their paths, unless the model has sites that
+    name a `weight`.
+
+    >>> site = Site(name="first", shape=(4, 3), weight="layer_0/kernel")
+    >>> dropconnect(0.5).sample(jax.random.key(0), [site], 100)[0].shape
+    (1, 4, 3)
+    """
+    return dataclasses.replace(bernoulli(keep, per="batch", scaling=scaling), over_weights=True)
+
+
+def windowed(noise: Noise, start: Scalar, stop: Scalar) -> Callable[[jax.Array], Noise]:
+    """`noise` while `start <= step < stop`. At other steps each mask is its mean.
+
+    >>> early, sites = windowed(bernoulli(0.5), 0, 10), [Site(name="input", shape=(3,))]
+    >>> early(10).sample(jax.random.key(0), sites, 1)[0].tolist()
+    [[0.5, 0.5, 0.5]]
+    """
+    checks.within("The window's start", start, 0)
+    checks.within("The window's length", stop - start, 0)
+
+    def at(step: jax.Array) -> Noise:
+        def sample(key: jax.Array, sites: Sequence[Site], batch_size: int) -> Masks:
+            pairs = zip(noise.sample(key, sites, batch_size), noise.mean(sites), strict=True)
+            return tuple(jnp.where((start <= step) & (step < stop), *pair) for pair in pairs)
+
+        return dataclasses.replace(noise, sample=sample, kept=None)
+
+    return at
+
+
+def own_dropout(sites: Sequence[Site]) -> Noise | None:
+    """What a model's own `Dropout` layers do, as a noise."""
+    keeps = [site.keep for site in sites if site.keep is not None]
+    return bernoulli(keeps, scaling="train") if keeps else None
+
+
+def _at_every_site(draw: Callable, keep: Keep, per: str, scaling: str) -> Sample:
+    """Gives `draw(randomness, shape, keep)` each site's own."""
+    checks.keeps(keep)
+    check_choice("per", per, PER)
+    check_choice("scaling", scaling, SCALINGS)
+
+    def sample(randomness: jax.Array, sites: Sequence[Site], batch_size: int) -> Masks:
+        rows = batch_size if per == "example" else 1
+        return tuple(
+            draw(randomness[i], (1 if site.weight else rows, *site.shape), k)
+            for i, (site, k) in enumerate(checks.keep_by_site(keep, sites))
+        )
+
+    return sample
+
+
+def _means(mean: Callable, keep: Keep) -> Callable[[Sequence[Site]], Masks]:
+    # A traced keep cannot be refused. An impossible one poisons the run instead, which a sweep
+    # then reports as diverged.
+    return lambda sites: tuple(
+        _float32(jnp.where((k >= 0) & (k <= 1), mean(k, math.prod(site.shape)), jnp.nan))
+        for site, k in checks.keep_by_site(keep, sites)
+    )
+
+
+def _scaled(on: jax.Array, keep: Any, scaling: str) -> jax.Array:
+    return jnp.where(on, _reciprocal(_float32(keep)) if scaling == "train" else _float32(1), 0)
+
+
+def _reciprocal(keep: jax.Array) -> jax.Array:
+    """`1 / keep`, but finite at a traced 0."""
+    return 1 / jnp.where(keep > 0, keep, 1)
+
+
+def _float32(value: Any) -> jax.Array:
+    return jnp.asarray(value, jnp.float32)

@@ -1,0 +1,147 @@
+"""What training minimises: `objective(forward, loss, batch) -> (value, buffers)`.
+
+`loss(outputs, targets)` gives one value an example.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxdrop.core import checks
+from jaxdrop.core.model import Buffers, Loss, Scalar, is_regression
+from jaxdrop.errors import InputError
+
+
+@dataclasses.dataclass(frozen=True)
+class Forward:
+    """`forward(x)` is the step's noisy pass, which returns `(outputs, buffers)`.
+
+    `forward(x, noisy=False)` is the pass of evaluation. `forward.key()` is for the objective's
+    own draws; a function, so that it leaves no trace in a program that has none.
+    """
+
+    run: Callable[[jax.Array, bool], tuple[jax.Array, Buffers]]
+    key: Callable[[], jax.Array]
+
+    def __call__(self, x: jax.Array, *, noisy: bool = True) -> tuple[jax.Array, Buffers]:
+        return self.run(x, noisy)
+
+
+Objective = Callable[[Forward, Loss, tuple[Any, Any]], tuple[jax.Array, Buffers]]
+
+
+class Mixed(NamedTuple):
+    """Targets that are `share` of `first` and the rest of `second`."""
+
+    first: Any
+    second: Any
+    share: jax.Array
+
+
+def per_example(loss: Loss) -> Loss:
+    """`loss`, extended to `Mixed` targets by mixing their losses."""
+
+    def extended(outputs: jax.Array, t: Any) -> jax.Array:
+        if not isinstance(t, Mixed):
+            return loss(outputs, t)
+        return t.share * extended(outputs, t.first) + (1 - t.share) * extended(outputs, t.second)
+
+    return extended
+
+
+def mean_loss(
+    forward: Forward, loss: Loss, batch: tuple[Any, Any], *, where: jax.Array | None = None
+) -> tuple[jax.Array, Buffers]:
+    """The default: the batch's mean loss under noise."""
+    outputs, buffers = forward(batch[0])
+    return jnp.mean(loss(outputs, batch[1]), where=where), buffers
+
+
+def label_smoothing(smoothing: Scalar, inner: Objective = mean_loss) -> Objective:
+    """`inner`, on targets `(1 - smoothing) * onehot + smoothing / classes`.
+
+    >>> batch = jnp.log(jnp.array([[0.5, 0.25, 0.25]])), jnp.array([0])
+    >>> value, _ = label_smoothing(0.3)(lambda x: (x, {}), lambda y, t: -y[:, 0], batch)
+    >>> round(float(value / jnp.log(2)), 4)
+    1.2
+    """
+    checks.within("smoothing", smoothing, 0, 1)
+
+    def objective(forward: Forward, loss: Loss, batch: tuple[Any, Any]) -> Any:
+        def smoothed(logits: jax.Array, targets: Any) -> jax.Array:
+            return (1 - smoothing) * loss(logits, targets) + smoothing * _uniform_loss(logits)
+
+        return inner(forward, smoothed, batch)
+
+    return inner if checks.is_zero(smoothing) else objective
+
+
+def adversarial(length: Scalar, inner: Objective = mean_loss) -> Objective:
+    """`inner`, on inputs `x + length * g / |g|`.
+
+    `g` is the gradient of each example's loss in its input, without noise. It counts as a
+    constant, and an example whose gradient is zero stays where it is.
+
+    >>> batch = jnp.array([[3.0, 4.0]]), None
+    >>> value, _ = adversarial(5.0)(lambda x, **_: (x, {}), lambda y, _: (y**2).sum(1), batch)
+    >>> round(float(value))
+    100
+    """
+    checks.within("length", length, 0)
+
+    def objective(forward: Forward, loss: Loss, batch: tuple[Any, Any]) -> Any:
+        x, targets = batch
+        g = jax.grad(lambda x: loss(forward(x, noisy=False)[0], targets).sum())(x)
+        return inner(forward, loss, (x + length * _direction(jax.lax.stop_gradient(g)), targets))
+
+    return inner if checks.is_zero(length) else objective
+
+
+def virtual_adversarial(length: Scalar, inner: Objective = mean_loss) -> Objective:
+    """`inner`, plus the mean of `KL(p(x) || p(x + length * r / |r|))` (Miyato et al. 2016).
+
+    `p` is the noisy pass's prediction. `r` is the divergence's Hessian at `x` times a normal draw:
+    one power iteration towards the direction that changes `p` most. `p(x)` and `r` count as
+    constants. The buffers are `inner`'s.
+    """
+    checks.within("length", length, 0)
+
+    def objective(forward: Forward, loss: Loss, batch: tuple[Any, Any]) -> Any:
+        def log_p(x: jax.Array) -> jax.Array:
+            return _log_probabilities(forward(x)[0], "The virtual adversarial loss")
+
+        x = jnp.asarray(batch[0])
+        here, jacobian = jax.linearize(log_p, x)
+        # The Hessian is J^T diag(p) J, with J the Jacobian of log p.
+        pushed = jnp.exp(here) * jacobian(jax.random.normal(forward.key(), x.shape, x.dtype))
+        (r,) = jax.linear_transpose(jacobian, x)(pushed)
+        here, r = jax.lax.stop_gradient((here, r))
+        there = log_p(x + length * _direction(r))
+        value, buffers = inner(forward, loss, batch)
+        return value + optax.losses.kl_divergence_with_log_targets(there, here).mean(), buffers
+
+    return inner if checks.is_zero(length) else objective
+
+
+def _uniform_loss(logits: jax.Array) -> jax.Array:
+    return -_log_probabilities(logits, "Label smoothing").mean(axis=-1)
+
+
+def _log_probabilities(logits: jax.Array, trick: str) -> jax.Array:
+    if is_regression(logits):
+        raise InputError(f"{trick} needs classes, and this is regression. Leave it out.")
+    if logits.ndim == 1:
+        return jax.nn.log_sigmoid(jnp.stack([-logits, logits], axis=-1))
+    return jax.nn.log_softmax(logits)
+
+
+def _direction(g: jax.Array) -> jax.Array:
+    axes = tuple(range(1, g.ndim))
+    # A confident example's gradient is so small that its square would be zero in float32.
+    largest = jnp.abs(g).max(axes, keepdims=True)
+    g = g / jnp.where(largest > 0, largest, 1)
+    return g / jnp.maximum(jnp.sqrt((g**2).sum(axes, keepdims=True)), 1)

@@ -1,0 +1,79 @@
+"""Changes to a batch in training: `transform(key, batch) -> batch`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxdrop.core import checks, streams
+from jaxdrop.core.model import Scalar
+from jaxdrop.core.objectives import Mixed
+from jaxdrop.data.dataset import Dataset
+from jaxdrop.errors import InputError
+
+Transform = Callable[[jax.Array, tuple[Any, Any]], tuple[Any, Any]]
+
+
+def mixup(alpha: Scalar) -> Transform:
+    """`x <- s * x + (1 - s) * x'`, and likewise the targets, with one `s ~ Beta(alpha, alpha)`.
+
+    `x'` is the batch shuffled. At `alpha = 0` nothing is mixed.
+
+    >>> x, targets = mixup(0.2)(jax.random.key(0), (jnp.ones((4, 2)), jnp.arange(4)))
+    >>> x.shape, sorted(targets.second.tolist())
+    ((4, 2), [0, 1, 2, 3])
+    """
+    checks.within("alpha", alpha, 0)
+
+    def transform(key: jax.Array, batch: tuple[Any, Any]) -> tuple[Any, Any]:
+        x, targets = batch
+        share_key, order_key = jax.random.split(key)
+        a = jnp.where(alpha > 0, alpha, 1)
+        share = jnp.where(alpha > 0, jax.random.beta(share_key, a, a, dtype=jnp.float32), 1)
+        order = streams.permutations(order_key, 1, len(x))[0]
+        others, second = jax.tree.map(lambda v: jnp.asarray(v)[order] if v.ndim else v, batch)
+        return share * x + (1 - share) * others, Mixed(targets, second, share)
+
+    return (lambda _, batch: batch) if checks.is_zero(alpha) else transform
+
+
+def shift(pixels: int, data: Dataset) -> Transform:
+    """Moves each image of `data` by up to `pixels` down or up, and right or left.
+
+    It is the raw image that moves, not the centred one, and zeros come in at its edges.
+
+    >>> import jaxdrop as jd
+    >>> data = jd.load_dataset("digits")
+    >>> shift(1, data)(jax.random.key(0), data.test)[0].shape
+    (360, 64)
+    """
+    shape, fitted = data.example_shape, data.preprocessing
+    if len(shape) not in (2, 3) or not 0 <= pixels < min(shape[:2]):
+        raise InputError(
+            f"A shift of {pixels} needs larger images, as [height, width] or [height, width, "
+            f"channels], but an example of {data.name} has shape {shape}. Leave the shift out."
+        )
+    margins = [(pixels, pixels)] * 2 + [(0, 0)] * (len(shape) - 2)
+
+    def move(row: jax.Array, corner: jax.Array) -> jax.Array:
+        padded = jnp.pad((row * fitted.divisor + fitted.offset).reshape(shape), margins)
+        image = jax.lax.dynamic_slice(padded, [*corner, *[jnp.int32(0)] * (len(shape) - 2)], shape)
+        return (image.ravel() - fitted.offset) / fitted.divisor
+
+    def transform(key: jax.Array, batch: tuple[Any, Any]) -> tuple[Any, Any]:
+        corners = jax.random.randint(key, (len(batch[0]), 2), 0, 2 * pixels + 1, jnp.int32)
+        return jax.vmap(move)(batch[0], corners), batch[1]
+
+    return transform if pixels else lambda _, batch: batch
+
+
+def chain(transforms: Sequence[Transform | None]) -> Transform | None:
+    """One after another. Each keeps its key, whichever of the others are None."""
+
+    def transform(key: jax.Array, batch: tuple[Any, Any]) -> tuple[Any, Any]:
+        for place, one in enumerate(transforms):
+            batch = one(jax.random.fold_in(key, place), batch) if one else batch
+        return batch
+
+    return transform if any(transforms) else None

@@ -1,0 +1,1 @@
+"""Reading people's tables: from a file to cells, to columns, to features."""

@@ -1,0 +1,1 @@
+"""Flax modules as models. Nothing outside this package knows Flax's insides."""

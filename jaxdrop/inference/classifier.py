@@ -1,0 +1,169 @@
+"""One run of a sweep as a model for new, raw examples."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxdrop.core import streams, trees
+from jaxdrop.data.dataset import Dataset, Split
+from jaxdrop.data.preprocessing import Preprocessing
+from jaxdrop.errors import InputError
+from jaxdrop.inference.prediction import Prediction, averaged
+from jaxdrop.settings import build as built_in
+from jaxdrop.settings.values import BUILT_IN_MODELS
+from jaxdrop.store import fitted
+from jaxdrop.store.run import Run
+from jaxdrop.sweeps.family import libraries, settings_for, signatures
+from jaxdrop.sweeps.request import Build
+from jaxdrop.training.evaluation import predict
+from jaxdrop.training.state import TrainState
+from jaxdrop.training.step import Recipe, init_state
+
+_SAMPLES = 50
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Classifier:
+    """Trained weights with their preprocessing and class names. `load_classifier` makes it.
+
+    Attributes:
+        classes: The names of the probabilities' columns. Regression has none.
+        columns: The names of the columns that it needs, if the data had any.
+        state, recipe: For the pure functions. The state has no velocities.
+        preprocessing: Turns raw examples into what the pure functions take.
+        features: How many the model takes. A fold's own may be fewer; the rest are zeros.
+    """
+
+    classes: tuple[str, ...]
+    columns: tuple[str, ...]
+    state: TrainState
+    recipe: Recipe
+    preprocessing: Preprocessing
+    features: int
+
+    def predict(
+        self, x: Any, *, key: jax.Array | None = None, samples: int | None = None
+    ) -> Prediction:
+        """Answers for raw examples: by the mean mask, or with a key by `samples` noisy passes.
+
+        `samples` is 50 by default. The columns of a DataFrame are picked by name, if the
+        training data had names.
+        """
+        return averaged(self.passes(self.preprocessing(x), key, samples), self.classes)
+
+    def passes(self, rows: np.ndarray, key: jax.Array | None, samples: int | None) -> Iterator:
+        if key is None and samples is not None:
+            raise InputError("samples counts noisy passes, which need a key. Pass key= too.")
+        if samples is not None and samples < 1:
+            raise InputError(f"samples is {samples}. Give a positive whole number.")
+        x = jnp.pad(rows, ((0, 0), (0, self.features - rows.shape[1])))
+        for own in [None] if key is None else jax.random.split(key, samples or _SAMPLES):
+            answers = np.asarray(jax.jit(predict)(self.state, self.recipe, x, key=own))
+            if self.classes and answers.ndim == 1:
+                answers = np.stack([1 - answers, answers], axis=-1)
+            yield self.preprocessing.own_units(answers)
+
+    def with_run(self, run: Run) -> "Classifier":
+        """The same recipe, with the weights of another seed."""
+        if run.status == "diverged":
+            raise InputError(f"Seed {run.seed} diverged in epoch {run.epoch}. Pick another run.")
+        like = {"params": self.state.params, "buffers": self.state.buffers}
+        saved = trees.flatten({"params": run.params, "buffers": run.buffers})
+        if _shapes(trees.flatten(like)) != _shapes(saved):
+            raise _another_model()
+        weights = jax.tree.map(jnp.asarray, trees.unflatten(like, saved))
+        # Started anew, so that a schedule-free rule takes these for its evaluation weights.
+        weights["opt_state"] = self.recipe.optimizer.init(weights["params"])
+        key = streams.seed_root(jnp.uint32(run.seed))
+        return dataclasses.replace(
+            self,
+            state=self.state.replace(**weights, step=jnp.int32(run.step), key=key),
+            preprocessing=fitted.load(run.fitted_path, run.manifest.data),
+        )
+
+
+def load_classifier(
+    run: Run, build: Build | None = None, *, model: str | None = None
+) -> Classifier:
+    """Rebuilds a run's model, for classes or for regression, around its saved weights.
+
+    Give the sweep's `build` if it was yours, or `model="FILE.py:NAME"` if the command had one:
+    a folder alone never makes jaxdrop import code.
+    """
+    if not isinstance(run, Run):
+        raise InputError(f"{run!r} is not a run. Pick one: load_results(workdir).run(seed=1).")
+    settings, manifest = run.settings, run.manifest
+    if build is None and manifest.build_version != built_in.BUILD_VERSION:
+        raise InputError("This run came from your own build. Pass it: load_classifier(run, build).")
+    if from_file := build is None and settings["model"] not in BUILT_IN_MODELS:
+        if model is None:
+            raise InputError(
+                f"This run's model came from {settings['model']!r}, and a folder never makes "
+                "jaxdrop import code. If you trust the file, name it with --model (model=)."
+            )
+        settings = settings | {"model": model}
+    elif model is not None:
+        raise InputError("This run's model did not come from a file. Leave --model (model=) out.")
+    if not run.fitted_path.exists():
+        raise InputError(f"{run.folder} keeps no preprocessing, so its runs cannot predict.")
+    build, data = build or built_in.build, _blank_data(run)
+    recipe = build(data, **settings_for(build, settings))
+    state = init_state(jax.random.key(run.seed), recipe)
+    known = {s["model"] for s in manifest.signatures.values() if s["libraries"] == libraries()}
+    if from_file and known and signatures(recipe, state, data)["model"] not in known:
+        raise _another_model()
+    classes = data.classes
+    if classes and jax.eval_shape(predict, state, recipe, data.train.x[:1]).ndim == 1:
+        classes = _two_sides(recipe, classes)
+    blank = Classifier(
+        classes=classes,
+        columns=tuple(column.name for column in data.preprocessing.encoding),
+        state=state,
+        recipe=recipe,
+        preprocessing=data.preprocessing,
+        features=data.features,
+    )
+    return blank.with_run(run)
+
+
+def _shapes(leaves: dict[str, Any]) -> dict[str, tuple]:
+    return {name: leaf.shape for name, leaf in leaves.items()}
+
+
+def _another_model() -> InputError:
+    return InputError("That is another model than this run had. Pass the original build or file.")
+
+
+def _two_sides(recipe: Recipe, classes: tuple[str, ...]) -> tuple[str, str]:
+    """The positive class is the one for which a positive logit is not an error."""
+    positive = int(jnp.argmin(recipe.model.error(jnp.ones(len(classes)), jnp.arange(len(classes)))))
+    rest = classes[1 - positive] if len(classes) == 2 else f"not {classes[positive]}"
+    return rest, classes[positive]
+
+
+def _blank_data(run: Run) -> Dataset:
+    """The study's data with zeros for examples, which is all that `build` saw under the trace."""
+    about = run.manifest.data
+    features = int(np.prod(about["example_shape"]))
+    kind = np.int32 if about["classes"] else np.float32
+
+    def zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+        return np.broadcast_to(np.zeros((), dtype), shape)
+
+    sizes = about["sizes"] | {"train": run.settings.get("train_size") or about["sizes"]["train"]}
+    splits: Any = {
+        name: Split(zeros((n, features), np.float32), zeros((n,), kind))
+        for name, n in sizes.items()
+    }
+    return Dataset(
+        **splits,
+        preprocessing=fitted.load(run.fitted_path, about),
+        name=about["name"],
+        classes=tuple(about["classes"]),
+        example_shape=tuple(about["example_shape"]),
+        columns=tuple(about["columns"]),
+    )

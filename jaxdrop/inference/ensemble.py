@@ -1,0 +1,143 @@
+"""An arm's seeds, at its tuned settings, as one model for new examples."""
+
+import dataclasses
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxdrop.analysis.groups import describe
+from jaxdrop.analysis.study import Study
+from jaxdrop.core.noise import own_dropout
+from jaxdrop.data.sources import TABLES
+from jaxdrop.data.tables.encoding import Column, encode, warn_of_gaps
+from jaxdrop.errors import InputError, check_choice, listed, warn
+from jaxdrop.inference.classifier import Classifier, load_classifier
+from jaxdrop.inference.prediction import Prediction, averaged
+from jaxdrop.store.results import Results, load_results
+from jaxdrop.store.run import Run
+from jaxdrop.sweeps.request import Build
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Ensemble:
+    """Runs whose answers are averaged. `load_ensemble` makes it.
+
+    Attributes:
+        label: The arm and its settings, for people.
+        runs: Their weights are read one run at a time.
+        recipes: A loaded run of each of their points, by `Run.point`.
+    """
+
+    label: str
+    runs: list[Run]
+    recipes: dict[int, Classifier]
+
+    def predict(
+        self,
+        x: Any,
+        *,
+        samples: int | None = None,
+        key: jax.Array | None = None,
+        header: bool | None = None,
+        decimal: str | None = None,
+    ) -> Prediction:
+        """Answers for a DataFrame, an array of raw examples, or the path of a table or `.npy` file.
+
+        Each run passes once with its mean mask, or `samples` times with noise. `key` has a fixed
+        default. `header` and `decimal` are as in `load_dataset`.
+        """
+        first = next(iter(self.recipes.values()))
+        x = _read(x, first, header, decimal)
+        key = jax.random.key(0) if key is None and samples is not None else key
+        if key is not None and not (first.recipe.noise or own_dropout(first.recipe.model.sites)):
+            warn(f"{self.label} has no noise, so samples add no uncertainty.")
+
+        def passes() -> Iterator[np.ndarray]:
+            rows = seen = None
+            for run in self.runs:
+                member = self.recipes[run.point].with_run(run)
+                if run.fitted_path != seen:  # Each fold has its own; the first speaks for all.
+                    rows, seen = _rows(member, x, quietly=seen is not None), run.fitted_path
+                own = None if key is None else jax.random.fold_in(key, run.seed)
+                yield from member.passes(rows, own, samples)  # type: ignore[arg-type]
+
+        return averaged(passes(), first.classes)
+
+
+def load_ensemble(
+    results: Results | str | os.PathLike,
+    build: Build | None = None,
+    *,
+    arm: str | None = None,
+    seed: int | None = None,
+    model: str | None = None,
+) -> Ensemble:
+    """An arm's finished seeds, or one of them, at the settings that are best on validation data.
+
+    Without `arm`, that is chosen on validation data too. `build` and `model` are as in
+    `load_classifier`.
+    """
+    study = Study(
+        results if isinstance(results, Results) else load_results(results), covers="seeds"
+    )
+    arms = list(study.arms) if arm is None else [check_choice("arm", arm, study.arms)]
+    rivals = [group for group in study.groups if group.arm in arms]
+    if rivals[1:] and not study.can_choose:
+        raise InputError(
+            f"Without validation data, nothing chooses among {listed(g.label for g in rivals)}. "
+            "Name an arm without axes, or pick a run and use load_classifier."
+        )
+    group = min(rivals, key=lambda group: group.rank)
+    asked = [run for run in group.runs if seed in (None, run.seed)]
+    if not (runs := [run for run in asked if run.status == "ok"]):
+        finished = listed(run.seed for run in group.runs if run.status == "ok") or "none"
+        which = "no finished run" if seed is None else f"no finished run of seed {seed}"
+        raise InputError(f"{group.label} has {which}. Its finished seeds: {finished}.")
+    runs = [run for run in runs if run.place] or runs
+    why = {"ok": "its chunk was deleted"}
+    if lost := [f"{r.seed} ({why.get(r.status, r.status)})" for r in asked if r not in runs]:
+        warn(f"Seeds that are left out of the average: {listed(lost)}.")
+    one_each = {run.point: run for run in runs}
+    return Ensemble(
+        label=f"{group.label} {describe(group.tuned)}".strip(),
+        runs=runs,
+        recipes={
+            point: load_classifier(run, build, model=model) for point, run in one_each.items()
+        },
+    )
+
+
+def _read(x: Any, member: Classifier, header: bool | None, decimal: str | None) -> Any:
+    """A table with the training columns, cleaned; or an array."""
+    from jaxdrop.data.tables import files as sheets
+    from jaxdrop.data.tables.new_rows import new_rows
+
+    encoding = member.preprocessing.encoding
+    if not isinstance(x, str | os.PathLike):
+        return new_rows(x, encoding) if encoding and hasattr(x, "columns") else x
+    if not (path := Path(x).expanduser()).is_file():
+        raise InputError(f"There is no file {path}. Check the path of the input.")
+    if path.suffix.lower() == ".npy":
+        with sheets.unreadable_named(path):
+            return np.load(path)
+    if not path.name.lower().endswith(TABLES):
+        raise InputError(f"{path} cannot be read. Save it as .csv, .parquet, .xlsx or .npy.")
+    if encoding:
+        return new_rows(path, encoding, member.preprocessing.reading, header, decimal)
+    # The model was trained on arrays, whose features have only their order.
+    names = sheets.read_sheet(path, (), (), header, "").names
+    unnamed = [Column(name) for name in names if name.casefold() != "label"]
+    return encode(unnamed, new_rows(path, unnamed, header=header, decimal=decimal))
+
+
+def _rows(member: Classifier, x: Any, *, quietly: bool) -> np.ndarray:
+    fitted = member.preprocessing
+    if fitted.encoding and hasattr(x, "columns"):
+        if not quietly:
+            warn_of_gaps(fitted.encoding, x)
+        x = encode(fitted.encoding, x)
+    return fitted(x)

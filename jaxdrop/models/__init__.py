@@ -1,1 +1,0 @@
-"""Models as records of pure functions."""

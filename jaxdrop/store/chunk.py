@@ -1,0 +1,142 @@
+"""A chunk and its file. No other module knows the names in it; docs/sweeps.md lists them."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxdrop.store.files import Arrays, each_array, row_shapes, save_rows
+from jaxdrop.store.points import digest
+
+RunId = tuple[int, int]  # A point's position in the manifest, and a seed.
+Rows = Mapping[str, Sequence[np.ndarray]]  # By name, one row a run.
+_NAMING_FIELDS = ("rows", "height", "width", "static", "varying")
+_WEIGHTS = ("params/", "buffers/")
+_STATE = (*_WEIGHTS, "opt_state", "key", "step", "sums/")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Chunk:
+    """Runs that train together. Other shapes round differently, so a resume reuses this one.
+
+    Attributes:
+        rows: Seeds, each with the points that train on its batches. Its file has this order.
+        height, width: The padded rectangle of rows and points that is compiled.
+        static: The float settings that are compiled in.
+        varying: The traced settings that may differ along a row.
+        added: Settings that are newer than the chunk, and compiled in too.
+        after: The epochs of the shorter runs that these continue, or 0.
+    """
+
+    rows: list[tuple[int, list[int]]]
+    height: int
+    width: int
+    static: list[str]
+    varying: list[str]
+    added: list[str] = dataclasses.field(default_factory=list)
+    after: int = 0
+
+    @property
+    def runs(self) -> list[RunId]:
+        return [(point, seed) for seed, points in self.rows for point in points]
+
+    @property
+    def slots(self) -> int:
+        return self.height * self.width
+
+    def path(self, folder: Path) -> Path:
+        name = digest({field: getattr(self, field) for field in _NAMING_FIELDS})
+        return folder / "chunks" / f"{name}.safetensors"
+
+
+class Place(NamedTuple):
+    """Where one run is saved."""
+
+    path: Path
+    row: int
+
+    def read(self, prefix: str) -> Arrays:
+        found = each_array(self.path, lambda name: name.startswith(prefix), [self.row])
+        return {name.removeprefix(prefix): array[0] for name, array in found}
+
+    def outcome(self, part: str, *, best: bool) -> Arrays:
+        """Its `params/`, `buffers/`, `step`, `predictions`, `scores/NAME` or `examples/NAME`."""
+        if best and not part.startswith("examples/"):
+            return self.read(f"best/{part}")
+        return (part == "params/" and self.read("scored/params/")) or self.read(part)
+
+
+def save(
+    path: Path,
+    *,
+    finished: bool,
+    history: Rows,
+    initial_loss: np.ndarray,
+    state: Rows,
+    last: Rows,
+    best: Rows,
+) -> None:
+    """`last` and `best` are outcomes: what was scored at those epochs, and its scores."""
+    arrays = {"finished": np.full(len(initial_loss), finished), "initial_loss": initial_loss}
+    groups = {"history/": history, "": state, "best/": best}
+    named = {prefix + name: rows for prefix, own in groups.items() for name, rows in own.items()}
+    for name, rows in last.items():
+        named[f"scored/{name}" if name.startswith("params/") else name] = rows
+    save_rows(path, arrays | named)
+
+
+def step_reached(path: Path) -> int | None:
+    """Verifies the whole file. None if the chunk is finished."""
+    small = {name: array[0] for name, array in each_array(path) if array.ndim == 1}
+    # Format 1 did not say so, but shed its initial loss when it finished.
+    return None if small.get("finished", "initial_loss" not in small) else int(small["step"])
+
+
+def histories(path: Path) -> list[Arrays]:
+    """Each run's series, at the epochs that were recorded for it."""
+    found = each_array(path, lambda name: name.startswith("history/"))
+    series = {name.removeprefix("history/"): array for name, array in found}
+    return [
+        {name: values[row][epochs > 0] for name, values in series.items()}
+        for row, epochs in enumerate(series["epoch"])
+    ]
+
+
+def weight_shapes(path: Path) -> dict[str, tuple[int, ...]]:
+    return {name: shape for name, shape in row_shapes(path).items() if name.startswith(_WEIGHTS)}
+
+
+def can_continue(path: Path) -> bool:
+    """Whether a finished chunk kept its optimiser's state."""
+    return "key" in row_shapes(path)
+
+
+def checkpoint(places: Sequence[Place]) -> Iterator[tuple[str, str, np.ndarray]]:
+    """What runs need to go on, an array at a time: `("history", name, array)` and so on.
+
+    The other groups are "state", "best" and "initial_loss". Runs may come from several files.
+    """
+    by_file: dict[Path, list[int]] = {}
+    for position, place in enumerate(places):
+        by_file.setdefault(place.path, []).append(position)
+    order = np.argsort(np.concatenate(list(by_file.values())))
+    shapes = [row_shapes(path) for path in by_file]
+    for name in sorted(set(shapes[0]).intersection(*shapes)):
+        group = "state" if name.startswith(_STATE) else name.partition("/")[0]
+        if group not in ("state", "history", "best", "initial_loss"):
+            continue
+        parts: list[Any] = [
+            dict(each_array(path, name.__eq__, [places[i].row for i in own]))[name]
+            for path, own in by_file.items()
+        ]
+        if group == "history":  # Epoch 0 marks a column that a run does not have.
+            longest = max(part.shape[1] for part in parts)
+            parts = [np.pad(part, ((0, 0), (0, longest - part.shape[1]))) for part in parts]
+        array = np.concatenate(parts)[order] if parts[1:] else parts[0]
+        yield group, name.removeprefix(f"{group}/"), array
+
+
+def copy_rows(source: Path, rows: Sequence[int], target: Path) -> None:
+    save_rows(target, dict(each_array(source, rows=rows)))

@@ -1,0 +1,128 @@
+"""One run of a sweep, read back."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from flax import traverse_util
+
+from jaxdrop.errors import InputError
+from jaxdrop.store import fitted
+from jaxdrop.store.chunk import Place
+from jaxdrop.store.files import Arrays
+from jaxdrop.store.manifest import Manifest
+from jaxdrop.store.points import Point, digest, without
+
+KEPT_SCORES = "scores.npz"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False, slots=True)
+class Run:
+    """One seed of one point. Its weights and predictions are read from disk when asked for.
+
+    They are those of its last epoch, or of its best if the sweep had `select="best"`.
+
+    Attributes:
+        settings: Its point, with `arm` and `epochs`.
+        point: That point's position in `Results.points`.
+        seed: Its seed.
+        status: "ok", "diverged", or "unfinished" if the sweep has yet to complete it.
+        epoch: The last epoch evaluated, or 0.
+        folder, manifest, place: Where it is saved. It has no place if its chunk's file is gone.
+        history: `epoch`, `diverged` and each metric, with one value for each evaluated epoch.
+    """
+
+    settings: Point
+    point: int
+    seed: int
+    status: str
+    epoch: int
+    folder: Path
+    manifest: Manifest = dataclasses.field(repr=False)
+    place: Place | None = dataclasses.field(repr=False)
+    history: Arrays = dataclasses.field(repr=False)
+
+    @property
+    def params(self) -> Any:
+        """The weights, as nested dicts. NaN if the run diverged."""
+        return traverse_util.unflatten_dict(self._read("params/", "save_weights on"), sep="/")
+
+    @property
+    def buffers(self) -> Any:
+        """The model's other state, such as BatchNorm's statistics, likewise."""
+        return traverse_util.unflatten_dict(self._read("buffers/"), sep="/")
+
+    @property
+    def step(self) -> int:
+        """The number of updates made."""
+        return int(self._read("step", "its chunks kept")[""])
+
+    @property
+    def predictions(self) -> np.ndarray:
+        """For the test set: probabilities, or values in regression. NaN if the run diverged."""
+        found = self._read("predictions", "a test split and save_predictions on")[""]
+        if not self.manifest.data["classes"]:
+            found = fitted.load(self.fitted_path, self.manifest.data).own_units(found)
+        return found[: len(self.targets)] if self.manifest.data.get("folds") else found
+
+    @property
+    def targets(self) -> np.ndarray:
+        """The test set's class indices, or its values in regression."""
+        if not self.fitted_path.exists() or (found := fitted.targets(self.fitted_path)) is None:
+            raise InputError(f"{self.folder} does not keep its test targets. Run its sweep again.")
+        return found
+
+    @property
+    def fitted_path(self) -> Path:
+        return fitted.path_for(self.folder, self.seed if self.manifest.data.get("folds") else None)
+
+    def per_example(self, part: str, *, best: bool = False) -> np.ndarray | None:
+        """`scores/METRIC`, `examples/row` or `examples/group` for each test example, if kept."""
+        if self.place:
+            return self.place.outcome(part, best=best).get("")
+        if not (path := self.folder / KEPT_SCORES).exists():
+            return None
+        kept, name = _kept(path, path.stat().st_mtime_ns), _kept_name(part, best)
+        rows = np.flatnonzero(kept["runs"] == self.key)
+        return kept[name][rows[0]] if name in kept and len(rows) else None
+
+    @property
+    def key(self) -> str:
+        """Names the run in any folder, and in any release."""
+        return f"{digest(without(self.manifest.implied, self.settings))}/{self.seed}"
+
+    def _read(self, part: str, needs: str = "") -> Arrays:
+        if self.status == "unfinished":
+            raise InputError(f"Seed {self.seed} is unfinished. Run the sweep again to finish it.")
+        found = self.place.outcome(part, best=bool(self.manifest.best_by)) if self.place else {}
+        if needs and not found:
+            raise InputError(
+                f"{self.folder} does not keep this run's {part.rstrip('/')}. Run it in a new "
+                f"folder, with {needs if self.place else 'its chunks kept'}."
+            )
+        return found
+
+
+def write_kept_scores(folder: Path, runs: Sequence[Run], metric: str) -> None:
+    """What intervals over examples need of these runs, for a copy of a folder without chunks."""
+    runs = [run for run in runs if run.status == "ok"]
+    arrays: dict[str, Any] = {"runs": [run.key for run in runs]}
+    for part in (f"scores/{metric}", f"scores/{metric}/bias", "examples/row", "examples/group"):
+        for best in (False, True) if runs[0].manifest.best_by else (False,):
+            rows = [run.per_example(part, best=best) for run in runs]
+            if all(row is not None for row in rows):
+                arrays[_kept_name(part, best)] = rows
+    np.savez_compressed(folder / KEPT_SCORES, **arrays)
+
+
+def _kept_name(part: str, best: bool) -> str:
+    return f"best/{part}" if best else part
+
+
+@functools.lru_cache(maxsize=1)
+def _kept(path: Path, _: int) -> Arrays:
+    with np.load(path) as file:
+        return dict(file)
