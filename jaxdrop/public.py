@@ -2,11 +2,10 @@
 
 from jaxdrop.analysis.report import report
 from jaxdrop.analysis.statistics import Estimate, compare, summarize
-from jaxdrop.core.linear import logistic, softmax
 from jaxdrop.core.masked import freeze_dropped
 from jaxdrop.core.matched import matched_momentum
 from jaxdrop.core.metrics import Metric, auc, calibration
-from jaxdrop.core.mlp import mlp
+from jaxdrop.core.mlp import logistic, mlp, softmax
 from jaxdrop.core.model import Model, Site
 from jaxdrop.core.noise import Noise, bernoulli, dropconnect, fixed_count, gaussian, windowed
 from jaxdrop.core.objectives import adversarial, label_smoothing, virtual_adversarial
@@ -25,5 +24,4 @@ from jaxdrop.sweeps.sweep import sweep
 from jaxdrop.training.evaluation import evaluate, predict
 from jaxdrop.training.fast_paths import submatrix_step
 from jaxdrop.training.loop import train
-from jaxdrop.training.state import TrainState
-from jaxdrop.training.step import Recipe, dense_step, init_state, train_step
+from jaxdrop.training.step import Recipe, TrainState, dense_step, init_state, train_step

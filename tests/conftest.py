@@ -9,7 +9,7 @@ import pytest
 
 import jaxdrop as jd
 from jaxdrop.cli.main import main
-from jaxdrop.sweeps.live import LiveChunk
+from jaxdrop.sweeps.trainer import Trainer
 
 ROOT = Path(__file__).parents[1]
 
@@ -113,11 +113,11 @@ def python():
 @pytest.fixture
 def steps(monkeypatch):
     """The number of steps in each slice that is trained during the test."""
-    taken, train = [], LiveChunk.train
+    taken, train = [], Trainer.train
 
     def counted(self, most):
         taken.append(train(self, most))
         return taken[-1]
 
-    monkeypatch.setattr(LiveChunk, "train", counted)
+    monkeypatch.setattr(Trainer, "train", counted)
     return taken

@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxdrop as jd
-from jaxdrop.cli.commands import make_request
+from jaxdrop.cli.commands import sweep_arguments
 from jaxdrop.cli.flags import parse
 from jaxdrop.settings.build import build
 
@@ -23,7 +23,7 @@ SMALL = ["--model=softmax", "--epochs=2", "--batch_size=full"]
 
 
 def points(*flags):
-    return make_request(parse("run", flags)).points
+    return sweep_arguments(parse("run", flags))["points"]
 
 
 def test_the_quickstart_learns_freezes_and_ends_with_a_verdict(command, optimised):
@@ -152,9 +152,9 @@ def test_the_command_line_beats_a_flag_file_however_that_was_typed(tmp_path):
     lines += ["--num_seeds=9", "--arm=a:momentum=0.5", "--arm=b"]
     (tmp_path / "f").write_bytes("\r\n".join(lines).encode())
     flags = ["--seeds=4", "--arm=a:momentum=0", "--hidden_keep=0.9", f"--flagfile={tmp_path / 'f'}"]
-    request = make_request(parse("run", flags))
-    assert request.seeds == [4]
-    assert request.points == points(
+    arguments = sweep_arguments(parse("run", flags))
+    assert arguments["seeds"] == [4]
+    assert arguments["points"] == points(
         "--hidden=8/8", "--epochs=3", "--hidden_keep=0.9", "--arm=a:momentum=0", "--arm=b"
     )
 

@@ -138,7 +138,7 @@ def test_npz_keeps_its_splits_and_never_unpickles(tmp_path, rng):
     x, y, path = rng.normal(size=(30, 2)), np.array(["b", "a"] * 15), tmp_path / "d.npz"
     np.savez(path, x_train=x, y_train=y, x_test=x[:6], y_test=y[:6], x_val=x[:4], y_val=y[:4])
     data = jd.load_dataset(path, center=False)
-    assert describe(data)["sizes"] == {"train": 30, "validation": 4, "test": 6}
+    assert describe(data).sizes == {"train": 30, "validation": 4, "test": 6}
     assert_allclose(data.test.x, x[:6], rtol=1e-6)
     assert_array_equal(np.take(data.classes, data.train.labels), y)
     np.savez(path, x_train=x, y_train=y.astype(object))
@@ -169,6 +169,6 @@ def test_a_prepared_tfds_set_loads_with_its_class_names(tmp_path):
     pytest.importorskip("array_record")
     shutil.copytree(Path(__file__).parent / "fixtures/tfds", tmp_path, dirs_exist_ok=True)
     data = jd.load_dataset("tfds:shades", data_dir=tmp_path, center=False)
-    assert describe(data)["sizes"] == {"train": 18, "validation": 2, "test": 6}
+    assert describe(data).sizes == {"train": 18, "validation": 2, "test": 6}
     assert data.classes == ("dark", "light")
     assert_allclose(data.test.x.mean(axis=1), np.where(data.test.labels, 0.8, 0.2), rtol=1e-6)

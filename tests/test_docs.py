@@ -13,7 +13,7 @@ import jaxdrop as jd
 from experiments.publishing import tables
 from jaxdrop.cli import flags, terminal
 from jaxdrop.data import catalogue
-from jaxdrop.store.manifest import Manifest
+from jaxdrop.store.formats import add_settings, load_manifest
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -82,8 +82,8 @@ def test_a_studys_flag_file_passes_a_dry_run_and_matches_its_results(study, comm
     assert status == 0, output
     if study in REPLACED:
         return
-    asked, kept = plans[0].manifest, Manifest.load(ROOT / "experiments/results" / study)
-    kept.add_settings(asked.implied)
+    asked, kept = plans[0].manifest, load_manifest(ROOT / "experiments/results" / study)
+    add_settings(kept, asked.implied)
     assert (asked.settings, asked.seeds) == (kept.settings, kept.seeds)
     assert asked.precision == kept.precision
 

@@ -17,7 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxdrop as jd
 from jaxdrop.settings.model_file import model_from_file
-from jaxdrop.sweeps.live import LiveChunk
+from jaxdrop.sweeps.trainer import Trainer
 
 KEY, EXAMPLE = jax.random.key(0), jnp.zeros((1, 4))
 
@@ -267,10 +267,10 @@ def test_statistics_and_own_dropout_survive_a_sweep_a_resume_and_loading(
         signal.raise_signal(signal.SIGINT)
         return train(live, 2)
 
-    train, data = LiveChunk.train, toy.data()
+    train, data = Trainer.train, toy.data()
     signal.signal(signal.SIGINT, signal.default_int_handler)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(LiveChunk, "train", stop)
+        patch.setattr(Trainer, "train", stop)
         jd.sweep(build, [{}], data, seeds=2, epochs=2, workdir=tmp_path)
     run = jd.sweep(build, [{}], data, seeds=2, epochs=2, workdir=tmp_path).run(seed=2)
     recipe = build(data)

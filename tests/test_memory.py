@@ -10,12 +10,10 @@ import pytest
 import toy
 
 import jaxdrop as jd
-from jaxdrop.store.manifest import Manifest
-from jaxdrop.sweeps import devices, layout, progress
-from jaxdrop.sweeps.family import Family
-from jaxdrop.sweeps.live import LiveChunk
+from jaxdrop.store.formats import load_manifest
+from jaxdrop.sweeps import capacity, devices, progress
 from jaxdrop.sweeps.program import Program
-from jaxdrop.sweeps.request import Request
+from jaxdrop.sweeps.trainer import Trainer
 
 
 def test_the_first_chunk_allows_for_activations(digits, monkeypatch):
@@ -24,11 +22,10 @@ def test_the_first_chunk_allows_for_activations(digits, monkeypatch):
         model = jd.from_flax(net, jnp.zeros((1, 8, 8, 1)))
         return jd.Recipe(model=model, optimizer=jd.momentum(0.1))
 
-    point = {"arm": "a", "epochs": 1}
-    family = Family(Request(build=build, points=[point], data=digits, seeds=[1]), point, ())
+    plan = toy.plan(None, build=build, dataset=digits)
     monkeypatch.setattr(devices, "on_cpu", lambda: False)
     monkeypatch.setattr(devices, "free_memory", lambda: 10**10)
-    each = layout.first_capacity(family) // jax.local_device_count()
+    each = capacity.first_guess(plan.spec, *plan.jobs) // jax.local_device_count()
     # Its weights would admit thousands of runs, but a block of 1,000 images has 66 MB of features.
     assert 20 < each < 10**10 / (1000 * 64 * 256 * 4)
 
@@ -38,7 +35,7 @@ def test_the_planner_backs_off_when_compiling_runs_out_of_memory(monkeypatch, me
     memory = Program.memory
 
     def failing(program):
-        if jax.tree.leaves(program.carry)[0].shape[0] > 3 * program.mesh.size:
+        if program.chunk.height > 3 * program.mesh.size:
             raise jax.errors.JaxRuntimeError(message)
         return memory(program)
 
@@ -47,7 +44,7 @@ def test_the_planner_backs_off_when_compiling_runs_out_of_memory(monkeypatch, me
     seeds = 12 * jax.local_device_count()
     results = toy.sweep(None, [0.1], seeds=seeds)
     assert [run.status for run in results.runs] == ["ok"] * seeds
-    assert len(Manifest.load(results.workdir).chunks) == 4
+    assert len(load_manifest(results.workdir).chunks) == 4
 
 
 def test_a_chunk_that_the_host_could_not_save_is_refused_before_it_trains(monkeypatch, steps):
@@ -81,15 +78,15 @@ def test_a_gpus_free_memory_is_the_least_that_its_allocator_and_driver_give(
 PEAK = """
 import re, sys, jax, numpy as np, jaxdrop as jd
 from pathlib import Path
-from jaxdrop.sweeps.live import LiveChunk
+from jaxdrop.sweeps import trainer
 def status(name):
     return 1024 * int(re.search(name + r":\\s+(\\d+)", Path("/proc/self/status").read_text())[1])
-start, before = LiveChunk.__init__, []
+start, before = trainer.start, []
 def noting(*arguments):
     Path("/proc/self/clear_refs").write_text("5")
     before.append(status("VmRSS"))
-    start(*arguments)
-LiveChunk.__init__ = noting
+    return start(*arguments)
+trainer.start = noting
 features, classes, tested = map(int, sys.argv[1:])
 x, y = np.ones((tested, features), np.float32), np.arange(tested) % classes
 data = jd.Dataset.from_arrays(x[:2000], y[:2000], x, y, validation=False)
@@ -107,15 +104,15 @@ def test_with_many_classes_a_run_adds_at_most_three_times_its_predictions(python
 
 
 def test_saving_copies_nothing_beyond_the_one_copy_that_the_host_gets(monkeypatch):
-    peaks, save = [], LiveChunk.save
+    peaks, save = [], Trainer.save
 
-    def traced(live):
+    def traced(trainer, path):
         tracemalloc.start()
-        save(live)
-        peaks.append(tracemalloc.get_traced_memory()[1] / (3 * live.family.bytes.state))
+        save(trainer, path)
+        peaks.append(tracemalloc.get_traced_memory()[1] / (3 * trainer.job.family.bytes.state))
         tracemalloc.stop()
 
-    monkeypatch.setattr(LiveChunk, "save", traced)
+    monkeypatch.setattr(Trainer, "save", traced)
     recipe = jd.Recipe(model=jd.mlp((4, 800, 800, 3)), optimizer=jd.momentum(0.1))
     jd.sweep(lambda _: recipe, [{}], toy.data(), seeds=3, epochs=1, max_parallel=3)
     assert max(peaks) < (0.5 if devices.on_cpu() else 1.5)

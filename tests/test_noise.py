@@ -4,12 +4,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import toy
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import jaxdrop as jd
 from jaxdrop.core import streams
-from jaxdrop.training import masks as masking
 
 KEY = jax.random.key(0)
 SITES = [jd.Site(name="a", shape=(200,)), jd.Site(name="b", shape=(20, 10))]
@@ -23,7 +23,7 @@ def masks_by_seed_and_step(noise):
         state = jd.init_state(key, recipe)
 
         def at(step):
-            return masking.draw(state.replace(step=step), recipe.model, noise, 3)
+            return toy.masks(state.replace(step=step), recipe, 3)
 
         return jax.lax.map(at, jnp.arange(3))
 
@@ -73,7 +73,7 @@ def test_gaussian_noise_has_the_stated_distribution():
 
 
 def test_neighbouring_draws_are_independent():
-    u = np.asarray(streams.uniform(streams.site_words(KEY, 1)[0], (2**20,)))
+    u = np.asarray(streams.uniform(streams.site_bits(KEY, 1)[0], (2**20,)))
     for lag in (1, 2, 784, 1000, 1024, 65_536):
         table = np.histogram2d(u[:-lag], u[lag:], bins=16)[0]
         assert stats.chisquare(table.ravel()).pvalue > 0.001

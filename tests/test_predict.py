@@ -12,7 +12,6 @@ from scipy import stats
 
 import jaxdrop as jd
 from jaxdrop.cli.main import main
-from jaxdrop.data.examples import examples_of
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 RNG = np.random.default_rng(0)
@@ -56,7 +55,7 @@ def classes(tmp_path_factory):
 
 
 def split_rows(workdir, **options):
-    return examples_of(jd.load_dataset(workdir.parent / "t.csv", **options)).rows(None, 1)
+    return jd.load_dataset(workdir.parent / "t.csv", **options).examples.rows(None, 1)
 
 
 def test_the_linear_model_reaches_least_squares_in_the_targets_own_units(regression):

@@ -11,15 +11,15 @@ import pytest
 import jaxdrop as jd
 from jaxdrop.analysis import wording
 from jaxdrop.analysis.study import Study
-from jaxdrop.store.manifest import Manifest
+from jaxdrop.store.formats import load_manifest
 from jaxdrop.store.tidy import cell, metric_columns
 
 
 def made_up(folder, *rows, validation=True):
     """Each row is a point, its validation error, and its test error by seed (None: diverged)."""
-    manifest = Manifest.load(Path(__file__).parent / "fixtures/format_1")
+    manifest = load_manifest(Path(__file__).parent / "fixtures/format_1")
     if not validation:
-        del manifest.data["sizes"]["validation"]
+        del manifest.data.sizes["validation"]
     settings = [{"epochs": 1, **point} for point, _, _ in rows]
     seeds = [list(errors) for _, _, errors in rows]
     dataclasses.replace(manifest, settings=settings, seeds=seeds, chunks=[]).save(folder)
@@ -84,7 +84,7 @@ def test_an_arm_with_another_task_gets_no_verdict(tmp_path):
     assert "Not compared, since the baseline tells other classes apart: one, all." in wording.notes(
         study
     )
-    study.data["classes"] = ["0", "1"]
+    study.data.classes[:] = ["0", "1"]
     assert len(Study(study.results).comparisons) == 3
 
 

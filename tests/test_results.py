@@ -44,8 +44,8 @@ def test_a_folder_of_format_version_1_still_grows(tmp_path, command):
 
 
 def test_a_newer_format_is_refused_by_name(tmp_path):
-    (tmp_path / "manifest.json").write_text(json.dumps({"format_version": 3}))
-    with pytest.raises(jd.InputError, match=r"format version 3.*Upgrade"):
+    (tmp_path / "manifest.json").write_text(json.dumps({"format_version": 4}))
+    with pytest.raises(jd.InputError, match=r"format version 4.*Upgrade"):
         jd.load_results(tmp_path)
 
 

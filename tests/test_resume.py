@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 import jaxdrop as jd
 from jaxdrop.store.folder import locked
 from jaxdrop.sweeps import pacing
-from jaxdrop.sweeps.live import LiveChunk
+from jaxdrop.sweeps.trainer import Trainer
 
 STUDY = {"seeds": 3, "max_parallel": 4}  # Two chunks, each of 4 epochs of 6 steps.
 
@@ -27,12 +27,12 @@ def unbroken(tmp_path_factory):
 KILLED = """
 import os, signal, sys, toy
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits "ignore".
-from jaxdrop.sweeps import live, pacing
+from jaxdrop.sweeps import pacing, trainer
 folder, where, count, number = sys.argv[1:3] + [int(n) for n in sys.argv[3:]]
 pacing.CHECKPOINT_SECONDS, pacing.CHECKPOINT_SHARE = (0, 1e9) if number == 9 else (1e9, 1)
-train, calls = live.LiveChunk.train, []
-live.LiveChunk.train = lambda self, most: train(self, 2)
-owner = os if where == "fsync" else live.LiveChunk
+train, calls = trainer.Trainer.train, []
+trainer.Trainer.train = lambda self, most: train(self, 2)
+owner = os if where == "fsync" else trainer.Trainer
 original = getattr(owner, where)
 def fatal(*arguments):
     calls.append(1)
@@ -71,21 +71,21 @@ def test_a_killed_sweep_ends_where_an_unbroken_one_does(
 def test_checkpoints_are_at_most_ten_seconds_apart_unless_they_cost_too_much(
     monkeypatch, cost, gaps
 ):
-    now, saves, train = [0.0], [], LiveChunk.train
+    now, saves, train = [0.0], [], Trainer.train
 
     def slow_train(self, most):
         count = train(self, most)
         now[0] += 0.5 * count
         return count
 
-    def slow_save(self):
+    def slow_save(self, path):
         saves.append(now[0])
         now[0] += cost
 
     clock = type("Clock", (), {"monotonic": lambda: now[0], "perf_counter": lambda: now[0]})
     monkeypatch.setattr(pacing, "time", clock)
-    monkeypatch.setattr(LiveChunk, "train", slow_train)
-    monkeypatch.setattr(LiveChunk, "save", slow_save)
+    monkeypatch.setattr(Trainer, "train", slow_train)
+    monkeypatch.setattr(Trainer, "save", slow_save)
     toy.sweep(None, epochs=60)
     between = [b - a for a, b in itertools.pairwise(saves[:-1])]
     assert gaps[0] <= min(between) <= max(between) <= gaps[1]

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import jaxdrop as jd
-from jaxdrop.analysis.comparison import Comparison, judge
+from jaxdrop.analysis.compare import Comparison, judge
 from jaxdrop.analysis.statistics import equivalence_p, estimate, holm
 
 

@@ -8,12 +8,9 @@ import toy
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxdrop as jd
-from jaxdrop.store.chunk import Chunk
-from jaxdrop.store.manifest import Manifest
+from jaxdrop.store.formats import load_manifest
 from jaxdrop.sweeps import devices
-from jaxdrop.sweeps.family import Family
-from jaxdrop.sweeps.program import Program
-from jaxdrop.sweeps.request import Request
+from jaxdrop.sweeps import program as programs
 
 
 def kernel(results, **which):
@@ -65,10 +62,11 @@ toy.sweep(sys.argv[1], seeds=7)
     ("rates", "keeps", "most"), [([0.01, 0.03, 0.1, 0.3], [0.5, 0.8, 1], 5), ([0.1], [0.5], 3)]
 )
 def test_a_grid_in_ragged_chunks_compiles_once(compilations, rates, keeps, most):
+    programs._COMPILED.clear()
     points = jd.grid(learning_rate=rates, keep=keeps)
     results = jd.sweep(toy.build, points, toy.data(), seeds=7, epochs=1, max_parallel=most)
     assert sum("train_runs" in name for name in compilations) == 1
-    assert max(len(chunk.runs) for chunk in Manifest.load(results.workdir).chunks) <= most
+    assert max(len(chunk.runs) for chunk in load_manifest(results.workdir).chunks) <= most
     assert results.to_dataframe()["train_loss"].nunique() == 7 * len(points)
 
 
@@ -179,23 +177,16 @@ def test_a_recipe_with_a_wrong_part_is_refused(parts, message):
         jd.sweep(build, [{}], toy.data(), seeds=1, epochs=1)
 
 
-def program_for(build, data, height, width, **options):
-    point = {"arm": "a", "epochs": 1, "learning_rate": 0.1}
-    family = Family(Request(build=build, points=[point], data=data, seeds=[1]), point, ())
-    layout = Chunk(rows=[], height=height, width=width, static=[], varying=["learning_rate"])
-    return Program(family, layout, **options)
-
-
 def test_the_chunk_size_follows_from_the_compilers_memory_analysis(monkeypatch):
     first = jax.local_devices()[:1]
     monkeypatch.setattr(jax, "local_devices", lambda: first)
     monkeypatch.setattr(jax, "local_device_count", lambda: 1)
-    free = program_for(toy.build, toy.data(), 12, 1).memory()
+    free = toy.program(toy.plan(None, [{"learning_rate": 0.1}], seeds=12)).memory()
     monkeypatch.setattr(devices, "free_memory", lambda: free)
     results = toy.sweep(None, [0.1], seeds=12)
-    (height,) = {chunk.height for chunk in Manifest.load(results.workdir).chunks}
+    (height,) = {chunk.height for chunk in load_manifest(results.workdir).chunks}
     assert 1 < height < 12
-    assert program_for(toy.build, toy.data(), height, 1).memory() < free
+    assert toy.program(toy.plan(None, [{"learning_rate": 0.1}], seeds=height)).memory() < free
 
 
 @pytest.mark.parametrize(
@@ -228,14 +219,41 @@ def test_the_sweeps_programs_lower_for_cuda_without_the_data_inside(digits, fast
             **({"step": jd.submatrix_step} if fast else {}),
         )
 
-    for name, (function, specs) in program_for(build, digits, 3, 2).functions.items():
-        exported = jax.export.export(function, platforms=["cuda"])(*specs)
+    points = jd.grid(learning_rate=[0.1, 0.2])
+    with jax.default_matmul_precision(None):  # As for users, whose GPU would then round products.
+        program = toy.program(toy.plan(None, points, build=build, dataset=digits, seeds=3))
+    for name in program.family.functions:
+        function, shapes = program.vectorised(name)
+        exported = jax.export.export(function, platforms=["cuda"])(*shapes)
         assert exported.platforms == ("cuda",)
         assert len(exported.mlir_module_serialized) < digits.train.x.nbytes / 2
-        assert name in ("start", "draw") or "HIGHEST" in exported.mlir_module()
+        products = [line for line in exported.mlir_module().splitlines() if ".dot_general" in line]
+        assert bool(products) == (name in ("train", "evaluate"))
+        assert all("[HIGHEST, HIGHEST]" in product for product in products)
 
 
-def test_deterministic_mode_repeats_bit_for_bit_and_is_recorded():
-    first, second = (toy.sweep(None, deterministic=True) for _ in range(2))
-    assert first.to_dataframe().equals(second.to_dataframe())
-    assert Manifest.load(first.workdir).deterministic
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_deterministic_mode_reaches_the_compiler_and_is_recorded(monkeypatch, deterministic):
+    monkeypatch.setattr(programs, "_COMPILED", {})
+    monkeypatch.setattr(jax.stages.Lowered, "compile", lambda _, options: options)
+    plan = toy.plan(None, deterministic=deterministic)
+    options = toy.program(plan).compiled("train") or {}
+    assert options.get("xla_gpu_deterministic_ops", False) is deterministic
+    assert plan.manifest.deterministic is deterministic
+
+
+def test_new_data_of_the_same_shape_reuses_the_program_and_a_changed_constant_does_not(
+    compilations,
+):
+    def loss_after(decay, seed):
+        def build(data):
+            return dataclasses.replace(toy.build(data), optimizer=jd.momentum(0.1, decay))
+
+        compilations.clear()
+        run = jd.sweep(build, [{}], toy.data(seed), seeds=1, epochs=1).run()
+        return run.history["test_loss"][0], sum("train_runs" in name for name in compilations)
+
+    losses, compiled = zip(
+        loss_after(0.61, 0), loss_after(0.61, 1), loss_after(0.62, 1), strict=True
+    )
+    assert (len(set(losses)), compiled) == (3, (1, 0, 1))

@@ -30,7 +30,7 @@ def load(tmp_path):
 
 
 def same(a, b):
-    return describe(a)["checksum"] == describe(b)["checksum"]
+    return describe(a).checksum == describe(b).checksum
 
 
 def rows_of(data, frame):

@@ -10,7 +10,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 
 import jaxdrop as jd
-from jaxdrop.training import masks as masking
 
 KEY = jax.random.key(0)
 
@@ -43,7 +42,7 @@ def test_draws_are_bit_equal_alone_and_under_vmap():
 
     def start(seed):
         state = jd.init_state(jax.random.key(seed), recipe)
-        return state.params, masking.draw(state, recipe.model, recipe.noise, 5)
+        return state.params, toy.masks(state, recipe, 5)
 
     together = jax.jit(jax.vmap(start))(jnp.arange(3))
     jax.tree.map(lambda many, one: assert_array_equal(many[2], one), together, jax.jit(start)(2))
@@ -101,7 +100,7 @@ def test_frozen_weights_and_velocities_keep_their_bits(digits, fast):
     step, after = jax.jit(jd.train_step), jd.init_state(KEY, recipe)
     for _ in range(4):
         before, (after, metrics) = after, step(after, recipe, digits.train)
-    _, m_in, m_out = masking.draw(before, recipe.model, recipe.noise, 1)
+    _, m_in, m_out = toy.masks(before, recipe, 1)
     idle = np.outer(m_in, m_out) == 0
     for part in (lambda s: s.params, lambda s: s.opt_state.inner.velocity):
         old, new = (np.asarray(part(s)["layer_1"]["kernel"]) for s in (before, after))

@@ -15,12 +15,11 @@ from scipy import stats
 from scipy.special import softmax
 
 import jaxdrop as jd
-from jaxdrop.cli.commands import make_request
+from jaxdrop.cli.commands import sweep_arguments
 from jaxdrop.cli.flags import parse
 from jaxdrop.core import streams
 from jaxdrop.core.objectives import Forward
 from jaxdrop.settings.build import build
-from jaxdrop.training import masks as masking
 
 KEY = jax.random.key(0)
 X, LABELS = toy.data().train
@@ -44,7 +43,11 @@ def gradient(x, w, targets):
 def test_dropconnect_masks_the_weights_and_evaluates_at_their_mean():
     noise = jd.dropconnect(0.5)
     w, found, start = one_step(noise=noise)
-    mask = np.asarray(masking.draw(start, LINEAR, noise, len(X))[0][0])
+    mask = np.asarray(
+        toy.masks(start, jd.Recipe(model=LINEAR, noise=noise, optimizer=optax.identity()), len(X))[
+            0
+        ][0]
+    )
     assert 0 < mask.sum() < mask.size
     assert_allclose(found, mask * gradient(X, mask * w, ONE_HOT), atol=1e-6)
     recipe = jd.Recipe(model=LINEAR, noise=noise, optimizer=jd.freeze_dropped(optax.sgd(1.0)))
@@ -65,7 +68,9 @@ def test_label_smoothing_trains_on_smoothed_targets_and_leaves_the_reported_loss
 def test_the_adversarial_step_follows_the_gradient_without_noise_and_trains_with_noise():
     noise = jd.bernoulli(0.5)
     w, found, start = one_step(objective=jd.adversarial(1.5), noise=noise)
-    (mask,) = masking.draw(start, LINEAR, noise, len(X))
+    (mask,) = toy.masks(
+        start, jd.Recipe(model=LINEAR, noise=noise, optimizer=optax.identity()), len(X)
+    )
     slope = (softmax(X @ w / 2, axis=1) - ONE_HOT) @ w.T
     moved = X + 1.5 * slope / np.linalg.norm(slope, axis=1, keepdims=True)
     assert_allclose(found, gradient(moved * np.asarray(mask), w, ONE_HOT), atol=1e-5)
@@ -75,7 +80,12 @@ def test_the_adversarial_step_follows_the_gradient_without_noise_and_trains_with
 def test_the_virtual_adversarial_loss_pulls_the_moved_prediction_to_the_unmoved_one(spread):
     model, noise = jd.softmax(4, 3, init=jax.nn.initializers.normal(spread)), jd.gaussian(0.9)
     w, found, start = one_step(model=model, objective=jd.virtual_adversarial(1.5), noise=noise)
-    mask = np.asarray(masking.draw(start, model, noise, len(X))[0], float)
+    mask = np.asarray(
+        toy.masks(start, jd.Recipe(model=model, noise=noise, optimizer=optax.identity()), len(X))[
+            0
+        ],
+        float,
+    )
     drawn = np.asarray(
         jax.random.normal(streams.stream(start.key, streams.OBJECTIVE), X.shape), float
     )
@@ -147,7 +157,7 @@ def test_batch_norm_uses_the_batchs_moments_and_then_their_running_averages(rng)
 
 
 def recipe_for(data, *flags):
-    (point,) = make_request(parse("run", ["--hidden=8", *flags])).points
+    (point,) = sweep_arguments(parse("run", ["--hidden=8", *flags]))["points"]
     return build(data, **{k: v for k, v in point.items() if k not in ("arm", "train_size")})
 
 

@@ -13,7 +13,7 @@ import jaxdrop as jd
 from experiments.benchmarks import coverage
 from jaxdrop.analysis import intervals
 from jaxdrop.analysis.study import Study
-from jaxdrop.data.examples import examples_of
+from jaxdrop.data.splits import splits_of
 from jaxdrop.store.run import write_kept_scores
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -91,8 +91,8 @@ def rows_and_groups(rng, grouped):
 @pytest.mark.parametrize("grouped", [False, True])
 def test_each_shuffle_tests_every_row_once_and_keeps_classes_or_groups(rng, grouped):
     x, labels, groups = rows_and_groups(rng, grouped)
-    examples = examples_of(jd.Dataset.from_arrays(x, labels, groups=groups, scale="standard"))
-    folds = [examples.rows(4, seed) for seed in range(1, 9)]
+    data = jd.Dataset.from_arrays(x, labels, groups=groups, scale="standard")
+    folds = [data.examples.rows(4, seed) for seed in range(1, 9)]
     for shuffle in (folds[:4], folds[4:]):
         assert sorted(np.concatenate([rows["test"] for rows in shuffle])) == list(range(62))
     assert set(folds[0]["test"]) != set(folds[4]["test"])
@@ -104,7 +104,7 @@ def test_each_shuffle_tests_every_row_once_and_keeps_classes_or_groups(rng, grou
             assert np.ptp(np.bincount(labels[rows["test"]])) <= 1
         train = x[rows["train"]]
         assert_allclose(
-            examples.fold(4, seed).test.x,
+            splits_of(data, 4).for_seed(seed).test.x,
             (x[rows["test"]] - train.mean(0)) / train.std(0),
             atol=1e-5,
         )
@@ -118,7 +118,7 @@ def test_folds_train_as_alone_tune_within_themselves_grow_shard_and_predict(rng,
     assert len(jd.sweep(toy.build, points, data, workdir=tmp_path / "a", **options).runs) == 16
     results = jd.sweep(toy.build, points, data, seeds=9, workdir=tmp_path / "a", **options)
 
-    fold, recipe = examples_of(data).fold(4, 7), toy.build(data, 0.1, 0.5)
+    fold, recipe = splits_of(data, 4).for_seed(7), toy.build(data, 0.1, 0.5)
     _, history = jd.train(jd.init_state(jax.random.key(7), recipe), recipe, fold, epochs=3)
     run = results.run(arm="noisy", learning_rate=0.1, seed=7)
     for name in ("train_loss", "validation_loss", "test_loss", "test_error"):
@@ -133,9 +133,7 @@ def test_folds_train_as_alone_tune_within_themselves_grow_shard_and_predict(rng,
             )
             for arm in ("plain", "noisy")
         )
-        by_row[(seed - 1) // 4, examples_of(data).rows(4, seed)["test"]] = losses(noisy) - losses(
-            plain
-        )
+        by_row[(seed - 1) // 4, data.examples.rows(4, seed)["test"]] = losses(noisy) - losses(plain)
     (found,) = jd.report(results).comparisons
     choices = [
         (stats.sem(v), len(v) - 1) for v in (by_row.mean(0), list(found.differences.values()))
@@ -155,7 +153,7 @@ def test_folds_train_as_alone_tune_within_themselves_grow_shard_and_predict(rng,
         )
     (sharded,) = jd.report(jd.load_results(tmp_path / "b")).comparisons
     assert_allclose(sharded.difference.low, found.difference.low, atol=1e-5)
-    tested = x[examples_of(data).rows(4, 8)["test"]]
+    tested = x[data.examples.rows(4, 8)["test"]]
     answer = jd.load_ensemble(results, toy.build, arm="noisy", seed=8).predict(tested)
     assert_allclose(answer.probabilities, noisy.predictions, atol=1e-5)
 

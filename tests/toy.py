@@ -5,6 +5,10 @@ import functools
 import numpy as np
 
 import jaxdrop as jd
+from jaxdrop.core import streams
+from jaxdrop.sweeps.execute import program_for
+from jaxdrop.sweeps.sweep import Command
+from jaxdrop.training import masking
 
 
 @functools.cache
@@ -34,3 +38,31 @@ def sweep(workdir, rates=(0.05, 0.1), *, seeds=3, epochs=4, **options):
 def contents(folder):
     files = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
     return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+def plan(workdir, points=({},), *, build=build, dataset=None, seeds=1, epochs=1, **options):
+    """What `sweep` would do, with nothing compiled or written."""
+    plans = []
+    command = Command([], {}, {}, plans.append, dry_run=True)
+    jd.sweep(
+        build,
+        points,
+        dataset or data(),
+        seeds=seeds,
+        epochs=epochs,
+        workdir=workdir,
+        _command=command,
+        **options,
+    )
+    return plans[0]
+
+
+def program(plan):
+    """That of a plan's first job."""
+    return program_for(plan.spec, next(iter(plan.jobs.values()))[0])
+
+
+def masks(state, recipe, batch_size):
+    """Those that the state's next step draws."""
+    key = streams.stream(state.key, streams.MASKS, state.step)
+    return masking.draw(key, recipe.model, recipe.noise, state.params, batch_size)

@@ -7,10 +7,9 @@ rate, and judges. The runs that it chose are then scored on a large unseen set, 
 import contextlib
 import dataclasses
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -21,8 +20,6 @@ from jaxdrop.analysis.study import Study
 from jaxdrop.analysis.tables import Table
 from jaxdrop.store import fitted
 from jaxdrop.store.run import Run
-from jaxdrop.sweeps.family import Family
-from jaxdrop.sweeps.program import Program
 
 UNSEEN, FEATURES, SEEDS, FOLDS = 20_000, 16, 10, 5
 
@@ -146,31 +143,6 @@ def _judged(task: Task, results: jd.Results, unseen: tuple[np.ndarray, ...]) -> 
         }
 
 
-@contextlib.contextmanager
-def _traced_once() -> Iterator[None]:
-    """A task's draws have one shape and recipe, and tracing would take most of their time."""
-    known: dict[str, Any] = {}
-    study, compiled = Family._study, Program.compiled
-
-    def once(name: str, make: Callable[[], Any]) -> Any:
-        return known[name] if name in known else known.setdefault(name, make())
-
-    def study_once(family: Family) -> None:
-        def learnt() -> dict[str, Any]:
-            before = set(vars(family))
-            study(family)
-            return {name: value for name, value in vars(family).items() if name not in before}
-
-        vars(family).update(once("family", learnt))
-
-    with (
-        mock.patch.object(Family, "_study", study_once),
-        mock.patch.object(Program, "compiled", lambda p, n: once(n, lambda: compiled(p, n))),
-        mock.patch.object(Program, "compile_meanwhile"),
-    ):
-        yield
-
-
 def measure(folder: Path, draws: int = 0, tasks: tuple[Task, ...] = TASKS) -> pd.DataFrame:
     """A row for each draw and metric. Sweeps that `folder` already holds are not run again."""
     rows = []
@@ -178,7 +150,7 @@ def measure(folder: Path, draws: int = 0, tasks: tuple[Task, ...] = TASKS) -> pd
         rng = np.random.default_rng(1234)
         unseen = task.draw(rng, UNSEEN * (4 if task.grouped else 1) // sum(task.sizes))[:2]
         for folds in (None, FOLDS):
-            with _traced_once(), warnings.catch_warnings():
+            with warnings.catch_warnings():
                 warnings.simplefilter("error", jd.JaxdropWarning)
                 for number in range(draws or task.draws):
                     place = folder / f"{TASKS.index(task)}-{folds}-{number}"

@@ -17,13 +17,11 @@ from jax.experimental import topologies
 
 import jaxdrop as jd
 from experiments.benchmarks import hlo
+from experiments.benchmarks.ours import arguments_for, plan_of
 from experiments.benchmarks.work import ROOT, Work
 from jaxdrop.analysis.tables import Table, as_markdown
-from jaxdrop.cli.commands import make_request
-from jaxdrop.cli.flags import parse
 from jaxdrop.errors import InputError
-from jaxdrop.store.chunk import Chunk
-from jaxdrop.sweeps.family import Family
+from jaxdrop.sweeps.plan import Plan
 from jaxdrop.sweeps.program import Program, memory_needed
 
 WORK = Work(name="784-1000-1000-10", hidden=(1000, 1000), seeds=250, rates=(0.1,), steps=500)
@@ -79,21 +77,23 @@ def _mesh() -> jax.sharding.Mesh:
     return jax.make_mesh((1,), ("run",), (jax.sharding.AxisType.Auto,), devices=found.devices)
 
 
-def _family(flags: list[str]) -> Family:
+def _plan(flags: list[str]) -> Plan:
     """The command's, on blank data of MNIST's sizes."""
     x, y = np.zeros((70_000, 784), np.uint8), np.arange(70_000) % 10
     held = {"x_validation": x[:10_000], "y_validation": y[:10_000]}
     data = jd.Dataset.from_arrays(x[:50_000], y[:50_000], x[:10_000], y[:10_000], **held)  # type: ignore[arg-type]
-    request = dataclasses.replace(make_request(parse("run", flags)), data=data)
-    return Family(request, request.points[0], request.static_for(request.points[0]))
+    return plan_of(arguments_for(flags) | {"data": data})
 
 
-def _sweep(family: Family, mesh: jax.sharding.Mesh) -> Any:
-    layout = Chunk(rows=[], height=WORK.seeds, width=1, static=[], varying=[])
-    return Program(family, layout, mesh).compiled("train")
+def _sweep(plan: Plan, mesh: jax.sharding.Mesh) -> Any:
+    ((job,),) = plan.jobs.values()
+    chunk = dataclasses.replace(job.chunk, height=WORK.seeds)
+    return Program(job.family, chunk, plan.spec, mesh).compiled("train")
 
 
-def _own_vmap(family: Family, mesh: jax.sharding.Mesh) -> Any:
+def _own_vmap(plan: Plan, mesh: jax.sharding.Mesh) -> Any:
+    (family,) = plan.jobs
+
     def run(seed: jax.Array, data: jd.Dataset) -> Any:
         recipe = family.recipe(data, {})
         return jd.train(jd.init_state(jax.random.key(seed), recipe), recipe, data, epochs=100)
@@ -101,7 +101,7 @@ def _own_vmap(family: Family, mesh: jax.sharding.Mesh) -> Any:
     there = jax.NamedSharding(mesh, jax.P())
     shapes = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=there),
-        (np.zeros(WORK.seeds, np.uint32), family.data),
+        (np.zeros(WORK.seeds, np.uint32), plan.spec.splits.shapes(None)),
     )
     return jax.jit(jax.vmap(run, (0, None))).lower(*shapes).compile()
 
@@ -111,9 +111,9 @@ def main() -> int:
     rows[0] += ["memory GB", "100 epochs at best, s"]
     mesh, missed = _mesh(), []
     for name, flags in VARIANTS.items():
-        family, doors = _family(flags), {"the command": _sweep, "vmap(train)": _own_vmap}
+        plan, doors = _plan(flags), {"the command": _sweep, "vmap(train)": _own_vmap}
         for door in list(doors)[: 1 + ("bfloat16" in name)]:
-            program = doors[door](family, mesh)
+            program = doors[door](plan, mesh)
             step, memory = hlo.training_step(program.as_text(), WORK.steps), memory_needed(program)
             each = step.bytes / (WORK.seeds * WORK.weights)
             seconds = step.bytes * 100 * WORK.steps / BANDWIDTH

@@ -14,22 +14,22 @@ import jax
 
 from jaxdrop.analysis.tables import Table
 from jaxdrop.cli.main import main
-from jaxdrop.sweeps.live import LiveChunk
+from jaxdrop.sweeps.trainer import Trainer
 
 
 def tables(folder: Path) -> Iterator[Table]:
     seeds = 1 if jax.default_backend() == "cpu" else 250
     epochs: Any = Counter()
-    train = LiveChunk.train
+    train = Trainer.train
 
-    def timed(live: LiveChunk, most: int) -> int:
-        epoch, began = live.step // live.family.steps_per_epoch, time.perf_counter()
-        count = train(live, most)
+    def timed(trainer: Trainer, most: int) -> int:
+        epoch, began = trainer.step // trainer.job.family.steps_per_epoch, time.perf_counter()
+        count = train(trainer, most)
         epochs[epoch] += time.perf_counter() - began
         return count
 
     with (
-        mock.patch.object(LiveChunk, "train", timed),
+        mock.patch.object(Trainer, "train", timed),
         contextlib.redirect_stdout(io.StringIO()),
     ):
         began = time.perf_counter()

@@ -1,46 +1,60 @@
 """jaxdrop's contenders. All take their plan from the flags of `jaxdrop run`."""
 
-import dataclasses
 import queue
 import threading
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import jax
+
+import jaxdrop as jd
 from experiments.benchmarks.work import Contender, Work
-from jaxdrop.cli.commands import make_request
+from jaxdrop.cli.commands import sweep_arguments
 from jaxdrop.cli.flags import parse
 from jaxdrop.settings.build import KEEPS
-from jaxdrop.sweeps.live import LiveChunk
+from jaxdrop.settings.declarations import implied
+from jaxdrop.sweeps import trainer
+from jaxdrop.sweeps.execute import program_for, within_memory
 from jaxdrop.sweeps.plan import Plan
-from jaxdrop.sweeps.request import Request
-from jaxdrop.sweeps.runner import Runner, planned
+from jaxdrop.sweeps.sweep import Command
+from jaxdrop.sweeps.trainer import Trainer
 
 
-def request_for(work: Work, *flags: str) -> Request:
+def arguments_for(flags: list[str]) -> dict[str, Any]:
+    return sweep_arguments(parse("run", flags))
+
+
+def plan_of(arguments: dict[str, Any], folder: Path | None = None) -> Plan:
+    plans: list[Plan] = []
+    jd.sweep(**arguments, workdir=folder, _command=Command([], {}, {}, plans.append, dry_run=True))
+    return plans[0]
+
+
+def _arguments(work: Work, *flags: str) -> dict[str, Any]:
     model = f"--hidden={'/'.join(map(str, work.hidden))}" if work.hidden else "--model=softmax"
     rates = f"--learning_rate={','.join(map(str, work.rates))}"
-    arguments = ["--dataset=mnist", "--epochs=100", model, rates, f"--num_seeds={work.seeds}"]
-    return make_request(parse("run", [*arguments, *flags]))
+    common = ["--dataset=mnist", "--epochs=100", model, rates, f"--num_seeds={work.seeds}"]
+    return arguments_for([*common, *flags])
 
 
 def command(work: Work, folder: Path) -> Contender:
     """The command's whole loop, checkpoints included, paused after each epoch."""
-    request = request_for(work, "--eval_every=100")
+    arguments = _arguments(work, "--eval_every=100")
     go: queue.Queue[bool] = queue.Queue()
-    done: queue.Queue[Any] = queue.Queue()
-    end_epoch = LiveChunk.end_epoch
+    done: queue.Queue[None] = queue.Queue()
+    end_epoch = Trainer.end_epoch
 
-    def pause(live: LiveChunk) -> Any:
-        if live.family.request is request:  # The patch outlasts the race.
+    def pause(running: Trainer) -> Any:
+        if running.program.spec.splits.data is arguments["data"]:  # The patch outlasts the race.
             done.put(None)
             go.get()
-        return end_epoch(live)
+        return end_epoch(running)
 
     def train() -> None:
         go.get()
-        with planned(request, folder) as plan, mock.patch.object(LiveChunk, "end_epoch", pause):
-            Runner(plan).run()
+        with mock.patch.object(Trainer, "end_epoch", pause):
+            jd.sweep(**arguments, workdir=folder)
 
     def turn() -> None:
         go.put(True)
@@ -48,34 +62,31 @@ def command(work: Work, folder: Path) -> Contender:
 
     threading.Thread(target=train, daemon=True).start()
     # Its latest checkpoint is what a resumed sweep would start from.
-    return Contender(turn, lambda: _worst_error(_live_chunks(request, folder)))
+    return Contender(turn, lambda: _worst_error(_trainers(plan_of(arguments, folder))))
 
 
 def chunks(work: Work, folder: Path, *flags: str) -> Contender:
     """The command's own chunks and programs, taking turns so that every run advances."""
-    request = request_for(work, *flags)
+    arguments = _arguments(work, *flags)
     if "--keep=1" in flags:  # Compiled in, so that "no dropout" really draws no masks.
-        request = dataclasses.replace(request, static=lambda _: [*KEEPS, *request.implied])
-    lives = _live_chunks(request, folder)
+        arguments["static"] = [*KEEPS, *implied()]
+    trainers = _trainers(plan_of(arguments, folder))
 
     def turn() -> None:
-        for live in lives:
+        for running in trainers:
             left = work.steps
             while left:
-                left -= live.train(left)
+                left -= running.train(left)
 
-    return Contender(turn, lambda: _worst_error(lives))
-
-
-def _live_chunks(request: Request, folder: Path) -> list[LiveChunk]:
-    runner = Runner(plan := Plan(request, folder))
-    (family,) = plan.families
-    found: list[LiveChunk] = []
-    for chunk in plan.unfinished.get(family, []) + runner.new_chunks(family):
-        program, data = runner.program(family, chunk), found[0].data if found else None
-        found.append(LiveChunk(program, chunk, plan.manifest.settings, folder, data))
-    return found
+    return Contender(turn, lambda: _worst_error(trainers))
 
 
-def _worst_error(lives: list[LiveChunk]) -> float:
-    return max(float(live.evaluate()["validation_error"].max()) for live in lives)
+def _trainers(plan: Plan) -> list[Trainer]:
+    jobs = within_memory(plan.spec, *plan.jobs.values())
+    program = program_for(plan.spec, jobs[0])
+    data = program.place(jax.tree.leaves(plan.spec.splits.data), program.data_spec)
+    return [trainer.start(job, program_for(plan.spec, job), data) for job in jobs]
+
+
+def _worst_error(trainers: list[Trainer]) -> float:
+    return max(float(running.evaluate()["validation_error"].max()) for running in trainers)

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 import jaxdrop as jd
 from jaxdrop.analysis import style
-from jaxdrop.analysis.groups import in_words
+from jaxdrop.analysis.choose import in_words
 from jaxdrop.analysis.study import Study
 from jaxdrop.analysis.tables import Table
 from jaxdrop.store.points import spell

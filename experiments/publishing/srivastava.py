@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 
 import jaxdrop as jd
 from jaxdrop.analysis import style
-from jaxdrop.analysis.comparison import paired
+from jaxdrop.analysis.choose import Group
+from jaxdrop.analysis.compare import paired
 from jaxdrop.analysis.criterion import ERROR
-from jaxdrop.analysis.groups import Group
 from jaxdrop.analysis.study import Study
 from jaxdrop.analysis.tables import Table
 

@@ -9,8 +9,8 @@ import pandas as pd
 import jaxdrop as jd
 from experiments.publishing import regularisers, srivastava, uncertainty
 from experiments.publishing.extras import expected_frozen
+from jaxdrop.analysis.choose import Group
 from jaxdrop.analysis.criterion import ERROR
-from jaxdrop.analysis.groups import Group
 from jaxdrop.analysis.study import Study
 from jaxdrop.analysis.tables import Table, as_markdown, study_table
 from jaxdrop.store.points import spell

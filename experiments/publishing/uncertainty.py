@@ -14,11 +14,12 @@ from scipy import stats
 import jaxdrop as jd
 from jaxdrop.analysis import style
 from jaxdrop.analysis.tables import Table
-from jaxdrop.cli.commands import make_request
+from jaxdrop.cli.commands import sweep_arguments
 from jaxdrop.cli.flags import parse
+from jaxdrop.data.splits import splits_of
 from jaxdrop.inference.prediction import Prediction, averaged
-from jaxdrop.sweeps.family import settings_for
-from jaxdrop.sweeps.request import Request, raw_examples
+from jaxdrop.settings.build import build
+from jaxdrop.sweeps.spec import settings_for
 
 SAMPLES, MEMBERS = 1000, 5
 LEVELS = (0.5, 0.8, 0.9, 0.95, 0.99)
@@ -87,12 +88,12 @@ def _least_squares(data: jd.Dataset) -> Passes:
     return lambda x: [x @ weights]
 
 
-def _measure(results: jd.Results, request: Request, published: Published) -> pd.DataFrame:
+def _measure(results: jd.Results, arguments: dict[str, Any], published: Published) -> pd.DataFrame:
     models = {run.point: jd.load_classifier(run) for run in results.runs if run.seed == 1}
-    plain, rows = request.points[0], []
-    recipe = request.build(request.data, **settings_for(request.build, plain))
-    for seed in request.seeds:
-        data = raw_examples(request.data).fold(request.data.folds or 0, seed)
+    plain, splits, rows = arguments["points"][0], splits_of(arguments["data"]), []
+    recipe = build(splits.data, **settings_for(build, plain))
+    for seed in arguments["seeds"]:
+        data = splits.for_seed(seed)
         methods: dict[str, list[Passes]] = {"least squares": [_least_squares(data)]}
         for run in (run for run in results.runs if run.seed == seed):
             model, arm = models[run.point].with_run(run), run.settings["arm"]
@@ -100,7 +101,7 @@ def _measure(results: jd.Results, request: Request, published: Published) -> pd.
             passes = functools.partial(_noisy_passes, model.state, model.recipe, samples=samples)
             methods.setdefault(arm, []).append(passes)
         keys = jax.random.split(jax.random.key(seed), MEMBERS)
-        members = _trained(keys, recipe, request.data_for(plain, seed), plain["epochs"])
+        members = _trained(keys, recipe, splits.for_training(seed, None), plain["epochs"])
         each_member = jax.vmap(jd.predict, (0, None, None))
         methods["ensemble"] = [functools.partial(each_member, members, recipe)]
         rows += [
@@ -113,8 +114,8 @@ def _measure(results: jd.Results, request: Request, published: Published) -> pd.
 
 def figure(results: jd.Results, folder: Path) -> Figure:
     """Keeps every split's scores, and draws how often the intervals hold the truth."""
-    request = make_request(parse("run", [f"--experiment={folder.name}"]))
-    found = _measure(results, request, PUBLISHED[folder.name])
+    arguments = sweep_arguments(parse("run", [f"--experiment={folder.name}"]))
+    found = _measure(results, arguments, PUBLISHED[folder.name])
     found.to_csv(folder / "uncertainty.csv", index=False, float_format="%.5g")
     drawing, panels = style.panels(2, 1.9)
     titles = {"theirs": "the published precisions", "wide": "a wide grid of precisions"}

@@ -3,9 +3,8 @@
 import dataclasses
 import math
 
-import numpy as np
-
 from jaxdrop.analysis.statistics import Estimate
+from jaxdrop.store.history import best_position
 from jaxdrop.store.run import Run
 
 _NAMES = {"rmse": "RMSE", "auc": "AUC", "calibration": "calibration error"}
@@ -39,8 +38,7 @@ class Criterion:
         """Of the epoch that counts, in the run's history. The first of equal epochs is the best."""
         if not self.best:
             return len(run.history["epoch"]) - 1
-        values = self.sign * run.history[f"validation_{self.metric}"]
-        return int(np.argmin(np.where(np.isnan(values), np.inf, values)))
+        return int(best_position(run.history[f"validation_{self.metric}"], self.higher_is_better))
 
     def value(self, run: Run, column: str) -> float:
         """NaN for a run that did not reach its last epoch."""

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from jaxdrop.analysis import style
-from jaxdrop.analysis.groups import Group, best_at_each, in_words, independent_axes
+from jaxdrop.analysis.choose import Group, best_at_each, in_words, independent_axes
 from jaxdrop.analysis.statistics import Estimate, summarize
 from jaxdrop.analysis.study import Study
 from jaxdrop.analysis.wording import coverage
@@ -57,7 +57,7 @@ def curves(study: Study) -> Figures:
     criterion, unit = study.criterion, study.results.metrics["loss"]["unit"]
     shown = {"train_loss": (f"training loss ({unit})" if unit else "training loss", 1)} | {
         f"{split}_{criterion.metric}": (criterion.title(split), criterion.factor)
-        for split in study.data["sizes"]
+        for split in study.data.sizes
         if split != "train"
     }
     figure, panels = style.panels(len(shown), 1.6)
@@ -140,7 +140,7 @@ def _ticks(values: list[Any], places: Sequence[float]) -> tuple[Sequence[float],
 
 def along_axes(study: Study) -> Figures:
     axes, criterion = _axes_by_arm(study), study.criterion
-    splits = [split for split in study.data["sizes"] if split != "train"]
+    splits = [split for split in study.data.sizes if split != "train"]
     found_axes = dict.fromkeys(n for names in axes.values() for n in names) if splits else ()
     for number, name in enumerate(found_axes, 1):
         arms = [arm for arm in axes if name in axes[arm]][: len(style.COLOURS)]
@@ -218,7 +218,7 @@ def heat_maps(study: Study) -> Figures:
 
 
 def features(study: Study) -> Figures:
-    shape = study.data["example_shape"]
+    shape = study.data.example_shape
     if len(shape) < 2 or shape[2:] not in ([], [1], [3]):
         return
     sheets = {}

@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from jaxdrop.analysis import tables, wording
-from jaxdrop.analysis.comparison import Comparison
+from jaxdrop.analysis.compare import Comparison
 from jaxdrop.analysis.study import Study
 from jaxdrop.errors import InputError
 from jaxdrop.store.files import write_atomically
-from jaxdrop.store.points import setting_names, spell, varying, without
+from jaxdrop.store.formats import without_implied
+from jaxdrop.store.points import setting_names, spell, varying
 from jaxdrop.store.results import Results
 from jaxdrop.store.tidy import RESULTS
 
@@ -104,7 +105,7 @@ def report(
         commands=commands,
         settings={
             name: spell(value)
-            for name in setting_names([without(manifest.implied, results.points[0])])[1:]
+            for name in setting_names([without_implied(results.points[0], manifest.implied)])[1:]
             if name not in axes and (value := results.points[0].get(name)) is not None
         },
         diverged=[

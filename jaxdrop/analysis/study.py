@@ -2,12 +2,12 @@
 
 import dataclasses
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from jaxdrop.analysis.comparison import judge, paired
+from jaxdrop.analysis.choose import Group, choose, groups_by_arm
+from jaxdrop.analysis.compare import judge, paired
 from jaxdrop.analysis.criterion import Criterion
-from jaxdrop.analysis.groups import Group, choose, groups_by_arm
 from jaxdrop.choices import COVERS, SELECTIONS
 from jaxdrop.errors import InputError, check_choice, suggest
 from jaxdrop.store.points import Point, identity, setting_names
@@ -19,7 +19,7 @@ TUNE = ("learning_rate",)
 _TASK_SETTINGS = ("positive_class",)
 
 
-def check_options(points: Sequence[Point], **options: Any) -> None:
+def check_options(points: Sequence[Point], options: Mapping[str, Any]) -> None:
     if (baseline := options.get("baseline")) is not None:
         check_choice("baseline arm", baseline, dict.fromkeys(point["arm"] for point in points))
     if (margin := options.get("margin")) is not None and not 0 < margin < math.inf:
@@ -44,14 +44,14 @@ class Study:
     def __init__(self, results: Results, **given: Any) -> None:
         self.results, self.data = results, results.manifest.data
         options = _with_remembered(results, {k: v for k, v in given.items() if v is not None})
-        check_options(results.points, **options)
+        check_options(results.points, options)
         self.criterion = _criterion(results, options["metric"], options.get("select") == "best")
-        self.covers, self.folds = options.get("covers", "examples"), self.data.get("folds")
+        self.covers, self.folds = options.get("covers", "examples"), self.data.folds
         self.margin = options.get("margin", MARGIN if options["metric"] == "error" else None)
         self.arms = groups_by_arm(results, self.criterion)
         self.baseline = options.get("baseline") or next(iter(self.arms))
         # Without validation data there is nothing fair to choose on, so every value is shown.
-        self.can_choose = "validation" in self.data["sizes"]
+        self.can_choose = "validation" in self.data.sizes
         self.tune: Collection[str] = options.get("tune", TUNE) if self.can_choose else ()
         self.groups = [g for groups in self.arms.values() for g in choose(groups, self.tune)]
 
@@ -88,18 +88,16 @@ class Study:
     def _same_task(self, a: Group, b: Group) -> bool:
         """Telling one class from the rest is not telling all apart, unless there are only two."""
         same = all(a.point.get(name) == b.point.get(name) for name in _TASK_SETTINGS)
-        return same or len(self.data["classes"]) == 2
+        return same or len(self.data.classes) == 2
 
     def guess(self) -> float | None:
         """The test error of always answering with the majority, or the RMSE of the mean."""
         one_against_rest = any(g.point.get(k) for g in self.groups for k in _TASK_SETTINGS)
-        return (
-            None if one_against_rest and len(self.data["classes"]) > 2 else self.data.get("guess")
-        )
+        return None if one_against_rest and len(self.data.classes) > 2 else self.data.guess
 
 
 def _with_remembered(results: Results, given: dict[str, Any]) -> dict[str, Any]:
-    remembered = {"metric": "error" if "error" in results.metrics else "rmse"}
+    remembered: dict[str, Any] = {"metric": "error" if "error" in results.metrics else "rmse"}
     remembered |= {"select": "best"} if results.manifest.best_by else {}
     remembered |= {"metric": results.manifest.best_by} if results.manifest.best_by else {}
     remembered |= results.manifest.analysis
@@ -114,7 +112,7 @@ def _criterion(results: Results, metric: str, best: bool) -> Criterion:
             f"The runs did not record the metric {metric!r}. {suggest(metric, results.metrics)} "
             "calibration and auc are recorded if the sweep itself is given them as its metric."
         )
-    if best and "validation" not in results.manifest.data["sizes"]:
+    if best and "validation" not in results.manifest.data.sizes:
         raise InputError("select=best needs a validation split, and these runs have none.")
     finished = [run for run in results.runs if run.status == "ok"]
     if best and any(len(run.history["epoch"]) < run.epoch for run in finished):

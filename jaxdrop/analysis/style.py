@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from jaxdrop.analysis.groups import in_words
+from jaxdrop.analysis.choose import in_words
 
 COLUMN_INCHES = 3.4
 # Okabe and Ito's palette. Markers differ too, so that nothing rests on colour alone.

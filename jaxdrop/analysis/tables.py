@@ -3,8 +3,8 @@
 import re
 import textwrap
 
-from jaxdrop.analysis.comparison import Comparison
-from jaxdrop.analysis.groups import Group, describe, in_words
+from jaxdrop.analysis.choose import Group, describe, in_words
+from jaxdrop.analysis.compare import Comparison
 from jaxdrop.analysis.study import Study
 from jaxdrop.analysis.wording import coverage
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxdrop.analysis.comparison import Comparison
-from jaxdrop.analysis.groups import Group, describe
+from jaxdrop.analysis.choose import Group, describe
+from jaxdrop.analysis.compare import Comparison
 from jaxdrop.analysis.study import Study
 from jaxdrop.errors import listed
 from jaxdrop.store.points import spell
@@ -113,7 +113,7 @@ def _facts(study: Study) -> Iterator[str]:
     if unfinished := sum(run.status == "unfinished" for run in runs):
         yield f"{unfinished} of {len(runs)} runs are unfinished, and left out."
     blank = sum(g.count("ok") - len(g.final(f"test_{criterion.metric}")) for g in study.groups)
-    if blank and "test" in study.data["sizes"]:
+    if blank and "test" in study.data.sizes:
         yield f"{blank} runs have no finite test {criterion.name}, and are left out."
     if study.other_task:
         others = listed(study.other_task)
@@ -129,13 +129,13 @@ def _facts(study: Study) -> Iterator[str]:
         yield f"Each run counts at its best epoch by validation {criterion.name}."
     yield from dict.fromkeys(c.caveat for c in study.comparisons if c.caveat)
     covers = {c.covers for c in study.comparisons} or {"seeds"}
-    tested = study.data["sizes"].get("test", 0)
+    tested = study.data.sizes.get("test", 0)
     if "seeds" in covers and any(group.count("ok") > 1 for group in study.groups):
         where = "these folds" if study.folds else f"this one test set of {tested:,} examples"
         yield f"Intervals cover the variation over seeds on {where}, not the drawing of other data."
     if "examples" in covers:
-        by_group = ", by group" if study.data.get("grouped") else ""
-        rows = f"all {sum(study.data['sizes'].values()):,} rows, in {study.folds} folds"
+        by_group = ", by group" if study.data.grouped else ""
+        rows = f"all {sum(study.data.sizes.values()):,} rows, in {study.folds} folds"
         yield (
             f"Intervals of differences cover the seeds and the drawing of "
             f"{rows if study.folds else f'the {tested:,} test examples'}{by_group}."
@@ -145,13 +145,13 @@ def _facts(study: Study) -> Iterator[str]:
 
 
 def _guessed(study: Study, guess: float) -> str:
-    if study.data["classes"]:
+    if study.data.classes:
         return f"majority class gives {100 * guess:.2f}% test error"
     return f"mean gives a test RMSE of {guess:.4g}"
 
 
 def _weaknesses(study: Study) -> Iterator[str]:
-    column = "test_error" if study.data["classes"] else "test_rmse"
+    column = "test_error" if study.data.classes else "test_rmse"
     means = [e.mean for g in study.groups if (e := g.estimate(column))]
     if means and (guess := study.guess()) is not None and min(means) >= guess * (1 - 1e-5):
         yield f"no arm beats always guessing: the {_guessed(study, guess)}."
@@ -161,9 +161,14 @@ def _weaknesses(study: Study) -> Iterator[str]:
         yield f"the chosen value ties with others on validation data for {listed(ties)}."
     if study.criterion.best and (rising := [g.label for g in study.groups if _ends_best(g)]):
         yield f"the best epoch is often the last for {listed(rising)}. Train for more epochs."
-    tested = sum(study.data["sizes"].values()) if study.folds else study.data["sizes"].get("test")
+    tested = sum(study.data.sizes.values()) if study.folds else study.data.sizes.get("test")
     alike = any(c.verdict in ("equivalent", "identical") for c in study.comparisons)
-    if alike and study.criterion.metric == "error" and tested and study.margin * tested < 100:
+    if (
+        alike
+        and study.criterion.metric == "error"
+        and tested
+        and (study.margin or 0) * tested < 100
+    ):
         yield (
             f"one test example is {100 / tested:.2g} points, more than the margin. Arms that agree "
             "on so few examples may still differ on others."

@@ -1,13 +1,14 @@
 """`jaxdrop run`, `report` and `predict`."""
 
 import contextlib
+import inspect
 import os
 import re
 import signal
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import jax
 
@@ -16,6 +17,7 @@ from jaxdrop.analysis.study import check_options
 from jaxdrop.cli import terminal
 from jaxdrop.cli.flags import Options
 from jaxdrop.core.metrics import BUILT_IN
+from jaxdrop.core.tasks import TASKS
 from jaxdrop.data.dataset import describe
 from jaxdrop.data.sources import load_dataset
 from jaxdrop.data.targets import is_number
@@ -27,43 +29,53 @@ from jaxdrop.settings.crossing import expand, fit_to_data
 from jaxdrop.settings.declarations import SETTINGS, implied
 from jaxdrop.store import tidy
 from jaxdrop.store.files import replacing
-from jaxdrop.store.folder import folder_for, shards_in
-from jaxdrop.store.manifest import MANIFEST, Manifest
-from jaxdrop.store.points import Point, digest, identity, without
+from jaxdrop.store.folder import shards_in
+from jaxdrop.store.formats import load_manifest, without_implied
+from jaxdrop.store.manifest import MANIFEST, Choices, Manifest
+from jaxdrop.store.points import Point, digest, identity
 from jaxdrop.store.results import load_results
 from jaxdrop.sweeps.devices import split_cpu
 from jaxdrop.sweeps.plan import Plan
 from jaxdrop.sweeps.points import clean_points, clean_seeds
-from jaxdrop.sweeps.request import Request
-from jaxdrop.sweeps.runner import Runner, planned
+from jaxdrop.sweeps.sweep import Command, sweep
 
-_DATA_FLAGS = ("data_dir", "label_column", "validation", "scale", "center", "task", "folds")
-_TABLE_FLAGS = ("feature_columns", "ignore_columns", "text_columns", "group_column", "group_copies")
-_ANALYSIS_FLAGS = ("baseline", "margin", "tune", "metric", "select", "covers")
+# Flags that are arguments of the same name.
+_DATA_FLAGS = list(inspect.signature(load_dataset).parameters)[1:]
+_SWEEP_FLAGS = (
+    "max_parallel",
+    "eval_every",
+    "precision",
+    "deterministic",
+    "save_weights",
+    "save_predictions",
+)
 
 
 def run(options: Options) -> None:
-    request = make_request(options)
-    root = _workdir(options, request)
-    folder = folder_for(root, request.shard)
-    split_cpu(len(request.own_seeds) or 1)
+    arguments = sweep_arguments(options)
+    split_cpu(len(clean_seeds(arguments["seeds"], 1, arguments["shard"])) or 1)
     _cache_compilations()
-    hint = None if options.workdir or root.exists() else _shorter_study(root, request)
-    if options.dry_run:
-        terminal.show_study(plan := Plan(request, folder), hint)
-        terminal.show_needs(plan)
-        plan.check_disk()
-        return
-    with _terminating_gently(), planned(request, folder) as plan:
-        terminal.show_study(plan, hint)
-        print(f"\n{write_report(Runner(plan).run(lines=True))}")
+    root = Path(options.workdir).expanduser() if options.workdir else _workdir(options, arguments)
+
+    def show(plan: Plan) -> None:
+        is_new = not (options.workdir or plan.manifest.chunks)
+        terminal.show_study(plan, _shorter_study(root, plan) if is_new else None)
+        if options.dry_run:
+            terminal.show_needs(plan)
+
+    flags = options.replay() or ["--dataset=digits"]
+    command = Command(flags, implied(), _choices(options), show, options.dry_run)
+    with _terminating_gently():
+        results = sweep(**arguments, workdir=root, _command=command)
+        if not options.dry_run:
+            print(f"\n{write_report(results)}")
 
 
 def report(options: Options) -> None:
     results = load_results(*options.positional)
     if not (results.workdir / MANIFEST).exists():  # A folder of shards has no table of its own.
         results.write_table()
-    print(write_report(results, **_analysis(options), output=options.output))
+    print(write_report(results, **_choices(options), output=options.output))
 
 
 def predict(options: Options) -> None:
@@ -91,37 +103,27 @@ def predict(options: Options) -> None:
     print(f"Wrote {len(table):,} predictions to {output}, from {seeds} of {ensemble.label}.")
 
 
-def make_request(options: Options) -> Request:
+def sweep_arguments(options: Options) -> dict[str, Any]:
     """Checks every flag, the cheap ones before the data is loaded."""
     texts = {name: text for name, text in options.given.items() if name in SETTINGS}
     points = expand(parse_level(texts, "globally"), dict(map(parse_arm, options.arm)), options.task)
-    seeds, shard = clean_seeds(_seeds(options), len(points)), _shard(options.shard)
-    check_options(points, **_analysis(options))
-    named = {name: getattr(options, name) for name in (*_DATA_FLAGS, *_TABLE_FLAGS)}
-    data = load_dataset(options.dataset, header=options.header, decimal=options.decimal, **named)
+    seeds = clean_seeds(_seeds(options), len(points), None)
+    check_options(points, _choices(options))
+    data = load_dataset(options.dataset, **{name: getattr(options, name) for name in _DATA_FLAGS})
     points = clean_points([fit_to_data(point, data) for point in points], None)
-    return Request(
-        build=build,
-        points=points,
-        data=data,
-        seeds=seeds,
-        static=static_settings(points),
-        max_parallel=options.max_parallel,
-        eval_every=options.eval_every,
-        precision=options.precision,
-        shard=shard,
-        deterministic=options.deterministic,
-        save_weights=options.save_weights,
-        save_predictions=options.save_predictions,
-        build_version=BUILD_VERSION,
-        command=options.replay() or ["--dataset=digits"],
-        analysis=_analysis(options),
-        implied=implied(),
-    )
+    return {name: getattr(options, name) for name in _SWEEP_FLAGS} | {
+        "build": build,
+        "build_version": BUILD_VERSION,
+        "points": points,
+        "static": static_settings(points),
+        "data": data,
+        "seeds": seeds,
+        "shard": _shard(options.shard),
+    }
 
 
-def _analysis(options: Options) -> dict[str, Any]:
-    return {name: options.given[name] for name in _ANALYSIS_FLAGS if name in options.given}
+def _choices(options: Options) -> Choices:
+    return cast(Choices, {k: v for k, v in options.given.items() if k in Choices.__annotations__})
 
 
 def _seeds(options: Options) -> int | list[int]:
@@ -144,31 +146,33 @@ def _shard(text: str | None) -> tuple[int, int] | None:
     return int(match[1]), int(match[2])
 
 
-def _workdir(options: Options, request: Request) -> Path:
+def _workdir(options: Options, arguments: dict[str, Any]) -> Path:
     """The derived name leaves the seeds out, so that more of them grow the same folder."""
-    if options.workdir:
-        return Path(options.workdir).expanduser()
-    name = re.sub(r"\W+", "_", options.experiment or request.data.name)
-    points = [without(request.implied, point) for point in request.points]
-    study = [describe(request.data)["checksum"], request.precision, points]
-    if request.best_by or request.metric in BUILT_IN:  # These change what the runs record.
-        study += [request.metric, request.best_by]
+    data = arguments["data"]
+    name = re.sub(r"\W+", "_", options.experiment or data.name)
+    points = [without_implied(point, implied()) for point in arguments["points"]]
+    study = [describe(data).checksum, options.precision, points]
+    metric, best = options.metric or TASKS[data.task].metric, options.select == "best"
+    if best or metric in BUILT_IN:  # These change what the runs record.
+        study += [metric, metric if best else None]
     return Path("runs", f"{name}-{digest(study)[:8]}")
 
 
-def _shorter_study(root: Path, request: Request) -> Path | None:
+def _shorter_study(root: Path, plan: Plan) -> Path | None:
     """A folder beside `root` that holds these points with fewer epochs."""
 
     def recipe(point: Point) -> str:
-        return identity(without(request.implied, point) | {"epochs": None})
+        return identity(without_implied(point, implied()) | {"epochs": None})
 
-    asked, found = {recipe(point): point["epochs"] for point in request.points}, {}
-    conditions = describe(request.data)["checksum"], request.precision, request.best_by
+    def conditions(manifest: Manifest) -> tuple:
+        return manifest.data.checksum, manifest.precision, manifest.best_by
+
+    asked, found = {recipe(point): point["epochs"] for point in plan.spec.points}, {}
     for folder in sorted(root.parent.glob(f"{root.name.rpartition('-')[0]}-*")):
         with contextlib.suppress(InputError, OSError):  # Any other folder may be there.
-            old = Manifest.load(next(iter(shards_in(folder).values()), folder))
+            old = load_manifest(next(iter(shards_in(folder).values()), folder))
             shorter = [p["epochs"] for p in old.settings if p["epochs"] < asked.get(recipe(p), 0)]
-            if shorter and (old.data["checksum"], old.precision, old.best_by) == conditions:
+            if shorter and conditions(old) == conditions(plan.manifest):
                 found[folder] = max(shorter)
     return max(found, key=found.__getitem__, default=None)
 
@@ -185,7 +189,7 @@ def _cache_compilations() -> None:
 def _terminating_gently() -> Iterator[None]:
     """Makes SIGTERM unwind as Ctrl-C does, so that the table is written and the lock released."""
 
-    def stop(number: int, _: Any) -> None:
+    def stop(number: int, _: object) -> None:
         raise KeyboardInterrupt(number)
 
     with contextlib.ExitStack() as stack:

@@ -2,39 +2,38 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxdrop.core.model import Masks, Site
+from jaxdrop.core.model import Masks, Scalar, Site, Tree
 from jaxdrop.errors import InputError, check_choice
 
 
-def is_traced(value: Any) -> bool:
+def is_traced(value: Tree) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
 
 
-def is_zero(value: Any) -> bool:
+def is_zero(value: Tree) -> bool:
     """Whether a number is known to be 0 before tracing, so that its work can be left out."""
     return isinstance(value, int | float) and value == 0
 
 
-def within(name: str, value: Any, low: float, high: float = math.inf) -> None:
+def within(name: str, value: Tree, low: float, high: float = math.inf) -> None:
     for leaf in jax.tree.leaves(value):
         if not (callable(leaf) or is_traced(leaf) or np.all((low <= leaf) & (leaf <= high))):
             wanted = f"from {low} to {high}" if high < math.inf else f"that is {low} or more"
             raise InputError(f"{name} is {leaf}. Give a number {wanted}.")
 
 
-def positive(name: str, value: Any) -> None:
+def positive(name: str, value: Tree) -> None:
     for leaf in jax.tree.leaves(value):
         if not (is_traced(leaf) or leaf > 0):
             raise InputError(f"{name} is {leaf}. Give a length above 0.")
 
 
-def keeps(keep: Any) -> None:
+def keeps(keep: Tree) -> None:
     for leaf in jax.tree.leaves(keep):
         if not (is_traced(leaf) or np.all((np.asarray(leaf) > 0) & (np.asarray(leaf) <= 1))):
             raise InputError(
@@ -43,7 +42,7 @@ def keeps(keep: Any) -> None:
             )
 
 
-def plain_keeps(keep: Any) -> Any:
+def plain_keeps(keep: Tree) -> Tree:
     """`keep` as Python's numbers, for a noise whose shapes follow from it."""
     if is_traced(keep):
         raise InputError(
@@ -53,7 +52,7 @@ def plain_keeps(keep: Any) -> Any:
     return jax.tree.map(lambda leaf: np.asarray(leaf).tolist(), keep)
 
 
-def keep_by_site(keep: Any, sites: Sequence[Site]) -> list[tuple[Site, Any]]:
+def keep_by_site(keep: Tree, sites: Sequence[Site]) -> list[tuple[Site, Scalar]]:
     """Pairs each site with its keep, given one number, one a site, or a dict by name."""
     names = [site.name for site in sites]
     if isinstance(keep, Mapping):

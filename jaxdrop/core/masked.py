@@ -41,7 +41,7 @@ def freeze_dropped(inner: optax.GradientTransformation) -> optax.GradientTransfo
         state: FreezeState,
         params: Params = None,
         *,
-        active: Any = None,
+        active: Params = None,
         **extra: Any,
     ) -> tuple[Params, FreezeState]:
         active = jax.tree.broadcast(_required(active), grads)
@@ -74,7 +74,9 @@ def refuse_accumulation(opt_state: optax.OptState) -> None:
         )
 
 
-def _check_freezable(inner: Any, state: optax.OptState, params: Params) -> None:
+def _check_freezable(
+    inner: optax.GradientTransformation, state: optax.OptState, params: Params
+) -> None:
     refuse_accumulation(state)
     try:
         fits = _over_weights(inner, lambda s, w: jnp.shape(s) == jnp.shape(w), state, params)
@@ -102,7 +104,7 @@ def rule_name(opt_state: optax.OptState) -> str:
     """A rule has no name of its own, but the types of its states do."""
     found: dict[str, None] = {}
 
-    def note(node: Any) -> bool:
+    def note(node: object) -> bool:
         if (name := type(node).__name__).endswith("State") and name != "EmptyState":
             found[name.removesuffix("State")] = None
         return False
@@ -111,10 +113,12 @@ def rule_name(opt_state: optax.OptState) -> str:
     return ", ".join(found) or "stateless"
 
 
-def _over_weights(rule: Any, function: Callable, state: optax.OptState, like: Params) -> Any:
+def _over_weights(
+    rule: optax.GradientTransformation, function: Callable, state: optax.OptState, like: Params
+) -> optax.OptState:
     """Maps over the parts of `state` that hold one value a weight; the rest becomes True."""
 
-    def skipped(node: Any) -> bool:
+    def skipped(node: object) -> bool:
         return isinstance(node, optax.MaskedNode)
 
     return optax.tree_map_params(
@@ -127,6 +131,6 @@ def _over_weights(rule: Any, function: Callable, state: optax.OptState, like: Pa
     )
 
 
-def _select(on: Any, new: Any, old: Any) -> jax.Array:
+def _select(on: jax.Array | bool, new: Params, old: jax.Array | float) -> jax.Array:
     # A selection, not a product, so that a NaN cannot leak into a frozen weight.
     return new if on is True else jnp.where(jnp.broadcast_to(on, new.shape), new, old)

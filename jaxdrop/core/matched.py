@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 import jax.numpy as jnp
 import optax
@@ -39,15 +38,17 @@ def matched_momentum(
     (-1.75, -3.0)
     """
     checks.keeps(keep)
-    ends: list[Any] = [*keep, 1.0]  # Logits are never masked.
-    shares: dict[str, Any] = {}
+    ends: list[Scalar] = [*keep, 1.0]  # Logits are never masked.
+    shares: Params = {}
     for i, (before, after) in enumerate(itertools.pairwise(ends)):
         shares[f"layer_{i}/kernel"] = before * after
         shares |= dict.fromkeys([f"layer_{i}/bias", f"norm_{i}/bias", f"norm_{i}/scale"], after)
     if not (callable(decay) or checks.is_traced((decay, keep))):
         checks.within("At these keeps, the momentum", decay, round(1 - min(shares.values()), 9), 1)
 
-    def update(grads: Params, state: MomentumState, params: Params = None) -> Any:
+    def update(
+        grads: Params, state: MomentumState, params: Params = None
+    ) -> tuple[Params, MomentumState]:
         rate, mu, shrink = at_step(state.steps, learning_rate, decay, weight_decay)
         g, v, w = map(trees.flatten, (grads, state.velocity, params))
         if not {f"layer_{len(keep) - 1}/kernel"} <= g.keys() <= shares.keys():
@@ -55,11 +56,11 @@ def matched_momentum(
         updates = {}
         for name, k in ((name, shares[name]) for name in g):
             # A traced momentum that is too low cannot be refused, and poisons its run instead.
-            own = jnp.where(1 - mu <= k * (1 + 1e-6), 1 - (1 - mu) / k, jnp.nan)
+            layer_mu = jnp.where(1 - mu <= k * (1 + 1e-6), 1 - (1 - mu) / k, jnp.nan)
             push = g[name]
             if trees.is_kernel(name, push) and not checks.is_zero(shrink):
                 push = push + shrink / k * w[name]
-            updates[name] = own * v[name] - rate * (1 - mu if damped else 1) / k * push
+            updates[name] = layer_mu * v[name] - rate * (1 - mu if damped else 1) / k * push
         velocity = trees.unflatten(grads, updates)
         return velocity, MomentumState(state.steps + 1, velocity)
 

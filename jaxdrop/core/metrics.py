@@ -8,13 +8,13 @@ samples of examples. So an interval can cover the examples, as it does for an er
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.stats import norm
+from numpy.typing import ArrayLike
 
-from jaxdrop.core.model import is_regression
+from jaxdrop.core.tasks import task_of
 from jaxdrop.errors import InputError
 
 CALIBRATION_BINS = 15
@@ -37,16 +37,18 @@ class Metric:
     higher_is_better: bool = False
     unit: str = ""
 
-    def __call__(self, outputs: Any, targets: Any) -> jax.Array:
-        real = jnp.ones(len(targets), bool)
-        return jnp.mean(self.over(jnp.asarray(outputs), jnp.asarray(targets), real, None))
+    def __call__(self, outputs: ArrayLike, targets: ArrayLike) -> jax.Array:
+        y, t = jnp.asarray(outputs), jnp.asarray(targets)
+        return jnp.mean(self.over(y, t, jnp.ones(len(t), bool), 0))
 
-    def over(self, outputs: Any, targets: Any, real: jax.Array, padding: int | None) -> jax.Array:
-        """The examples' scores, or one number. Up to `padding` last rows may not be `real`."""
+    def over(
+        self, outputs: jax.Array, targets: jax.Array, counted: jax.Array, padding: int
+    ) -> jax.Array:
+        """The examples' scores, or one number. Up to `padding` last rows may not be `counted`."""
         found = jnp.asarray(self.function(outputs, targets), jnp.float32)
-        if found.shape not in ((), real.shape):
+        if found.shape not in ((), counted.shape):
             raise InputError(
-                f"A metric gives shape {found.shape} for {len(real)} examples. Return one value "
+                f"A metric gives shape {found.shape} for {len(counted)} examples. Return one value "
                 "an example, or one number."
             )
         if found.ndim or not padding:
@@ -60,22 +62,26 @@ class Metric:
         def first(rows: int) -> jax.Array:
             return jnp.asarray(self.function(outputs[:rows], targets[:rows]), jnp.float32)
 
-        sizes = [functools.partial(first, len(real) - extra) for extra in range(padding + 1)]
-        return jax.lax.switch(jnp.sum(~real), sizes)
+        sizes = [functools.partial(first, len(counted) - extra) for extra in range(padding + 1)]
+        return jax.lax.switch(jnp.sum(~counted), sizes)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Linearised(Metric):
-    """Its functions take `real` too. `bias` estimates what so few examples add to the metric."""
+    """Its functions take `counted` too. `bias` estimates what so few examples add to the metric."""
 
     bias: Callable[..., jax.Array] | None = None
 
-    def over(self, outputs: Any, targets: Any, real: jax.Array, padding: int | None) -> jax.Array:
-        return self.function(outputs, targets, real)
+    def over(
+        self, outputs: jax.Array, targets: jax.Array, counted: jax.Array, padding: int
+    ) -> jax.Array:
+        return self.function(outputs, targets, counted)
 
 
-def as_metrics(given: Mapping[str, Any]) -> dict[str, Metric]:
-    for name, metric in given.items() if isinstance(given, Mapping) else [(given, None)]:
+def as_metrics(given: Mapping[str, Callable]) -> dict[str, Metric]:
+    if not isinstance(given, Mapping):
+        raise InputError(f"metrics is {given!r}. Give a dict of functions, by name.")
+    for name, metric in given.items():
         if not (callable(metric) and str(name).isidentifier()) or name in _RESERVED:
             raise InputError(
                 f"metrics has {name!r}. Give a dict of functions, with names of letters, digits "
@@ -84,42 +90,42 @@ def as_metrics(given: Mapping[str, Any]) -> dict[str, Metric]:
     return {k: v if isinstance(v, Metric) else Metric(function=v) for k, v in given.items()}
 
 
-def _rmse(outputs: jax.Array, targets: jax.Array, real: jax.Array) -> jax.Array:
+def _rmse(outputs: jax.Array, targets: jax.Array, counted: jax.Array) -> jax.Array:
     """`r = sqrt(mean(e**2))`; an example scores `r + (e**2 - r**2) / (2 * r)`."""
     squares = (outputs[:, 0] - targets) ** 2
-    r = jnp.sqrt(jnp.mean(squares, where=real))
+    r = jnp.sqrt(jnp.mean(squares, where=counted))
     return r / 2 + squares / (2 * jnp.where(r == 0, 1, r))
 
 
-def _calibration(logits: jax.Array, labels: jax.Array, real: jax.Array) -> jax.Array:
+def _calibration(logits: jax.Array, labels: jax.Array, counted: jax.Array) -> jax.Array:
     """The gap between accuracy and confidence, averaged over 15 equal bins of confidence."""
-    gaps, bins = _gaps(logits, labels, real)
+    gaps, bins = _gaps(logits, labels, counted)
     return gaps * jnp.sign(jax.ops.segment_sum(gaps, bins, CALIBRATION_BINS))[bins]
 
 
-def _calibration_bias(logits: jax.Array, labels: jax.Array, real: jax.Array) -> jax.Array:
+def _calibration_bias(logits: jax.Array, labels: jax.Array, counted: jax.Array) -> jax.Array:
     """Noise of spread `s` adds `2 * s * (pdf(t) - t * cdf(-t))` to the size of a gap of `t * s`."""
-    gaps, bins = _gaps(logits, labels, real)
+    gaps, bins = _gaps(logits, labels, counted)
     sums, squares = (jax.ops.segment_sum(v, bins, CALIBRATION_BINS) for v in (gaps, gaps**2))
     t = jnp.sqrt(jnp.maximum(sums**2 / jnp.where(squares > 0, squares, 1) - 1, 0))
-    return jnp.sum(2 * jnp.sqrt(squares) * (norm.pdf(t) - t * norm.cdf(-t))) / real.sum()
+    return jnp.sum(2 * jnp.sqrt(squares) * (norm.pdf(t) - t * norm.cdf(-t))) / counted.sum()
 
 
-def _gaps(logits: jax.Array, labels: jax.Array, real: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _gaps(logits: jax.Array, labels: jax.Array, counted: jax.Array) -> tuple[jax.Array, jax.Array]:
     p = jax.nn.softmax(_by_class(logits, "Calibration"))
     confidence = p.max(axis=1)
     bins = jnp.maximum(jnp.ceil(confidence * CALIBRATION_BINS).astype(jnp.int32) - 1, 0)
-    return ((p.argmax(axis=1) == labels) - confidence) * real, bins
+    return ((p.argmax(axis=1) == labels) - confidence) * counted, bins
 
 
-def _auc(logits: jax.Array, labels: jax.Array, real: jax.Array) -> jax.Array:
+def _auc(logits: jax.Array, labels: jax.Array, counted: jax.Array) -> jax.Array:
     """The chance that a class's example outranks another's, averaged over the classes present.
 
     An example scores by its placement: the share of the other side that it is in order with.
     """
 
     def one_class(log_p: jax.Array, label: jax.Array) -> tuple[jax.Array, jax.Array]:
-        inside, outside = real & (labels == label), real & (labels != label)
+        inside, outside = counted & (labels == label), counted & (labels != label)
 
         def share_below(side: jax.Array) -> jax.Array:
             ranked = jnp.sort(jnp.where(side, log_p, jnp.inf))
@@ -128,7 +134,7 @@ def _auc(logits: jax.Array, labels: jax.Array, real: jax.Array) -> jax.Array:
 
         placement = jnp.where(inside, share_below(outside), 1 - share_below(inside))
         area = jnp.mean(placement, where=inside)
-        weight = real.sum() / jnp.where(inside, inside.sum(), outside.sum())
+        weight = counted.sum() / jnp.where(inside, inside.sum(), outside.sum())
         return area + weight * (placement - area), inside.any() & outside.any()
 
     logits = _by_class(logits, "AUC")
@@ -140,7 +146,7 @@ def _auc(logits: jax.Array, labels: jax.Array, real: jax.Array) -> jax.Array:
 
 
 def _by_class(logits: jax.Array, name: str) -> jax.Array:
-    if is_regression(logits):
+    if task_of(logits).log_probabilities is None:
         raise InputError(f"{name} needs classes, and this is regression. Use rmse or loss.")
     return jnp.stack([jnp.zeros_like(logits), logits], axis=1) if logits.ndim == 1 else logits
 

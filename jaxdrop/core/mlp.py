@@ -1,21 +1,23 @@
-"""The dropout multilayer perceptron."""
+"""The built-in models: the dropout perceptron, and softmax and logistic regression."""
 
 import dataclasses
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from jaxdrop import limits
 from jaxdrop.choices import ACTIVATIONS
 from jaxdrop.core.layers import active_in_stack, affine, normalise
 from jaxdrop.core.model import Buffers, Masks, Model, Params, Site
+from jaxdrop.core.tasks import default_error
 from jaxdrop.errors import InputError, check_choice
 
 Initializer = Callable[..., jax.Array]
 HE = jax.nn.initializers.variance_scaling(2.0, "fan_in", "normal")
+SMALL = jax.nn.initializers.normal(0.01)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,10 +28,18 @@ class Stack:
     one_logit: bool = False
 
     def __call__(
-        self, params: Params, buffers: Buffers, x: Any, *, masks: Any, train: bool, **_: Any
+        self,
+        params: Params,
+        buffers: Buffers,
+        x: jax.Array,
+        *,
+        masks: Masks | None,
+        train: bool,
+        **_: object,
     ) -> tuple[jax.Array, Buffers]:
         a, moved = affine(params["layer_0"], x, masks, 0), {}
-        for i in range(1, len(params) - len(buffers)):
+        layers = len(params) - len(buffers)  # Each BatchNorm is in both.
+        for i in range(1, layers):
             if (norm := f"norm_{i - 1}") in buffers:
                 a, moved[norm] = normalise(params[norm], buffers[norm], a, train)
             a = affine(params[f"layer_{i}"], self.activation(a), masks, i)
@@ -72,7 +82,7 @@ def mlp(
     if isinstance(activation, str):
         activation = getattr(jax.nn, check_choice("activation", activation, ACTIVATIONS))
 
-    def norms(**starts: float) -> Any:
+    def norms(**starts: float) -> Params:
         return {
             f"norm_{i}": {name: jnp.full(size, v, jnp.float32) for name, v in starts.items()}
             for i, size in enumerate(sizes[1:-1] if batch_norm else ())
@@ -92,7 +102,39 @@ def mlp(
         for i, size in enumerate(sizes[:-1])
     )
     stack = Stack(activation)
-    passes: dict[str, Any] = {"apply": stack.apply}
-    if batch_norm:
-        passes = {"forward": stack, "init_buffers": lambda _: norms(mean=0, var=1)}
-    return Model(init=initialise, sites=sites, active=active_in_stack, **passes)
+    model = Model(init=initialise, apply=stack.apply, sites=sites, active=active_in_stack)
+    if not batch_norm:
+        return model
+    return dataclasses.replace(model, forward=stack, init_buffers=lambda _: norms(mean=0, var=1))
+
+
+def softmax(features: int, classes: int, *, init: Initializer = SMALL) -> Model:
+    """`y = softmax(x @ w + b)`. The cross-entropy's gradient is `outer(x, y - onehot(t))`.
+
+    With one class it is linear regression.
+
+    >>> softmax(64, 10).init(jax.random.key(0))["layer_0"]["kernel"].shape
+    (64, 10)
+    """
+    return mlp((features, classes), init=init)
+
+
+def logistic(features: int, *, positive_class: int = 1, init: Initializer = SMALL) -> Model:
+    """`y = sigmoid(x @ w + b)`, with target `t = (label == positive_class)`.
+
+    The loss `-(t log y + (1 - t) log(1 - y))` is computed from the logit, so it never
+    overflows. Its gradient is `(y - t) x`. The kernel is `[features, 1]`; logits are `[batch]`.
+
+    >>> logistic(64).loss(jnp.array([-1e4]), jnp.array([1])).tolist()
+    [10000.0]
+    """
+    unit = mlp((features, 1), init=init)
+
+    def loss(logits: jax.Array, labels: jax.Array) -> jax.Array:
+        return optax.sigmoid_binary_cross_entropy(logits, jnp.equal(labels, positive_class))
+
+    def error(logits: jax.Array, labels: jax.Array) -> jax.Array:
+        return default_error(logits, labels == positive_class)
+
+    apply = Stack(jax.nn.identity, one_logit=True).apply
+    return dataclasses.replace(unit, apply=apply, loss=loss, error=error)

@@ -5,16 +5,17 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-import optax
 
+from jaxdrop.core.tasks import Loss, default_error, default_loss
 from jaxdrop.errors import InputError
 
-Params = Any
-Buffers = Any
+Tree = Any  # Arrays, nested in dicts, lists and tuples.
+Params = Tree
+Buffers = Tree
+Batch = tuple[Tree, Tree]  # x [batch, features], and targets
+Metrics = dict[str, jax.Array]
 Masks = tuple[jax.Array, ...]
 Scalar = float | jax.Array
-Loss = Callable[[jax.Array, Any], jax.Array]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -37,27 +38,6 @@ class Site:
     training_only: bool = dataclasses.field(default=False, repr=False)
 
 
-def is_regression(outputs: jax.Array) -> bool:
-    """A model with one column of outputs predicts a number."""
-    return outputs.shape[1:] == (1,)
-
-
-def default_loss(outputs: jax.Array, targets: jax.Array) -> jax.Array:
-    """The cross-entropy of whole-number labels, or `(y - t)**2 / 2` for real targets."""
-    if is_regression(outputs) != jnp.issubdtype(targets.dtype, jnp.floating):
-        raise InputError(
-            f"The model returns {outputs.shape} for targets of type {targets.dtype}. Return "
-            "logits [batch, classes] for classes, and [batch, 1] for regression."
-        )
-    if is_regression(outputs):
-        return optax.l2_loss(outputs[:, 0], targets)
-    return optax.softmax_cross_entropy_with_integer_labels(outputs, targets)
-
-
-def misclassified(logits: jax.Array, labels: jax.Array) -> jax.Array:
-    return (logits > 0 if logits.ndim == 1 else jnp.argmax(logits, axis=-1)) != labels
-
-
 def no_buffers(_: jax.Array) -> Buffers:
     return {}
 
@@ -68,7 +48,9 @@ class _Stateless:
 
     apply: Callable[..., jax.Array]
 
-    def __call__(self, params: Params, buffers: Buffers, x: Any, *, masks: Any, **_: Any) -> Any:
+    def __call__(
+        self, params: Params, buffers: Buffers, x: jax.Array, *, masks: Masks | None, **_: object
+    ) -> tuple[jax.Array, Buffers]:
         return self.apply(params, x, masks), buffers
 
 
@@ -79,7 +61,7 @@ class _Evaluating:
     forward: Callable
     init_buffers: Callable
 
-    def __call__(self, params: Params, x: Any, masks: Masks | None = None) -> jax.Array:
+    def __call__(self, params: Params, x: jax.Array, masks: Masks | None = None) -> jax.Array:
         key = jax.random.key(0)
         if jax.tree.leaves(buffers := self.init_buffers(key)):
             raise InputError("This model has buffers, which apply lacks. Call its forward.")
@@ -110,7 +92,7 @@ class Model:
     init: Callable[[jax.Array], Params]
     apply: Callable[..., jax.Array] = None  # type: ignore[assignment]
     loss: Loss = default_loss
-    error: Loss = misclassified
+    error: Loss = default_error
     sites: tuple[Site, ...] = ()
     active: Callable[[Params, Masks], Params] | None = None
     init_buffers: Callable[[jax.Array], Buffers] = no_buffers

@@ -10,14 +10,13 @@ Evaluation replaces each mask by its mean, and that one rule covers both convent
 import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jaxdrop.choices import PER, SCALINGS
 from jaxdrop.core import checks, streams
-from jaxdrop.core.model import Masks, Scalar, Site
+from jaxdrop.core.model import Masks, Scalar, Site, Tree
 from jaxdrop.errors import check_choice
 
 Keep = Scalar | Sequence[Scalar] | Mapping[str, Scalar]
@@ -43,13 +42,13 @@ class Noise:
 
 
 @dataclasses.dataclass(frozen=True)
-class FromWords:
-    """A `Noise.sample` that needs only `streams.site_words`, which a loop can derive in advance."""
+class FromBits:
+    """A `Noise.sample` that needs only `streams.site_bits`, which a loop can derive in advance."""
 
     masks: Sample
 
     def __call__(self, key: jax.Array, sites: Sequence[Site], batch_size: int) -> Masks:
-        return self.masks(streams.site_words(key, len(sites)), sites, batch_size)
+        return self.masks(streams.site_bits(key, len(sites)), sites, batch_size)
 
 
 def bernoulli(keep: Keep, *, per: str = "example", scaling: str = "test") -> Noise:
@@ -67,11 +66,11 @@ def bernoulli(keep: Keep, *, per: str = "example", scaling: str = "test") -> Noi
     (0.5, 1.0)
     """
 
-    def draw(words: jax.Array, shape: tuple[int, ...], keep: Any) -> jax.Array:
-        return _scaled(streams.uniform(words, shape) < _float32(keep), keep, scaling)
+    def draw(bits: jax.Array, shape: tuple[int, ...], keep: Scalar) -> jax.Array:
+        return _scaled(streams.uniform(bits, shape) < _float32(keep), keep, scaling)
 
     return Noise(
-        sample=FromWords(_at_every_site(draw, keep, per, scaling)),
+        sample=FromBits(_at_every_site(draw, keep, per, scaling)),
         mean=_means(lambda keep, _: keep if scaling == "test" else 1, keep),
     )
 
@@ -87,7 +86,7 @@ def fixed_count(keep: Keep, *, per: str = "batch", scaling: str = "test") -> Noi
     """
     keep = checks.plain_keeps(keep)
 
-    def count(keep: float, units: int) -> int:
+    def count(keep: Tree, units: int) -> int:
         return max(1, round(keep * units))
 
     def draw(key: jax.Array, shape: tuple[int, ...], keep: float) -> jax.Array:
@@ -113,11 +112,11 @@ def gaussian(keep: Keep, *, per: str = "example") -> Noise:
     1.0
     """
 
-    def draw(words: jax.Array, shape: tuple[int, ...], keep: Any) -> jax.Array:
+    def draw(bits: jax.Array, shape: tuple[int, ...], keep: Scalar) -> jax.Array:
         keep = _float32(keep)
-        return 1 + jnp.sqrt((1 - keep) * _reciprocal(keep)) * streams.normal(words, shape)
+        return 1 + jnp.sqrt((1 - keep) * _reciprocal(keep)) * streams.normal(bits, shape)
 
-    sample = FromWords(_at_every_site(draw, keep, per, "train"))
+    sample = FromBits(_at_every_site(draw, keep, per, "train"))
     return Noise(sample=sample, mean=_means(lambda keep, _: 1, keep))
 
 
@@ -161,7 +160,7 @@ def own_dropout(sites: Sequence[Site]) -> Noise | None:
 
 
 def _at_every_site(draw: Callable, keep: Keep, per: str, scaling: str) -> Sample:
-    """Gives `draw(randomness, shape, keep)` each site's own."""
+    """Gives `draw(randomness, shape, keep)` each site's randomness and keep."""
     checks.keeps(keep)
     check_choice("per", per, PER)
     check_choice("scaling", scaling, SCALINGS)
@@ -185,7 +184,7 @@ def _means(mean: Callable, keep: Keep) -> Callable[[Sequence[Site]], Masks]:
     )
 
 
-def _scaled(on: jax.Array, keep: Any, scaling: str) -> jax.Array:
+def _scaled(on: jax.Array, keep: Scalar, scaling: str) -> jax.Array:
     return jnp.where(on, _reciprocal(_float32(keep)) if scaling == "train" else _float32(1), 0)
 
 
@@ -194,5 +193,5 @@ def _reciprocal(keep: jax.Array) -> jax.Array:
     return 1 / jnp.where(keep > 0, keep, 1)
 
 
-def _float32(value: Any) -> jax.Array:
+def _float32(value: Scalar) -> jax.Array:
     return jnp.asarray(value, jnp.float32)

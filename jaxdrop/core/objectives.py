@@ -5,15 +5,15 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
 from jaxdrop.core import checks
-from jaxdrop.core.model import Buffers, Loss, Scalar, is_regression
-from jaxdrop.errors import InputError
+from jaxdrop.core.model import Batch, Buffers, Scalar, Tree
+from jaxdrop.core.tasks import Loss, log_probabilities
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,30 +22,32 @@ class Forward:
 
     `forward(x, noisy=False)` is the pass of evaluation. `forward.key()` is for the objective's
     own draws; a function, so that it leaves no trace in a program that has none.
+    `forward.task` is the recipe's.
     """
 
     run: Callable[[jax.Array, bool], tuple[jax.Array, Buffers]]
     key: Callable[[], jax.Array]
+    task: str | None = None
 
     def __call__(self, x: jax.Array, *, noisy: bool = True) -> tuple[jax.Array, Buffers]:
         return self.run(x, noisy)
 
 
-Objective = Callable[[Forward, Loss, tuple[Any, Any]], tuple[jax.Array, Buffers]]
+Objective = Callable[[Forward, Loss, Batch], tuple[jax.Array, Buffers]]
 
 
 class Mixed(NamedTuple):
     """Targets that are `share` of `first` and the rest of `second`."""
 
-    first: Any
-    second: Any
+    first: Tree
+    second: Tree
     share: jax.Array
 
 
-def per_example(loss: Loss) -> Loss:
+def with_mixed_targets(loss: Loss) -> Loss:
     """`loss`, extended to `Mixed` targets by mixing their losses."""
 
-    def extended(outputs: jax.Array, t: Any) -> jax.Array:
+    def extended(outputs: jax.Array, t: Tree) -> jax.Array:
         if not isinstance(t, Mixed):
             return loss(outputs, t)
         return t.share * extended(outputs, t.first) + (1 - t.share) * extended(outputs, t.second)
@@ -54,7 +56,7 @@ def per_example(loss: Loss) -> Loss:
 
 
 def mean_loss(
-    forward: Forward, loss: Loss, batch: tuple[Any, Any], *, where: jax.Array | None = None
+    forward: Forward, loss: Loss, batch: Batch, *, where: jax.Array | None = None
 ) -> tuple[jax.Array, Buffers]:
     """The default: the batch's mean loss under noise."""
     outputs, buffers = forward(batch[0])
@@ -71,9 +73,10 @@ def label_smoothing(smoothing: Scalar, inner: Objective = mean_loss) -> Objectiv
     """
     checks.within("smoothing", smoothing, 0, 1)
 
-    def objective(forward: Forward, loss: Loss, batch: tuple[Any, Any]) -> Any:
-        def smoothed(logits: jax.Array, targets: Any) -> jax.Array:
-            return (1 - smoothing) * loss(logits, targets) + smoothing * _uniform_loss(logits)
+    def objective(forward: Forward, loss: Loss, batch: Batch) -> tuple[jax.Array, Buffers]:
+        def smoothed(logits: jax.Array, targets: Tree) -> jax.Array:
+            log_p = log_probabilities(logits, getattr(forward, "task", None), "Label smoothing")
+            return (1 - smoothing) * loss(logits, targets) + smoothing * -log_p.mean(axis=-1)
 
         return inner(forward, smoothed, batch)
 
@@ -93,7 +96,7 @@ def adversarial(length: Scalar, inner: Objective = mean_loss) -> Objective:
     """
     checks.within("length", length, 0)
 
-    def objective(forward: Forward, loss: Loss, batch: tuple[Any, Any]) -> Any:
+    def objective(forward: Forward, loss: Loss, batch: Batch) -> tuple[jax.Array, Buffers]:
         x, targets = batch
         g = jax.grad(lambda x: loss(forward(x, noisy=False)[0], targets).sum())(x)
         return inner(forward, loss, (x + length * _direction(jax.lax.stop_gradient(g)), targets))
@@ -110,9 +113,11 @@ def virtual_adversarial(length: Scalar, inner: Objective = mean_loss) -> Objecti
     """
     checks.within("length", length, 0)
 
-    def objective(forward: Forward, loss: Loss, batch: tuple[Any, Any]) -> Any:
+    def objective(forward: Forward, loss: Loss, batch: Batch) -> tuple[jax.Array, Buffers]:
         def log_p(x: jax.Array) -> jax.Array:
-            return _log_probabilities(forward(x)[0], "The virtual adversarial loss")
+            return log_probabilities(
+                forward(x)[0], getattr(forward, "task", None), "The virtual adversarial loss"
+            )
 
         x = jnp.asarray(batch[0])
         here, jacobian = jax.linearize(log_p, x)
@@ -125,18 +130,6 @@ def virtual_adversarial(length: Scalar, inner: Objective = mean_loss) -> Objecti
         return value + optax.losses.kl_divergence_with_log_targets(there, here).mean(), buffers
 
     return inner if checks.is_zero(length) else objective
-
-
-def _uniform_loss(logits: jax.Array) -> jax.Array:
-    return -_log_probabilities(logits, "Label smoothing").mean(axis=-1)
-
-
-def _log_probabilities(logits: jax.Array, trick: str) -> jax.Array:
-    if is_regression(logits):
-        raise InputError(f"{trick} needs classes, and this is regression. Leave it out.")
-    if logits.ndim == 1:
-        return jax.nn.log_sigmoid(jnp.stack([-logits, logits], axis=-1))
-    return jax.nn.log_softmax(logits)
 
 
 def _direction(g: jax.Array) -> jax.Array:

@@ -1,6 +1,6 @@
 """Every random stream of a run, as a function of its seed.
 
-Philox derives the keys. A mask or a shuffle then takes a few words from its key and stretches
+Philox derives the keys. A mask or a shuffle then takes a few bits from its key and stretches
 them with an integer hash, which fuses into whatever consumes it and so costs almost nothing.
 These streams are part of the run folder's format: change one only together with `GENERATOR`.
 """
@@ -18,7 +18,7 @@ _SHUFFLE_ROUNDS = 32
 
 
 def root(key: jax.Array) -> jax.Array:
-    """Turns a key of any generator into the raw words from which a run's streams descend."""
+    """Turns a key of any generator into the raw bits from which a run's streams descend."""
     mixed = jax.random.key(0, impl=_IMPL)
     for word in jax.random.key_data(key):
         mixed = jax.random.fold_in(mixed, word)
@@ -27,13 +27,13 @@ def root(key: jax.Array) -> jax.Array:
 
 def seed_root(seed: jax.Array) -> jax.Array:
     """`root(jax.random.key(seed))` under JAX's default settings, whatever the settings are."""
-    words = jnp.stack([jnp.zeros_like(seed), seed])
-    return root(jax.random.wrap_key_data(words, impl="threefry2x32"))
+    bits = jnp.stack([jnp.zeros_like(seed), seed])
+    return root(jax.random.wrap_key_data(bits, impl="threefry2x32"))
 
 
-def stream(words: jax.Array, which: int, index: jax.Array | int = 0) -> jax.Array:
+def stream(root: jax.Array, which: int, index: jax.Array | int = 0) -> jax.Array:
     """The key of one stream at one epoch or step."""
-    key = jax.random.wrap_key_data(words, impl=_IMPL)
+    key = jax.random.wrap_key_data(root, impl=_IMPL)
     return jax.random.fold_in(jax.random.fold_in(key, which), index)
 
 
@@ -48,20 +48,20 @@ def site_keys(key: jax.Array, sites: int) -> jax.Array:
     return jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(sites))
 
 
-def site_words(key: jax.Array, sites: int) -> jax.Array:
+def site_bits(key: jax.Array, sites: int) -> jax.Array:
     """`[sites, 2]`: all that `uniform` and `normal` take from Philox for one step's masks."""
     return jax.vmap(lambda key: jax.random.bits(key, (2,), jnp.uint32))(site_keys(key, sites))
 
 
-def uniform(words: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-    """Float32 draws strictly between 0 and 1, stretched from two random words."""
+def uniform(bits: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """Float32 draws strictly between 0 and 1, stretched from 64 random bits."""
     counter = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
-    bits = _hash(_hash(counter + words[0]) ^ words[1])
-    return ((bits >> 9).astype(jnp.int32).astype(jnp.float32) + 0.5) * 2.0**-23
+    hashed = _hash(_hash(counter + bits[0]) ^ bits[1])
+    return ((hashed >> 9).astype(jnp.int32).astype(jnp.float32) + 0.5) * 2.0**-23
 
 
-def normal(words: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-    return math.sqrt(2) * jax.lax.erf_inv(2 * uniform(words, shape) - 1)
+def normal(bits: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    return math.sqrt(2) * jax.lax.erf_inv(2 * uniform(bits, shape) - 1)
 
 
 def permutations(key: jax.Array, rows: int, size: int) -> jax.Array:
@@ -70,18 +70,18 @@ def permutations(key: jax.Array, rows: int, size: int) -> jax.Array:
     This is the swap-or-not shuffle of Hoang, Morris and Rogaway. Each round pairs `x` with
     `pivot - x` and tosses one coin a pair. Unlike a sort, it is all elementwise.
     """
-    words = jax.random.bits(key, (_SHUFFLE_ROUNDS, 2, rows, 1), jnp.uint32)
+    bits = jax.random.bits(key, (_SHUFFLE_ROUNDS, 2, rows, 1), jnp.uint32)
     n = np.uint32(size)
 
-    def swap_or_not(x: jax.Array, drawn: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
-        pivot, salt = drawn
+    def swap_or_not(x: jax.Array, choices: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+        pivot, salt = choices
         partner = jnp.where(pivot >= x, pivot - x, pivot + n - x)
         heads = _hash(jnp.maximum(x, partner) ^ salt) >> 31 == 1
         return jnp.where(heads, partner, x), None
 
     def shuffle(unroll: bool) -> jax.Array:
         start = jnp.broadcast_to(jnp.arange(size, dtype=jnp.uint32), (rows, size))
-        return jax.lax.scan(swap_or_not, start, (words[:, 0] % n, words[:, 1]), unroll=unroll)[0]
+        return jax.lax.scan(swap_or_not, start, (bits[:, 0] % n, bits[:, 1]), unroll=unroll)[0]
 
     # A loop compiles faster, but a GPU would launch two kernels for each of its rounds.
     shuffled = jax.lax.platform_dependent(cpu=lambda: shuffle(False), default=lambda: shuffle(True))

@@ -1,18 +1,25 @@
 """Changes to a batch in training: `transform(key, batch) -> batch`."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 
 from jaxdrop.core import checks, streams
-from jaxdrop.core.model import Scalar
+from jaxdrop.core.model import Batch, Scalar
 from jaxdrop.core.objectives import Mixed
-from jaxdrop.data.dataset import Dataset
 from jaxdrop.errors import InputError
 
-Transform = Callable[[jax.Array, tuple[Any, Any]], tuple[Any, Any]]
+Transform = Callable[[jax.Array, Batch], Batch]
+
+
+class Images(Protocol):
+    """What `shift` needs of a `Dataset`."""
+
+    name: str
+    example_shape: tuple[int, ...]
+    preprocessing: Any
 
 
 def mixup(alpha: Scalar) -> Transform:
@@ -26,7 +33,7 @@ def mixup(alpha: Scalar) -> Transform:
     """
     checks.within("alpha", alpha, 0)
 
-    def transform(key: jax.Array, batch: tuple[Any, Any]) -> tuple[Any, Any]:
+    def transform(key: jax.Array, batch: Batch) -> Batch:
         x, targets = batch
         share_key, order_key = jax.random.split(key)
         a = jnp.where(alpha > 0, alpha, 1)
@@ -38,7 +45,7 @@ def mixup(alpha: Scalar) -> Transform:
     return (lambda _, batch: batch) if checks.is_zero(alpha) else transform
 
 
-def shift(pixels: int, data: Dataset) -> Transform:
+def shift(pixels: int, data: Images) -> Transform:
     """Moves each image of `data` by up to `pixels` down or up, and right or left.
 
     It is the raw image that moves, not the centred one, and zeros come in at its edges.
@@ -61,7 +68,7 @@ def shift(pixels: int, data: Dataset) -> Transform:
         image = jax.lax.dynamic_slice(padded, [*corner, *[jnp.int32(0)] * (len(shape) - 2)], shape)
         return (image.ravel() - fitted.offset) / fitted.divisor
 
-    def transform(key: jax.Array, batch: tuple[Any, Any]) -> tuple[Any, Any]:
+    def transform(key: jax.Array, batch: Batch) -> Batch:
         corners = jax.random.randint(key, (len(batch[0]), 2), 0, 2 * pixels + 1, jnp.int32)
         return jax.vmap(move)(batch[0], corners), batch[1]
 
@@ -71,9 +78,9 @@ def shift(pixels: int, data: Dataset) -> Transform:
 def chain(transforms: Sequence[Transform | None]) -> Transform | None:
     """One after another. Each keeps its key, whichever of the others are None."""
 
-    def transform(key: jax.Array, batch: tuple[Any, Any]) -> tuple[Any, Any]:
-        for place, one in enumerate(transforms):
-            batch = one(jax.random.fold_in(key, place), batch) if one else batch
+    def transform(key: jax.Array, batch: Batch) -> Batch:
+        for position, change in enumerate(transforms):
+            batch = change(jax.random.fold_in(key, position), batch) if change else batch
         return batch
 
     return transform if any(transforms) else None

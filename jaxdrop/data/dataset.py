@@ -1,17 +1,22 @@
 """A data set, split and preprocessed."""
 
+import dataclasses
+import functools
 import hashlib
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import numpy as np
 from flax import struct
 from numpy.typing import ArrayLike
 
-from jaxdrop.data.preprocessing import Preprocessing
+from jaxdrop.core.tasks import TASKS
+from jaxdrop.data.examples import Examples, Rows, from_arrays
+from jaxdrop.data.preprocessing import Preprocessing, fit_preprocessing
 from jaxdrop.data.splitting import spread_evenly
+from jaxdrop.data.tables.encoding import encode, fit_encoding
 from jaxdrop.errors import InputError
 
 SPLITS = ("train", "validation", "test")
@@ -48,6 +53,8 @@ class Dataset(struct.PyTreeNode, kw_only=True):
         columns: The features' names, if they have any.
         folds: K, if a sweep is to cross-validate. These splits are then those of seed 1.
         test_groups: The group of each test example, if there are groups.
+        task: The kind of target.
+        examples: What it was made of, from which a sweep makes folds.
     """
 
     train: Split
@@ -60,7 +67,14 @@ class Dataset(struct.PyTreeNode, kw_only=True):
     columns: tuple[str, ...] = struct.field(pytree_node=False, default=())
     folds: int | None = struct.field(pytree_node=False, default=None)
     test_groups: Any = None
-    paddings: Any = None
+    paddings: dict[str, Padding] | None = None
+    task: str = struct.field(pytree_node=False, default="")
+    # Not a field: raw examples must not enter `jit`, nor outlive a change to the splits.
+    examples: ClassVar[Examples | None] = None
+
+    def __post_init__(self) -> None:
+        if not self.task:
+            object.__setattr__(self, "task", "classification" if self.classes else "regression")
 
     @property
     def features(self) -> int:
@@ -71,12 +85,8 @@ class Dataset(struct.PyTreeNode, kw_only=True):
         """The outputs that a model needs, so 1 in regression."""
         return len(self.classes) or 1
 
-    @property
-    def task(self) -> str:
-        return "classification" if self.classes else "regression"
-
     def padding(self, split: str) -> Padding | None:
-        return self.paddings and self.paddings[split]
+        return self.paddings[split] if self.paddings else None
 
     @property
     def splits(self) -> dict[str, Split]:
@@ -121,10 +131,8 @@ class Dataset(struct.PyTreeNode, kw_only=True):
         >>> data.classes, [len(split.x) for split in data.splits.values()]
         (('a', 'b'), [72, 8, 20])
         """
-        from jaxdrop.data.examples import from_arrays
-
         given = [(x_train, y_train), (x_validation, y_validation), (x_test, y_test)]
-        return from_arrays(
+        examples = from_arrays(
             dict(zip(SPLITS, given, strict=True)),
             task,
             groups,
@@ -133,7 +141,49 @@ class Dataset(struct.PyTreeNode, kw_only=True):
             validation=validation,
             scale=scale,
             center=center,
-        ).dataset(folds)
+        )
+        return make_dataset(examples, folds)
+
+
+def make_dataset(examples: Examples, folds: int | None) -> Dataset:
+    if folds is not None:
+        groups = examples.groups
+        units = len(examples.targets if groups is None else np.unique(groups))
+        if not (isinstance(folds, int | np.integer) and 2 <= folds <= units):
+            raise InputError(f"folds is {folds!r}. Give a whole number from 2 to {units:,}.")
+    data = prepare(examples, examples.rows(folds, seed=1)).replace(folds=folds and int(folds))
+    object.__setattr__(data, "examples", examples)
+    return data
+
+
+def prepare(examples: Examples, rows: Rows) -> Dataset:
+    """These rows as splits, with preprocessing that is fitted on the training rows alone."""
+    table, train = examples.xs["train"], rows["train"]
+    encoding = fit_encoding(table, train) if examples.is_table else ()
+    take = functools.partial(encode, encoding, table) if encoding else examples.take
+    x = take(train)
+    fitted = fit_preprocessing(x, scale=examples.scale, center=examples.center)
+    if TASKS[examples.task].standardised:
+        y = examples.targets[train]
+        offset, divisor = np.float32(y.mean()), np.float32(y.std() or 1)
+        fitted = fitted.replace(target_offset=offset, target_divisor=divisor)
+    shape, xs = x.shape[1:], {"train": fitted(x)}
+    del x
+    xs |= {split: fitted(take(rows[split])) for split in rows if split != "train"}
+    splits: dict[str, Any] = {
+        split: Split(x, fitted.standardised(examples.targets[rows[split]]))
+        for split, x in xs.items()
+    }
+    return Dataset(
+        **splits,
+        preprocessing=fitted.replace(encoding=encoding, reading=examples.reading),
+        name=examples.name,
+        task=examples.task,
+        classes=examples.classes,
+        example_shape=shape,
+        columns=tuple(name for column in encoding for name in column.features) or examples.columns,
+        test_groups=None if examples.groups is None else np.int32(examples.groups[rows["test"]]),
+    )
 
 
 def with_train_size(data: Dataset, size: int | None) -> Dataset:
@@ -146,25 +196,53 @@ def with_train_size(data: Dataset, size: int | None) -> Dataset:
             f"train_size is {size:,}, but {data.name} has {len(labels):,} training examples. "
             "Ask for at most that."
         )
-    chosen = spread_evenly(labels if data.classes else np.zeros(len(labels)), 0)[:size]
+    strata = labels if TASKS[data.task].stratified else np.zeros(len(labels))
+    chosen = spread_evenly(strata, 0)[:size]
     return data.replace(train=Split(np.asarray(data.train.x)[chosen], labels[chosen]))
 
 
-def describe(data: Dataset) -> dict[str, Any]:
-    """What a run folder records about its data."""
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DataInfo:
+    """What a run folder records about its data. Most fields are those of `Dataset`.
+
+    Attributes:
+        checksum: Of the preprocessed splits.
+        sizes: The examples in each split.
+        by_seed: Whether each seed has splits of its own.
+        grouped: Whether rows come in groups that stay together.
+        guess: The task's default metric on the test set, for a model that ignores its inputs.
+    """
+
+    name: str
+    checksum: str
+    sizes: dict[str, int]
+    example_shape: list[int]
+    task: str
+    classes: list[str]
+    columns: list[str]
+    scale: str
+    center: bool
+    folds: int | None = None
+    by_seed: bool = False
+    grouped: bool = False
+    guess: float | None = None
+
+
+def describe(data: Dataset) -> DataInfo:
     digest, fitted = hashlib.sha256(), data.preprocessing
     extras = (fitted.target_offset, fitted.target_divisor, data.test_groups)
     for array in jax.tree.leaves((list(data.splits.values()), extras)):
         digest.update(np.ascontiguousarray(array).data)
-    return {
-        "name": data.name,
-        "checksum": digest.hexdigest(),
-        "sizes": {name: len(split.x) for name, split in data.splits.items()},
-        "example_shape": list(data.example_shape),
-        "classes": list(data.classes),
-        "columns": list(data.columns),
-        "scale": data.preprocessing.scale,
-        "center": data.preprocessing.center,
-        "folds": data.folds,
-        "grouped": data.test_groups is not None,
-    }
+    return DataInfo(
+        name=data.name,
+        checksum=digest.hexdigest(),
+        sizes={name: len(split.x) for name, split in data.splits.items()},
+        example_shape=list(data.example_shape),
+        task=data.task,
+        classes=list(data.classes),
+        columns=list(data.columns),
+        scale=fitted.scale,
+        center=fitted.center,
+        folds=data.folds,
+        grouped=data.test_groups is not None,
+    )

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxdrop import limits
 from jaxdrop.data import catalogue, idx
-from jaxdrop.data.dataset import SPLITS, Dataset
+from jaxdrop.data.dataset import SPLITS, Dataset, make_dataset
 from jaxdrop.errors import InputError, suggest, warn
 
 Arrays = dict[str, Any]  # Arguments of Dataset.from_arrays.
@@ -72,7 +72,8 @@ def load_dataset(
         options = table.TableOptions(label_column=str(label_column), **for_tables)
         source = source if hasattr(source, "columns") else Path(source).expanduser()
         examples = table.read_table(source, options, task, name=name, **common)
-        table.warn_of_copies(examples, (data := examples.dataset(folds)).folds)
+        data = make_dataset(examples, folds)
+        table.warn_of_copies(examples, data.folds)
         return data
     name, arrays = _arrays(os.fspath(source), data_dir or os.environ.get("JAXDROP_DATA_DIR"))
     if unused := [k for k, value in for_tables.items() if value or (k, value) == ("header", False)]:

@@ -20,7 +20,7 @@ def hold_out(
 
     held = max(math.ceil(share * len(labels)), len(classes))
     if groups is not None:
-        return take_groups(held, strata(labels, classes), groups, seed=0)
+        return take_groups(held, labels if classes else np.zeros(len(labels), int), groups, seed=0)
     if classes and (counts := np.bincount(labels)).min() < 2:
         numeric = f" {REGRESSION}" if all(map(is_number, classes)) else ""
         raise InputError(
@@ -31,10 +31,6 @@ def hold_out(
         raise InputError("There are too few examples to split. Give at least 5.")
     by = labels if classes else None
     return train_test_split(np.arange(len(labels)), test_size=held, stratify=by, random_state=0)
-
-
-def strata(labels: np.ndarray, classes: tuple[str, ...]) -> np.ndarray:
-    return labels if classes else np.zeros(len(labels), int)
 
 
 def spread_evenly(kinds: np.ndarray, seed: int) -> np.ndarray:

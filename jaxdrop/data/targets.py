@@ -4,17 +4,19 @@ import functools
 import math
 import unicodedata
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxdrop import limits
 from jaxdrop.errors import InputError, warn
 
 REGRESSION = 'To predict a number, use --task=regression (task="regression").'
 
+Targets = tuple[tuple[str, ...], dict[str, np.ndarray]]  # The classes, and each split's targets.
 
-def class_name(label: Any) -> str:
+
+def class_name(label: object) -> str:
     """One spelling for each label: 1, 1.0 and " 1" are the same class. Empty if it is missing."""
     text = "" if label is None else (label.decode() if isinstance(label, bytes) else str(label))
     text = " ".join(unicodedata.normalize("NFC", text).split())
@@ -31,9 +33,7 @@ def is_number(text: str) -> bool:
         return False
 
 
-def encode_labels(
-    labels: Mapping[str, Any], sizes: Mapping[str, int]
-) -> tuple[tuple[str, ...], dict[str, np.ndarray]]:
+def _classes(labels: Mapping[str, ArrayLike], sizes: Mapping[str, int]) -> Targets:
     """The sorted class names, and each split's labels as indices into them."""
     names = {split: _names(labels[split], f"y_{split}", sizes[split]) for split in labels}
     found = set(names["train"])
@@ -66,7 +66,7 @@ def encode_labels(
     }
 
 
-def _names(labels: Any, where: str, size: int) -> list[str]:
+def _names(labels: ArrayLike, where: str, size: int) -> list[str]:
     spelt = functools.lru_cache(maxsize=limits.CLASSES, typed=True)(class_name)
     try:
         names = list(map(spelt, _one_each(labels, where, size).tolist()))
@@ -83,7 +83,14 @@ def _names(labels: Any, where: str, size: int) -> list[str]:
     return names
 
 
-def real_targets(values: Any, where: str, size: int) -> np.ndarray:
+def _numbers(values: Mapping[str, ArrayLike], sizes: Mapping[str, int]) -> Targets:
+    targets = {split: _finite(values[split], f"y_{split}", size) for split, size in sizes.items()}
+    if np.ptp(targets["train"]) == 0:
+        raise InputError("Every training target is the same. Check that it is the right one.")
+    return (), targets
+
+
+def _finite(values: ArrayLike, where: str, size: int) -> np.ndarray:
     targets = _one_each(values, where, size)
     try:
         targets = targets.astype(np.float64)
@@ -97,11 +104,14 @@ def real_targets(values: Any, where: str, size: int) -> np.ndarray:
     return targets
 
 
-def _one_each(values: Any, where: str, size: int) -> np.ndarray:
-    values = np.asarray(values)
-    if values.shape not in ((size,), (size, 1)):
+def _one_each(values: ArrayLike, where: str, size: int) -> np.ndarray:
+    array = np.asarray(values)
+    if array.shape not in ((size,), (size, 1)):
         raise InputError(
-            f"{where} has shape {values.shape} for {size:,} examples. "
+            f"{where} has shape {array.shape} for {size:,} examples. "
             "Give one label an example; for one-hot rows, take argmax(axis=1)."
         )
-    return values.ravel()
+    return array.ravel()
+
+
+READERS = {"classification": _classes, "regression": _numbers}

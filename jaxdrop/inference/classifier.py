@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdrop.core import streams, trees
+from jaxdrop.core.tasks import TASKS
 from jaxdrop.data.dataset import Dataset, Split
 from jaxdrop.data.preprocessing import Preprocessing
 from jaxdrop.errors import InputError
@@ -17,11 +18,10 @@ from jaxdrop.settings import build as built_in
 from jaxdrop.settings.values import BUILT_IN_MODELS
 from jaxdrop.store import fitted
 from jaxdrop.store.run import Run
-from jaxdrop.sweeps.family import libraries, settings_for, signatures
-from jaxdrop.sweeps.request import Build
+from jaxdrop.sweeps.signature import libraries, trace_forward
+from jaxdrop.sweeps.spec import Build, settings_for
 from jaxdrop.training.evaluation import predict
-from jaxdrop.training.state import TrainState
-from jaxdrop.training.step import Recipe, init_state
+from jaxdrop.training.step import Recipe, TrainState, init_state
 
 _SAMPLES = 50
 
@@ -61,8 +61,8 @@ class Classifier:
         if samples is not None and samples < 1:
             raise InputError(f"samples is {samples}. Give a positive whole number.")
         x = jnp.pad(rows, ((0, 0), (0, self.features - rows.shape[1])))
-        for own in [None] if key is None else jax.random.split(key, samples or _SAMPLES):
-            answers = np.asarray(jax.jit(predict)(self.state, self.recipe, x, key=own))
+        for pass_key in [None] if key is None else jax.random.split(key, samples or _SAMPLES):
+            answers = np.asarray(jax.jit(predict)(self.state, self.recipe, x, key=pass_key))
             if self.classes and answers.ndim == 1:
                 answers = np.stack([1 - answers, answers], axis=-1)
             yield self.preprocessing.own_units(answers)
@@ -114,7 +114,7 @@ def load_classifier(
     recipe = build(data, **settings_for(build, settings))
     state = init_state(jax.random.key(run.seed), recipe)
     known = {s["model"] for s in manifest.signatures.values() if s["libraries"] == libraries()}
-    if from_file and known and signatures(recipe, state, data)["model"] not in known:
+    if from_file and known and trace_forward(recipe.model, state, data).signature not in known:
         raise _another_model()
     classes = data.classes
     if classes and jax.eval_shape(predict, state, recipe, data.train.x[:1]).ndim == 1:
@@ -148,13 +148,13 @@ def _two_sides(recipe: Recipe, classes: tuple[str, ...]) -> tuple[str, str]:
 def _blank_data(run: Run) -> Dataset:
     """The study's data with zeros for examples, which is all that `build` saw under the trace."""
     about = run.manifest.data
-    features = int(np.prod(about["example_shape"]))
-    kind = np.int32 if about["classes"] else np.float32
+    features = int(np.prod(about.example_shape))
+    kind = np.float32 if TASKS[about.task].standardised else np.int32
 
     def zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:
         return np.broadcast_to(np.zeros((), dtype), shape)
 
-    sizes = about["sizes"] | {"train": run.settings.get("train_size") or about["sizes"]["train"]}
+    sizes = about.sizes | {"train": run.settings.get("train_size") or about.sizes["train"]}
     splits: Any = {
         name: Split(zeros((n, features), np.float32), zeros((n,), kind))
         for name, n in sizes.items()
@@ -162,8 +162,9 @@ def _blank_data(run: Run) -> Dataset:
     return Dataset(
         **splits,
         preprocessing=fitted.load(run.fitted_path, about),
-        name=about["name"],
-        classes=tuple(about["classes"]),
-        example_shape=tuple(about["example_shape"]),
-        columns=tuple(about["columns"]),
+        name=about.name,
+        task=about.task,
+        classes=tuple(about.classes),
+        example_shape=tuple(about.example_shape),
+        columns=tuple(about.columns),
     )

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxdrop.analysis.groups import describe
+from jaxdrop.analysis.choose import describe
 from jaxdrop.analysis.study import Study
 from jaxdrop.core.noise import own_dropout
 from jaxdrop.data.sources import TABLES
@@ -19,7 +19,7 @@ from jaxdrop.inference.classifier import Classifier, load_classifier
 from jaxdrop.inference.prediction import Prediction, averaged
 from jaxdrop.store.results import Results, load_results
 from jaxdrop.store.run import Run
-from jaxdrop.sweeps.request import Build
+from jaxdrop.sweeps.spec import Build
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -62,8 +62,8 @@ class Ensemble:
                 member = self.recipes[run.point].with_run(run)
                 if run.fitted_path != seen:  # Each fold has its own; the first speaks for all.
                     rows, seen = _rows(member, x, quietly=seen is not None), run.fitted_path
-                own = None if key is None else jax.random.fold_in(key, run.seed)
-                yield from member.passes(rows, own, samples)  # type: ignore[arg-type]
+                run_key = None if key is None else jax.random.fold_in(key, run.seed)
+                yield from member.passes(rows, run_key, samples)  # type: ignore[arg-type]
 
         return averaged(passes(), first.classes)
 
@@ -97,7 +97,7 @@ def load_ensemble(
         finished = listed(run.seed for run in group.runs if run.status == "ok") or "none"
         which = "no finished run" if seed is None else f"no finished run of seed {seed}"
         raise InputError(f"{group.label} has {which}. Its finished seeds: {finished}.")
-    runs = [run for run in runs if run.place] or runs
+    runs = [run for run in runs if run.saved] or runs
     why = {"ok": "its chunk was deleted"}
     if lost := [f"{r.seed} ({why.get(r.status, r.status)})" for r in asked if r not in runs]:
         warn(f"Seeds that are left out of the average: {listed(lost)}.")

@@ -1,6 +1,5 @@
 """The built-in `build`. It enters the sweep by the same door as a user's."""
 
-import dataclasses
 import functools
 import types
 from collections.abc import Callable, Sequence
@@ -10,10 +9,9 @@ import jax
 import optax
 
 from jaxdrop.core import checks, noise, objectives, transforms, updates
-from jaxdrop.core.linear import logistic, softmax
 from jaxdrop.core.masked import freeze_dropped
 from jaxdrop.core.matched import matched_momentum
-from jaxdrop.core.mlp import mlp
+from jaxdrop.core.mlp import logistic, mlp, softmax
 from jaxdrop.core.model import Model
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.errors import InputError, warn
@@ -21,16 +19,17 @@ from jaxdrop.settings.declarations import implied
 from jaxdrop.settings.model_file import model_from_file
 from jaxdrop.settings.values import BUILT_IN_MODELS
 from jaxdrop.store.points import Point
-from jaxdrop.training.fast_paths import fits_submatrix, submatrix_step
+from jaxdrop.training.fast_paths import with_fastest_step
 from jaxdrop.training.loop import steps_per_epoch
 from jaxdrop.training.step import Recipe
 
 BUILD_VERSION = "jaxdrop run"
+Settings = types.SimpleNamespace  # A point's, with its floats traced.
 KEEPS = ("keep", "input_keep", "hidden_keep")
 
 
-def build(data: Dataset, *, epochs: int, **settings: Any) -> Recipe:
-    s = types.SimpleNamespace(**implied() | settings)
+def build(data: Dataset, *, epochs: int, **settings: Settings) -> Recipe:
+    s = Settings(**implied() | settings)
     steps, model = epochs * steps_per_epoch(len(data.train.x), s.batch_size), _model(s, data)
     shifted = transforms.shift(s.shift, data) if s.shift else None
     mixed = None if checks.is_zero(s.mixup) else transforms.mixup(s.mixup)
@@ -48,9 +47,7 @@ def build(data: Dataset, *, epochs: int, **settings: Any) -> Recipe:
         transform=transforms.chain([shifted, mixed]),
         objective=objectives.virtual_adversarial(s.virtual_adversarial, objective),
     )
-    if s.update != "standard" and fits_submatrix(recipe):
-        return dataclasses.replace(recipe, step=submatrix_step)
-    return recipe
+    return recipe if s.update == "standard" else with_fastest_step(recipe)
 
 
 def static_settings(points: Sequence[Point]) -> Callable[[Point], list[str]]:
@@ -79,7 +76,7 @@ def site_keeps(point: Point) -> list[Any]:
     return keep if isinstance(keep, list) else [keep] * (1 + hidden)
 
 
-def _model(s: Any, data: Dataset) -> Model:
+def _model(s: Settings, data: Dataset) -> Model:
     if s.model not in BUILT_IN_MODELS:
         return model_from_file(s.model, data)
     options = {} if s.init_scale is None else {"init": jax.nn.initializers.normal(s.init_scale)}
@@ -99,37 +96,39 @@ def _model(s: Any, data: Dataset) -> Model:
     }[s.model]()
 
 
-def _noise(s: Any, model: Model, steps: int) -> Any:
+def _noise(
+    s: Settings, model: Model, steps: int
+) -> noise.Noise | Callable[[jax.Array], noise.Noise] | None:
     throughout = not checks.is_traced(s.noise_window) and s.noise_window == [0, 1]
-    own = [site.keep for site in model.sites if site.keep is not None]
+    own_keeps = [site.keep for site in model.sites if site.keep is not None]
     keep = site_keeps(vars(s)) if s.keep is None and s.model in BUILT_IN_MODELS else s.keep
     if keep is None:  # A file's model drops at its own rates, whatever kind of noise it gets.
         if throughout and (s.noise, s.mask_per) == ("bernoulli", "example"):
             return None
-        if not own or s.noise == "dropconnect":
+        if not own_keeps or s.noise == "dropconnect":
             raise InputError(f"{s.model} has no rates of its own for this noise. Give a keep.")
-        keep = own
+        keep = own_keeps
     elif getattr(model.forward, "unreached_noise", False):
         warn(
             f"{s.model} also drops or draws by itself, where no keep reaches, so even keep=1 "
             "leaves that on. Use only Dropout layers, or only jaxdrop.Mask layers."
         )
-    if not own and all(isinstance(k, float) and k == 1 for k in jax.tree.leaves(keep)):
+    if not own_keeps and all(isinstance(k, float) and k == 1 for k in jax.tree.leaves(keep)):
         return None
-    drawn = {
+    constant = {
         "bernoulli": functools.partial(noise.bernoulli, per=s.mask_per, scaling=s.scaling),
         "fixed_count": functools.partial(noise.fixed_count, per=s.mask_per, scaling=s.scaling),
         "gaussian": functools.partial(noise.gaussian, per=s.mask_per),
         "dropconnect": functools.partial(noise.dropconnect, scaling=s.scaling),
     }[s.noise](keep)
     if throughout:
-        return drawn
+        return constant
     # Less a half, so that float32's rounding cannot move an end that falls on a step.
     start, stop = (jax.numpy.maximum(share * steps - 0.5, 0) for share in s.noise_window)
-    return noise.windowed(drawn, start, stop)
+    return noise.windowed(constant, start, stop)
 
 
-def _optimizer(s: Any, steps: int) -> optax.GradientTransformation:
+def _optimizer(s: Settings, steps: int) -> optax.GradientTransformation:
     shape = {
         "constant": optax.constant_schedule(1.0),
         "cosine": optax.cosine_decay_schedule(1.0, steps),
@@ -140,7 +139,10 @@ def _optimizer(s: Any, steps: int) -> optax.GradientTransformation:
     if s.final_momentum is not None:
         decay = updates.momentum_ramp(s.momentum, s.final_momentum, steps)
     forms = {form: s.momentum_form == form for form in ("nesterov", "damped")}
-    kinds: Any = {"momentum": functools.partial(updates.momentum, **forms), "adamw": updates.adamw}
+    kinds: dict[str, Callable] = {
+        "momentum": functools.partial(updates.momentum, **forms),
+        "adamw": updates.adamw,
+    }
     kind = kinds[s.optimizer]
     if s.update == "matched":
         kind = functools.partial(matched_momentum, keep=site_keeps(vars(s)), damped=forms["damped"])
@@ -149,5 +151,5 @@ def _optimizer(s: Any, steps: int) -> optax.GradientTransformation:
         rule = freeze_dropped(rule)
     limit = s.max_norm
     if isinstance(limit, list):
-        limit = {f"layer_{i}": own for i, own in enumerate(limit)}
+        limit = {f"layer_{i}": bound for i, bound in enumerate(limit)}
     return rule if limit is None else optax.chain(rule, updates.max_norm(limit))

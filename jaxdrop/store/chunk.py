@@ -1,7 +1,7 @@
 """A chunk and its file. No other module knows the names in it; docs/sweeps.md lists them."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from jaxdrop.store.files import Arrays, each_array, row_shapes, save_rows
 from jaxdrop.store.points import digest
 
 RunId = tuple[int, int]  # A point's position in the manifest, and a seed.
-Rows = Mapping[str, Sequence[np.ndarray]]  # By name, one row a run.
+Rows = dict[str, Any]  # By name, an array or a list of arrays, with one row a run.
 _NAMING_FIELDS = ("rows", "height", "width", "static", "varying")
 _WEIGHTS = ("params/", "buffers/")
 _STATE = (*_WEIGHTS, "opt_state", "key", "step", "sums/")
@@ -43,6 +43,15 @@ class Chunk:
         return [(point, seed) for seed, points in self.rows for point in points]
 
     @property
+    def seeds(self) -> list[int]:
+        """Of each run."""
+        return [seed for _, seed in self.runs]
+
+    @property
+    def compiled_in(self) -> list[str]:
+        return self.static + self.added
+
+    @property
     def slots(self) -> int:
         return self.height * self.width
 
@@ -51,7 +60,7 @@ class Chunk:
         return folder / "chunks" / f"{name}.safetensors"
 
 
-class Place(NamedTuple):
+class SavedRun(NamedTuple):
     """Where one run is saved."""
 
     path: Path
@@ -81,7 +90,9 @@ def save(
     """`last` and `best` are outcomes: what was scored at those epochs, and its scores."""
     arrays = {"finished": np.full(len(initial_loss), finished), "initial_loss": initial_loss}
     groups = {"history/": history, "": state, "best/": best}
-    named = {prefix + name: rows for prefix, own in groups.items() for name, rows in own.items()}
+    named = {
+        prefix + name: rows for prefix, group in groups.items() for name, rows in group.items()
+    }
     for name, rows in last.items():
         named[f"scored/{name}" if name.startswith("params/") else name] = rows
     save_rows(path, arrays | named)
@@ -113,23 +124,23 @@ def can_continue(path: Path) -> bool:
     return "key" in row_shapes(path)
 
 
-def checkpoint(places: Sequence[Place]) -> Iterator[tuple[str, str, np.ndarray]]:
+def checkpoint(runs: Sequence[SavedRun]) -> Iterator[tuple[str, str, np.ndarray]]:
     """What runs need to go on, an array at a time: `("history", name, array)` and so on.
 
     The other groups are "state", "best" and "initial_loss". Runs may come from several files.
     """
     by_file: dict[Path, list[int]] = {}
-    for position, place in enumerate(places):
-        by_file.setdefault(place.path, []).append(position)
+    for position, run in enumerate(runs):
+        by_file.setdefault(run.path, []).append(position)
     order = np.argsort(np.concatenate(list(by_file.values())))
     shapes = [row_shapes(path) for path in by_file]
     for name in sorted(set(shapes[0]).intersection(*shapes)):
         group = "state" if name.startswith(_STATE) else name.partition("/")[0]
         if group not in ("state", "history", "best", "initial_loss"):
             continue
-        parts: list[Any] = [
-            dict(each_array(path, name.__eq__, [places[i].row for i in own]))[name]
-            for path, own in by_file.items()
+        parts = [
+            dict(each_array(path, name.__eq__, [runs[i].row for i in positions]))[name]
+            for path, positions in by_file.items()
         ]
         if group == "history":  # Epoch 0 marks a column that a run does not have.
             longest = max(part.shape[1] for part in parts)

@@ -19,7 +19,9 @@ PARTIAL = ".partial"
 
 class DamagedFile(InputError):
     def __init__(self, path: Path) -> None:
-        super().__init__(f"{path} is damaged. Running the sweep again redoes its runs.")
+        super().__init__(
+            f"{path} is damaged. The sweep that made its runs redoes them, if it is run again."
+        )
 
 
 @contextlib.contextmanager

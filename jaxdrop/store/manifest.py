@@ -4,26 +4,44 @@ import dataclasses
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
-from jaxdrop.errors import InputError
+from jaxdrop.data.dataset import DataInfo
 from jaxdrop.store.chunk import Chunk
 from jaxdrop.store.files import write_atomically
 from jaxdrop.store.points import DEFAULT_ARM, Point, identity
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
-LOSS = {"higher_is_better": False, "unit": "nats"}
-ERROR = {"higher_is_better": False, "unit": "%"}
 _DATA_CONDITIONS = ("checksum", "sizes", "example_shape", "classes", "scale", "center", "folds")
+
+
+class MetricInfo(TypedDict):
+    higher_is_better: bool
+    unit: str
+
+
+class Choices(TypedDict, total=False):
+    """The options of `report` that were given."""
+
+    baseline: str
+    margin: float
+    tune: list[str]
+    metric: str
+    select: str
+    covers: str
+
+
+LOSS = MetricInfo(higher_is_better=False, unit="nats")
+ERROR = MetricInfo(higher_is_better=False, unit="%")
 
 
 @dataclasses.dataclass(kw_only=True)
 class Manifest:
-    """docs/sweeps.md describes each field. A default is what a folder that lacks it meant."""
+    """docs/sweeps.md describes each field."""
 
     format_version: int = FORMAT_VERSION
-    data: dict[str, Any]
+    data: DataInfo
     precision: str
     generator: str
     build_version: str
@@ -33,56 +51,29 @@ class Manifest:
     deterministic: bool
     continued_on: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     commands: list[list[str]] = dataclasses.field(default_factory=list)
-    analysis: dict[str, Any] = dataclasses.field(default_factory=dict)
-    metrics: dict[str, dict[str, Any]] = dataclasses.field(
-        default_factory=lambda: {"loss": LOSS, "error": ERROR}
-    )
-    step_metrics: list[str] = dataclasses.field(default_factory=lambda: ["frozen_fraction"])
+    analysis: Choices = dataclasses.field(default_factory=lambda: Choices())
+    metrics: dict[str, MetricInfo] = dataclasses.field(default_factory=dict)
+    step_metrics: list[str] = dataclasses.field(default_factory=list)
     best_by: str | None = None
-    implied: dict[str, Any] = dataclasses.field(default_factory=dict)
+    implied: Point = dataclasses.field(default_factory=dict)
     signatures: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
     format_1_points: int = 0
+    format_2_points: int = 0
     finished_rows: int = 0
     settings: list[Point] = dataclasses.field(default_factory=list)
     seeds: list[list[int]] = dataclasses.field(default_factory=list)
     chunks: list[Chunk] = dataclasses.field(default_factory=list)
 
     def save(self, folder: Path) -> None:
-        def dump(value: Any) -> str:
-            if not (
-                isinstance(value, list) and value and isinstance(value[0], list | dict | Chunk)
-            ):
-                return json.dumps(value)
-            items = (json.dumps(item, default=vars) for item in value)
-            return "[\n    " + ",\n    ".join(items) + "\n  ]"
+        def dump(value: object) -> str:
+            """A long list gets a line for each item."""
+            if isinstance(value, list) and value and isinstance(value[0], list | dict | Chunk):
+                items = (json.dumps(item, default=vars) for item in value)
+                return "[\n    " + ",\n    ".join(items) + "\n  ]"
+            return json.dumps(value, default=vars)
 
         fields = (f'  "{name}": {dump(value)}' for name, value in vars(self).items())
         write_atomically(folder / MANIFEST, "{\n" + ",\n".join(fields) + "\n}\n")
-
-    @classmethod
-    def load(cls, folder: Path) -> "Manifest":
-        """Reads any format so far as today's."""
-        path = folder / MANIFEST
-        try:
-            fields = json.loads(path.read_bytes())
-            if (version := fields.pop("format_version")) <= FORMAT_VERSION:
-                fields |= {"format_1_points": len(fields["settings"])} if version == 1 else {}
-                return cls(**{**fields, "chunks": [Chunk(**chunk) for chunk in fields["chunks"]]})
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise InputError(
-                f"{path} is damaged or not jaxdrop's ({error!r}). Restore it, or use a new folder."
-            ) from error
-        raise InputError(
-            f"{folder} has format version {version}, and this jaxdrop reads up to version "
-            f"{FORMAT_VERSION}. Upgrade jaxdrop."
-        )
-
-    def add_settings(self, implied: Mapping[str, Any]) -> None:
-        """Gives the points the settings that are newer than they are, at what they then meant."""
-        new = {name: value for name, value in implied.items() if name not in self.implied}
-        self.implied = self.implied | new
-        self.settings = [p | {k: v for k, v in new.items() if k not in p} for p in self.settings]
-        self.chunks = [dataclasses.replace(c, added=[*c.added, *new]) for c in self.chunks]
 
     def conflicts(self, other: "Manifest") -> list[str]:
         """Every reason why `other`'s runs cannot be compared with these."""
@@ -102,7 +93,7 @@ class Manifest:
     def _conditions(self) -> dict[str, Any]:
         # A file or a column that was only renamed still holds the same data.
         return (
-            {f"data {name}": self.data.get(name) for name in _DATA_CONDITIONS}
+            {f"data {name}": getattr(self.data, name) for name in _DATA_CONDITIONS}
             | {name: getattr(self, name) for name in ("precision", "generator", "build_version")}
             | {"select": f"best by {self.best_by}" if self.best_by else "last"}
         )

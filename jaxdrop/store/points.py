@@ -2,21 +2,22 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-Point = dict[str, Any]
+Point = dict[str, Any]  # JSON values, by the names of their settings.
+Row = dict[str, Any]  # Of results.csv: a run's settings and seed, an epoch, and its metrics.
 DEFAULT_ARM = "default"
 
 
-def exact(value: Any) -> str:
+def exact(value: object) -> str:
     """Equal for equal settings, whatever their order, and whether 1 is spelt 1 or 1.0."""
     return json.dumps(json.loads(json.dumps(value), parse_int=float), sort_keys=True)
 
 
-def identity(value: Any) -> str:
+def identity(value: object) -> str:
     """`exact`, but equal too for numbers that are one float32, since they train alike."""
     return exact(json.loads(json.dumps(value), parse_float=_as_float32))
 
@@ -26,13 +27,8 @@ def _as_float32(text: str) -> float:
     return float(np.float32(value)) if 1e-37 < abs(value) < 1e38 else value
 
 
-def digest(value: Any) -> str:
+def digest(value: object) -> str:
     return hashlib.sha256(exact(value).encode()).hexdigest()[:12]
-
-
-def without(implied: Mapping[str, Any], point: Point) -> Point:
-    """The point as it would have been spelt before the `implied` settings existed."""
-    return {k: v for k, v in point.items() if k not in implied or v != implied[k]}
 
 
 def setting_names(points: Sequence[Point]) -> list[str]:
@@ -41,8 +37,9 @@ def setting_names(points: Sequence[Point]) -> list[str]:
 
 def varying(points: Sequence[Point]) -> list[str]:
     """The settings that take more than one value."""
+    points = list({id(point): point for point in points}.values())  # Runs share their points.
 
-    def differs(a: Any, b: Any) -> bool:
+    def differs(a: object, b: object) -> bool:
         return a != b and identity(a) != identity(b)
 
     return [
@@ -52,7 +49,7 @@ def varying(points: Sequence[Point]) -> list[str]:
     ]
 
 
-def spell(value: Any) -> str:
+def spell(value: object) -> str:
     """A setting as a flag would give it."""
     if isinstance(value, list):
         return "/".join(map(spell, value))

@@ -10,10 +10,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxdrop.errors import InputError, check_choice, warn
-from jaxdrop.store import chunk, tidy
-from jaxdrop.store.chunk import Place, RunId
+from jaxdrop.store import chunk as chunk_file
+from jaxdrop.store import tidy
+from jaxdrop.store.chunk import RunId, SavedRun
 from jaxdrop.store.files import Arrays, DamagedFile
 from jaxdrop.store.folder import shards_in
+from jaxdrop.store.formats import add_settings, load_manifest
+from jaxdrop.store.history import status
 from jaxdrop.store.manifest import MANIFEST, Manifest, changed_parts
 from jaxdrop.store.points import Point, exact, identity, setting_names, varying
 from jaxdrop.store.run import Run
@@ -40,10 +43,10 @@ class Results:
         self.workdir, self.manifests = workdir, manifests
         every = list(manifests.values())
         for manifest in every:
-            manifest.add_settings({k: v for other in every for k, v in other.implied.items()})
+            add_settings(manifest, {k: v for other in every for k, v in other.implied.items()})
         _check_comparable(manifests)
         self.manifest = every[0]
-        self.classes = tuple(self.manifest.data["classes"])
+        self.classes = tuple(self.manifest.data.classes)
         self.metrics = {name: about for m in every for name, about in m.metrics.items()}
         averaged = dict.fromkeys(name for m in every for name in m.step_metrics)
         self.columns = tidy.metric_columns(self.metrics, averaged)
@@ -76,8 +79,8 @@ class Results:
         for name, value in settings.items():
             check_choice("setting", name, setting_names(self.points))
             known = [point.get(name) for point in self.points]
-            same = {i for i, own in enumerate(known) if identity(own) == identity(value)}
-            if not (same := same | {i for i, own in enumerate(known) if own == value}):
+            same = {i for i, other in enumerate(known) if identity(other) == identity(value)}
+            if not (same := same | {i for i, other in enumerate(known) if other == value}):
                 choices = ", ".join(list(dict.fromkeys(map(repr, known)))[:12])
                 raise InputError(f"No run has {name}={value!r}. Choose from {choices}.")
             matching &= same
@@ -114,7 +117,7 @@ class Results:
         return [positions[key] for key in keys]
 
     def _read(self, folder: Path, manifest: Manifest, positions: list[int]) -> Iterator[Run]:
-        histories, places = read_histories(folder, manifest)
+        histories, saved = read_histories(folder, manifest)
         for index, seeds in enumerate(manifest.seeds):
             point = self.points[positions[index]]
             for seed in seeds:
@@ -127,11 +130,11 @@ class Results:
                     settings=point,
                     point=positions[index],
                     seed=seed,
-                    status=status(point, series),
+                    status=status(series, point["epochs"]),
                     epoch=int(epochs.max(initial=0)),
                     folder=folder,
                     manifest=manifest,
-                    place=places.get((index, seed)),
+                    saved=saved.get((index, seed)),
                     history=history,
                 )
 
@@ -147,51 +150,45 @@ def load_results(*workdirs: str | os.PathLike) -> Results:
         if not folders:
             why = f"has no {MANIFEST} and no shards" if root.exists() else "does not exist"
             raise InputError(f"{root} {why}. Name a sweep's workdir.")
-        manifests |= {folder.resolve(): Manifest.load(folder) for folder in folders}
+        manifests |= {folder.resolve(): load_manifest(folder) for folder in folders}
     results = Results(roots[0], manifests)
     if results.missing_shards:
         warn(f"Missing shards: {', '.join(results.missing_shards)}. Their seeds are left out.")
     return results
 
 
-def status(point: Point, history: Mapping[str, np.ndarray]) -> str:
-    if not len(history.get("epoch", ())):
-        return "unfinished"
-    if history["diverged"][-1]:
-        return "diverged"
-    return "ok" if history["epoch"][-1] == point["epochs"] else "unfinished"
-
-
-def read_histories(folder: Path, manifest: Manifest) -> tuple[dict[RunId, Arrays], dict]:
+def read_histories(
+    folder: Path, manifest: Manifest
+) -> tuple[dict[RunId, Arrays], dict[RunId, SavedRun]]:
     """From the chunks' files, and for the runs that those do not finish, from `results.csv`."""
     histories: dict[RunId, Arrays] = {}
-    places: dict[RunId, Place] = {}
-    for own in manifest.chunks:
+    saved: dict[RunId, SavedRun] = {}
+    for chunk in manifest.chunks:
         try:
-            found = chunk.histories(path) if (path := own.path(folder)).exists() else []
+            found = chunk_file.histories(path) if (path := chunk.path(folder)).exists() else []
         except DamagedFile as error:
             warn(str(error))
             continue
-        for row, (run, history) in enumerate(zip(own.runs, found, strict=False)):
-            histories[run], places[run] = history, Place(path, row)
+        for row, (run, history) in enumerate(zip(chunk.runs, found, strict=False)):
+            histories[run], saved[run] = history, SavedRun(path, row)
 
     def finished(run: RunId, among: Mapping[RunId, Arrays]) -> bool:
-        return status(manifest.settings[run[0]], among.get(run, {})) != "unfinished"
+        return status(among.get(run, {}), manifest.settings[run[0]]["epochs"]) != "unfinished"
 
     runs = [(point, seed) for point, seeds in enumerate(manifest.seeds) for seed in seeds]
     lacking = [run for run in runs if not finished(run, histories)]
     rows = sum(len(histories[run]["epoch"]) for run in histories if finished(run, histories))
-    incomplete = rows < manifest.finished_rows or any(run not in places for run in lacking)
+    incomplete = rows < manifest.finished_rows or any(run not in saved for run in lacking)
     if incomplete and (table := folder / tidy.RESULTS).exists():
         listed = tidy.read_histories(table, manifest)
         for run in lacking:
-            if finished(run, listed) or (run in listed and run not in places):
+            if finished(run, listed) or (run in listed and run not in saved):
                 histories[run] = listed[run]
-                places.pop(run, None)
+                saved.pop(run, None)
                 rows += len(listed[run]["epoch"]) * finished(run, listed)
         if rows < manifest.finished_rows:
             raise tidy.not_whole(table, f"it lacks {manifest.finished_rows - rows:,} rows")
-    return histories, places
+    return histories, saved
 
 
 def _check_comparable(manifests: dict[Path, Manifest]) -> None:

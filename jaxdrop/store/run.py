@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 from flax import traverse_util
 
+from jaxdrop.core.model import Buffers, Params
+from jaxdrop.core.tasks import TASKS
 from jaxdrop.errors import InputError
 from jaxdrop.store import fitted
-from jaxdrop.store.chunk import Place
+from jaxdrop.store.chunk import SavedRun
 from jaxdrop.store.files import Arrays
+from jaxdrop.store.formats import without_implied
 from jaxdrop.store.manifest import Manifest
-from jaxdrop.store.points import Point, digest, without
+from jaxdrop.store.points import Point, digest
 
 KEPT_SCORES = "scores.npz"
 
@@ -31,7 +34,7 @@ class Run:
         seed: Its seed.
         status: "ok", "diverged", or "unfinished" if the sweep has yet to complete it.
         epoch: The last epoch evaluated, or 0.
-        folder, manifest, place: Where it is saved. It has no place if its chunk's file is gone.
+        folder, manifest, saved: Where it is. The last is None if its chunk's file is gone.
         history: `epoch`, `diverged` and each metric, with one value for each evaluated epoch.
     """
 
@@ -42,16 +45,16 @@ class Run:
     epoch: int
     folder: Path
     manifest: Manifest = dataclasses.field(repr=False)
-    place: Place | None = dataclasses.field(repr=False)
+    saved: SavedRun | None = dataclasses.field(repr=False)
     history: Arrays = dataclasses.field(repr=False)
 
     @property
-    def params(self) -> Any:
+    def params(self) -> Params:
         """The weights, as nested dicts. NaN if the run diverged."""
         return traverse_util.unflatten_dict(self._read("params/", "save_weights on"), sep="/")
 
     @property
-    def buffers(self) -> Any:
+    def buffers(self) -> Buffers:
         """The model's other state, such as BatchNorm's statistics, likewise."""
         return traverse_util.unflatten_dict(self._read("buffers/"), sep="/")
 
@@ -64,9 +67,9 @@ class Run:
     def predictions(self) -> np.ndarray:
         """For the test set: probabilities, or values in regression. NaN if the run diverged."""
         found = self._read("predictions", "a test split and save_predictions on")[""]
-        if not self.manifest.data["classes"]:
+        if TASKS[self.manifest.data.task].standardised:
             found = fitted.load(self.fitted_path, self.manifest.data).own_units(found)
-        return found[: len(self.targets)] if self.manifest.data.get("folds") else found
+        return found[: len(self.targets)] if self.manifest.data.by_seed else found
 
     @property
     def targets(self) -> np.ndarray:
@@ -77,12 +80,12 @@ class Run:
 
     @property
     def fitted_path(self) -> Path:
-        return fitted.path_for(self.folder, self.seed if self.manifest.data.get("folds") else None)
+        return fitted.path_for(self.folder, self.manifest.data, self.seed)
 
     def per_example(self, part: str, *, best: bool = False) -> np.ndarray | None:
         """`scores/METRIC`, `examples/row` or `examples/group` for each test example, if kept."""
-        if self.place:
-            return self.place.outcome(part, best=best).get("")
+        if self.saved:
+            return self.saved.outcome(part, best=best).get("")
         if not (path := self.folder / KEPT_SCORES).exists():
             return None
         kept, name = _kept(path, path.stat().st_mtime_ns), _kept_name(part, best)
@@ -92,16 +95,16 @@ class Run:
     @property
     def key(self) -> str:
         """Names the run in any folder, and in any release."""
-        return f"{digest(without(self.manifest.implied, self.settings))}/{self.seed}"
+        return f"{digest(without_implied(self.settings, self.manifest.implied))}/{self.seed}"
 
     def _read(self, part: str, needs: str = "") -> Arrays:
         if self.status == "unfinished":
             raise InputError(f"Seed {self.seed} is unfinished. Run the sweep again to finish it.")
-        found = self.place.outcome(part, best=bool(self.manifest.best_by)) if self.place else {}
+        found = self.saved.outcome(part, best=bool(self.manifest.best_by)) if self.saved else {}
         if needs and not found:
             raise InputError(
                 f"{self.folder} does not keep this run's {part.rstrip('/')}. Run it in a new "
-                f"folder, with {needs if self.place else 'its chunks kept'}."
+                f"folder, with {needs if self.saved else 'its chunks kept'}."
             )
         return found
 

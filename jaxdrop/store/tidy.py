@@ -7,7 +7,7 @@ import csv
 import io
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -29,7 +29,7 @@ def metric_columns(metrics: Iterable[str], step_metrics: Iterable[str]) -> list[
     return [*(f"{split}_{name}" for split in SPLITS for name in metrics), *step_metrics]
 
 
-def cell(value: Any) -> str:
+def cell(value: object) -> str:
     """A CSV cell. An apostrophe keeps a spreadsheet from running users' text as a formula."""
     if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
         return f"'{value}"
@@ -99,8 +99,8 @@ def read_histories(path: Path, manifest: Manifest) -> dict[RunId, Arrays]:
                 raise ValueError(f"line {reader.line_num} has the settings of no point")
             values = [np.float32(row.get(cell(k), "").replace(",", ".") or "nan") for k in columns]
             record: list = [row["status"] == "diverged", *values]
-            own = records.setdefault((index[cells], int(row["seed"])), {})
-            if not np.array_equal(own.setdefault(int(row["epoch"]), record), record, True):
+            by_epoch = records.setdefault((index[cells], int(row["seed"])), {})
+            if not np.array_equal(by_epoch.setdefault(int(row["epoch"]), record), record, True):
                 raise ValueError(f"line {reader.line_num} contradicts an earlier one")
     except (KeyError, ValueError, csv.Error) as error:
         raise not_whole(path, str(error)) from error

@@ -5,40 +5,44 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
-from jaxdrop.sweeps.live import LiveChunk
+from jaxdrop.store.points import Row
+from jaxdrop.sweeps.trainer import Trainer
 
 SLICE_SECONDS = 1.5  # The host regains control about this often, also within a long epoch.
 CHECKPOINT_SECONDS = 6.0  # Leaves room for one more slice and an evaluation within 10 s.
 CHECKPOINT_SHARE = 0.02  # Of the time; slower checkpoints are spaced further apart.
 FIRST_SLICE = 4
 
-Callback = Callable[[list[dict[str, Any]]], None]
-
 
 def train_to_the_end(
-    live: LiveChunk, steps_a_slice: int, on_rows: Callback, on_steps: Callable[[int], None]
+    trainer: Trainer,
+    path: Path,
+    steps_a_slice: int,
+    on_rows: Callable[[list[Row]], None],
+    on_steps: Callable[[int], None],
 ) -> int:
     """Returns the steps that fill a slice, for the next chunk of the same program."""
     next_checkpoint = time.monotonic() + CHECKPOINT_SECONDS
     with _signals_deferred() as received:
         while True:
-            if not live.finished:
+            if not trainer.finished:
                 began = time.perf_counter()
-                count = live.train(steps_a_slice)
+                count = trainer.train(steps_a_slice)
                 took = time.perf_counter() - began
                 if count == steps_a_slice or took > SLICE_SECONDS:
                     steps_a_slice = max(int(count * SLICE_SECONDS / took), 1)
-                if live.step % live.family.steps_per_epoch == 0 and (rows := live.end_epoch()):
+                if trainer.between_epochs and (rows := trainer.end_epoch()):
                     on_rows(rows)
                 on_steps(count)
-            if live.finished or received or time.monotonic() >= next_checkpoint:
+            if trainer.finished or received or time.monotonic() >= next_checkpoint:
                 began = time.monotonic()
-                live.save()
+                trainer.save(path)
                 took = time.monotonic() - began
                 next_checkpoint = began + max(CHECKPOINT_SECONDS, took / CHECKPOINT_SHARE)
-            if live.finished or received:
+            if trainer.finished or received:
                 return steps_a_slice
 
 
@@ -52,7 +56,7 @@ def _signals_deferred() -> Iterator[list[int]]:
         for number, handler in previous.items():
             signal.signal(number, handler)
 
-    def note(number: int, _: Any) -> None:
+    def note(number: int, _: object) -> None:
         received.append(number)
         restore()
 

@@ -4,17 +4,19 @@ import itertools
 import json
 import math
 import numbers
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import jax
 
 from jaxdrop import limits
-from jaxdrop.errors import InputError
-from jaxdrop.store.points import DEFAULT_ARM, Point, exact, identity
+from jaxdrop.errors import InputError, check_choice
+from jaxdrop.store.points import DEFAULT_ARM, Point, exact, identity, setting_names
 
 RESERVED = ("arm", "epochs", "train_size")
 FEWER_RUNS = "Use fewer seeds or values, or split the study over several workdirs."
+
+Static = Collection[str] | Callable[[Point], Collection[str]]
 
 
 def grid(**axes: Any) -> list[Point]:
@@ -71,8 +73,13 @@ def _check_reserved(point: Point) -> None:
             raise InputError(f"{name} is {value!r}. Give a positive whole number.")
 
 
-def clean_seeds(seeds: int | Iterable[int], points: int) -> list[int]:
-    """A count N means seeds 1 to N."""
+def clean_seeds(
+    seeds: int | Iterable[int], points: int, shard: tuple[int, int] | None
+) -> list[int]:
+    """A count N means seeds 1 to N. A seed's shard follows from its value, and so never changes."""
+    share, shards = shard or (1, 1)
+    if not 1 <= share <= shards:
+        raise InputError(f"shard is {share}/{shards}. Give I/N, from 1/N to N/N.")
     chosen: Any = range(1, int(seeds) + 1) if isinstance(seeds, numbers.Integral) else seeds
     if not isinstance(chosen, Collection):
         chosen = list(itertools.islice(chosen, limits.RUNS + 1))
@@ -84,10 +91,21 @@ def clean_seeds(seeds: int | Iterable[int], points: int) -> list[int]:
         raise InputError(
             f"seeds must be a count, or whole numbers from 0 to {limits.SEED:,} without repeats."
         )
-    return sorted(valid)
+    return [seed for seed in sorted(valid) if (seed - 1) % shards == share - 1]
 
 
-def has_floats(value: Any) -> bool:
+def static_by_point(static: Static, points: list[Point]) -> list[list[str]]:
+    """The floats of each point that are compiled in."""
+    static = [static] if isinstance(static, str) else static
+    for name in () if callable(static) else static:
+        check_choice("static setting", name, setting_names(points))
+    return [
+        sorted(traced_values(point, ()).keys() & set(static(point) if callable(static) else static))
+        for point in points
+    ]
+
+
+def has_floats(value: object) -> bool:
     return any(isinstance(leaf, float) for leaf in jax.tree.leaves(value))
 
 

@@ -4,19 +4,32 @@ import atexit
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from jaxdrop.choices import COVERS
 from jaxdrop.data.dataset import Dataset
-from jaxdrop.errors import InputError, check_choice
-from jaxdrop.store.folder import folder_for
+from jaxdrop.data.splits import splits_of
+from jaxdrop.errors import InputError
+from jaxdrop.store.folder import folder_for, locked
+from jaxdrop.store.manifest import Choices
+from jaxdrop.store.points import Point
 from jaxdrop.store.results import Results
-from jaxdrop.sweeps.pacing import Callback
-from jaxdrop.sweeps.points import clean_points, clean_seeds
-from jaxdrop.sweeps.request import Build, Request, Static, raw_examples
-from jaxdrop.sweeps.runner import Runner, planned
+from jaxdrop.sweeps.capacity import check_disk
+from jaxdrop.sweeps.execute import Callback, execute
+from jaxdrop.sweeps.plan import Plan, plan
+from jaxdrop.sweeps.points import Static, clean_points, clean_seeds, static_by_point
+from jaxdrop.sweeps.spec import Build, Spec
+
+
+class Command(NamedTuple):
+    """What `jaxdrop run` tells a sweep beyond a user's arguments. The first three are `Spec`'s."""
+
+    flags: list[str]
+    implied: Point
+    choices: Choices
+    show: Callable[[Plan], None]
+    dry_run: bool = False
 
 
 def sweep(
@@ -41,6 +54,7 @@ def sweep(
     metric: str | None = None,
     select: str | None = None,
     covers: str | None = None,
+    _command: Command | None = None,
 ) -> Results:
     """Trains every point on every seed, vectorised, and returns all that the folder then holds.
 
@@ -78,21 +92,18 @@ def sweep(
     >>> len(results.to_dataframe()), results.run(learning_rate=0.1, seed=2).predictions.shape
     (12, (360, 10))
     """
-    if not isinstance(data, Dataset):
-        raise InputError("data is not a Dataset. Use load_dataset or Dataset.from_arrays.")
-    if folds not in (None, data.folds):
-        data = raw_examples(data).dataset(folds)
-    if (seeds := data.folds if seeds is None else seeds) is None:
+    command = _command or Command([], {}, {}, lambda _: None)
+    splits, cleaned = splits_of(data, folds), clean_points(points, epochs)
+    if (seeds := splits.round_size if seeds is None else seeds) is None:
         raise InputError("sweep needs seeds. Give their number, or list them.")
-    check_choice("covers", covers or COVERS[0], COVERS)
-    choices = {"metric": metric, "select": select, "covers": covers}
-    cleaned = clean_points(points, epochs)
-    request = Request(
+    given = {"metric": metric, "select": select, "covers": covers}
+    choices: Any = {name: value for name, value in given.items() if value is not None}
+    spec = Spec(
         build=build,
         points=cleaned,
-        data=data,
-        seeds=clean_seeds(seeds, len(cleaned)),
-        static=[static] if isinstance(static, str) else static,
+        static=static_by_point(static, cleaned),
+        splits=splits,
+        seeds=clean_seeds(seeds, len(cleaned), shard),
         max_parallel=max_parallel,
         eval_every=eval_every,
         precision=precision,
@@ -101,10 +112,27 @@ def sweep(
         save_weights=save_weights,
         save_predictions=save_predictions,
         build_version=str(build_version),
-        analysis={name: value for name, value in choices.items() if value is not None},
+        choices=command.choices | choices,
+        flags=command.flags,
+        implied=command.implied,
     )
     if workdir is None:
         workdir = tempfile.mkdtemp(prefix="jaxdrop-")
         atexit.register(shutil.rmtree, workdir, ignore_errors=True)
-    with planned(request, folder_for(Path(workdir).expanduser(), shard)) as plan:
-        return Runner(plan).run(callback)
+    folder = folder_for(Path(workdir).expanduser(), shard)
+
+    def checked_plan() -> Plan:
+        made = plan(spec, folder)
+        check_disk(spec, made.runs_left, folder)
+        return made
+
+    if command.dry_run:
+        command.show(made := plan(spec, folder))
+        check_disk(spec, made.runs_left, folder)
+        return Results(folder, {folder: made.manifest})
+    # A lock needs the folder. Where there is none, a refused sweep must not leave one behind.
+    early = None if folder.exists() else checked_plan()
+    with locked(folder):
+        made = early if early and not (folder / "chunks").exists() else checked_plan()
+        command.show(made)
+        return execute(made, callback, lines=bool(command.flags))

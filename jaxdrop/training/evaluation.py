@@ -2,32 +2,34 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from jaxdrop.core import streams
-from jaxdrop.core.metrics import RMSE, Linearised, as_metrics
-from jaxdrop.core.model import is_regression, misclassified
+from jaxdrop.core.metrics import RMSE, Linearised, Metric, as_metrics
+from jaxdrop.core.model import Batch, Masks, Metrics, Tree
 from jaxdrop.core.noise import own_dropout
+from jaxdrop.core.tasks import default_error, task_of
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.errors import InputError
-from jaxdrop.training import masks as masking
+from jaxdrop.training import masking
 from jaxdrop.training.optimizer import scored_params
-from jaxdrop.training.state import Batch, Metrics, TrainState
-from jaxdrop.training.step import Recipe
+from jaxdrop.training.step import Recipe, TrainState
 
 BLOCK = 1000  # Examples at a time, which bounds the memory that evaluation needs.
 _BLOCK_OUTPUTS = 250_000  # Likewise, where there are many classes.
 
+Outputs = Callable[[jax.Array, jax.Array], jax.Array]  # (row numbers, x) -> outputs
+
 
 class Evaluation(NamedTuple):
-    """`metrics` are named like `test_error`. The rest is for the test examples."""
+    """Each metric, the examples' scores that it is the mean of, and the predictions."""
 
     metrics: Metrics
-    predictions: jax.Array | None
     scores: Metrics
+    predictions: jax.Array | None
 
 
 def evaluate(
@@ -42,7 +44,7 @@ def evaluate(
 
     In regression there is `rmse` in place of `error`, in the units of the batch's targets.
     """
-    return _score(recipe, _outputs(state, recipe, key, samples, len(batch[0])), batch)[0]
+    return _score(recipe, _outputs(state, recipe, key, samples, len(batch[0])), batch).metrics
 
 
 def predict(
@@ -60,83 +62,84 @@ def predict(
     """
     x = jnp.asarray(x)
     outputs = _outputs(state, recipe, key, samples, len(x))
-    return _in_blocks(lambda rows, x: _answers(outputs(rows, x)), (x,), BLOCK)
+
+    def answers(rows: jax.Array, x: jax.Array) -> jax.Array:
+        y = outputs(rows, x)
+        return task_of(y).answers(y)
+
+    return _in_blocks(answers, (x,), BLOCK)
 
 
 def evaluate_splits(state: TrainState, recipe: Recipe, data: Dataset) -> Evaluation:
-    """Scores every split. A regression's loss and predictions are standardised, its metrics not."""
-    found = Evaluation({}, None, {})
+    """Every split's metrics, named like `test_error`, with the test set's scores and predictions.
+
+    A regression's loss and predictions are standardised, and its other metrics are not.
+    """
     outputs = _outputs(state, recipe, None, 1, 0)
-    for split, batch in data.splits.items():
-        metrics, scores, answers = _score(recipe, outputs, batch, data, split)
-        found.metrics.update({f"{split}_{name}": value for name, value in metrics.items()})
-        if split == "test":
-            found = found._replace(predictions=answers, scores=scores)
-    return found
+    found = {
+        name: _score(recipe, outputs, batch, data, name) for name, batch in data.splits.items()
+    }
+    metrics = {f"{split}_{k}": v for split in found for k, v in found[split].metrics.items()}
+    return found.get("test", Evaluation({}, {}, None))._replace(metrics=metrics)
 
 
 def _score(
-    recipe: Recipe, outputs: Callable, batch: Batch, data: Dataset | None = None, split: str = ""
-) -> tuple[Metrics, Metrics, jax.Array]:
-    """Each metric, the examples' scores that it is the mean of, and the predictions."""
+    recipe: Recipe, outputs: Outputs, batch: Batch, data: Dataset | None = None, split: str = ""
+) -> Evaluation:
     model, (x, targets) = recipe.model, map(jnp.asarray, batch)
-    own_units = data.preprocessing.own_units if data else lambda y: y
-    scale = data.preprocessing.target_divisor if data else None
-    metrics = as_metrics(recipe.metrics)
+    metrics: dict[str, Metric] = as_metrics(recipe.metrics)
 
-    def block(rows: jax.Array, x: jax.Array, targets: jax.Array) -> Any:
+    def block(rows: jax.Array, x: jax.Array, targets: jax.Array) -> Tree:
         y = outputs(rows, x)
-        scores = {"loss": model.loss(y, targets)}
-        if not is_regression(y) or model.error is not misclassified:
+        task, scores = task_of(y), {"loss": model.loss(y, targets)}
+        if task.error or model.error is not default_error:
             scores["error"] = model.error(y, targets)
-        # A loss may give one number for a batch, which then stands for each of its examples.
-        scores = {k: _one_a_row(v, len(x)) for k, v in scores.items()}
-        return scores, _answers(y), y if metrics or "error" not in scores else None
+        scores = {name: _one_a_row(values, len(x)) for name, values in scores.items()}
+        return scores, task.answers(y), y if metrics or "error" not in scores else None
 
-    classes = data.num_classes if data else 1
-    size = min(BLOCK, max(_BLOCK_OUTPUTS // classes, 1))
-    scores, answers, whole = _in_blocks(block, (x, targets), size)
+    size = min(BLOCK, max(_BLOCK_OUTPUTS // (data.num_classes if data else 1), 1))
+    scores, answers, y = _in_blocks(block, (x, targets), size)
     padding = data.padding(split) if data else None
-    real = jnp.arange(len(x)) < len(x) - (0 if padding is None else padding.rows)
+    counted = jnp.arange(len(x)) < len(x) - (padding.rows if padding else 0)
     values: Metrics = {}
     biases: Metrics = {}
-    most = None if padding is None else padding.most
     for name, metric in (({} if "error" in scores else {"rmse": RMSE}) | metrics).items():
         # RMSE does without the target's offset, beside which float32 could lose the errors.
-        units = own_units if metric is not RMSE else lambda y: y * (1 if scale is None else scale)
-        found = metric.over(units(whole), units(targets), real, most)
+        in_own_units = _own_units((y, targets), data, offset=metric is not RMSE)
+        found = metric.over(*in_own_units, counted, padding.most if padding else 0)
         (scores if found.ndim else values)[name] = found
         if isinstance(metric, Linearised) and metric.bias:
-            biases[f"{name}/bias"] = metric.bias(whole, targets, real)
-    where = None if padding is None else real
+            biases[f"{name}/bias"] = metric.bias(y, targets, counted)
+    where = counted if padding else None
     values |= {name: jnp.mean(v, dtype=jnp.float32, where=where) for name, v in scores.items()}
-    return values, scores | biases, answers
+    return Evaluation(values, scores | biases, answers)
+
+
+def _own_units(pair: Batch, data: Dataset | None, *, offset: bool) -> Batch:
+    if data is None or (fitted := data.preprocessing).target_divisor is None:
+        return pair
+    return jax.tree.map(fitted.own_units if offset else lambda y: y * fitted.target_divisor, pair)
 
 
 def _one_a_row(scores: jax.Array, rows: int) -> jax.Array:
+    """A loss may give one number for a batch, which then stands for each of its examples."""
     if scores.ndim > 1:
         return scores.reshape(rows, -1).mean(axis=1)
     return jnp.broadcast_to(scores, (rows,))
 
 
-def _answers(outputs: jax.Array) -> jax.Array:
-    if is_regression(outputs):
-        return outputs[:, 0]
-    return jax.nn.sigmoid(outputs) if outputs.ndim == 1 else jax.nn.softmax(outputs)
-
-
 def _outputs(
     state: TrainState, recipe: Recipe, key: jax.Array | None, samples: int, examples: int
-) -> Callable[[jax.Array, jax.Array], jax.Array]:
-    """`(row numbers, x) -> outputs`. Each example is passed alone, so none affects another."""
+) -> Outputs:
+    """Each example is passed alone, so none affects another."""
     if samples < 1 or (samples > 1 and key is None):
         raise InputError(f"samples is {samples}. Give 1, or more together with a key.")
-    model, params = recipe.model, scored_params(state)
+    model, params = recipe.model, scored_params(state.params, state.opt_state, state.lead)
     noise = recipe.noise_at(jnp.maximum(state.step - 1, 0))  # The one that it last trained with.
     if key is not None and noise is None:
         noise = own_dropout(model.sites)
 
-    def one(example: jax.Array, masks: Any, key: jax.Array) -> jax.Array:
+    def one(example: jax.Array, masks: Masks | None, key: jax.Array) -> jax.Array:
         weights, masks = masking.apply_to_weights(model, noise, params, masks)
         with jax.default_matmul_precision("float32"):
             return model.forward(
@@ -145,8 +148,8 @@ def _outputs(
 
     if key is None or noise is None:
         mean = masking.mean(model, noise, params)
-        own = streams.stream(state.key, streams.MODEL, state.step)
-        return jax.vmap(lambda row, example: one(example, mean, jax.random.fold_in(own, row)))
+        model_key = streams.stream(state.key, streams.MODEL, state.step)
+        return jax.vmap(lambda row, example: one(example, mean, jax.random.fold_in(model_key, row)))
 
     sites, keys = masking.sites_of(model, noise, params), jax.random.split(key, examples)
 
@@ -156,22 +159,14 @@ def _outputs(
             lambda key: one(example, tuple(noise.sample(key, sites, 1)), key),
             jax.random.split(key, samples),
         )
-        if is_regression(y):
-            return y.mean(axis=0)
-        if y.ndim == 1:
-            return _log_mean(jax.nn.log_sigmoid(y)) - _log_mean(jax.nn.log_sigmoid(-y))
-        return _log_mean(jax.nn.log_softmax(y))
+        return task_of(y).average(y)
 
     # An example with masks over weights needs a copy of the weights, so those go a few at a time.
     together = 8 if any(site.weight for site in sites) else BLOCK
     return lambda rows, x: jax.lax.map(averaged, (keys[rows], x), batch_size=together)
 
 
-def _log_mean(logs: jax.Array) -> jax.Array:
-    return jax.nn.logsumexp(logs, axis=0) - math.log(len(logs))
-
-
-def _in_blocks(function: Callable, arrays: tuple, most: int) -> Any:
+def _in_blocks(function: Callable, arrays: tuple, most: int) -> Tree:
     """`function(row numbers, *arrays)`, on equal blocks of rows, of which the last may overlap.
 
     Unlike `lax.map`, this compiles the function once and writes its results in place.
@@ -183,11 +178,11 @@ def _in_blocks(function: Callable, arrays: tuple, most: int) -> Any:
     size = math.ceil(total / count)
 
     @jax.jit
-    def block(start: jax.Array) -> Any:
+    def block(start: jax.Array) -> Tree:
         parts = (jax.lax.dynamic_slice_in_dim(array, start, size) for array in arrays)
         return function(start + jnp.arange(size), *parts)
 
-    def fill(number: jax.Array, results: Any) -> Any:
+    def fill(number: jax.Array, results: Tree) -> Tree:
         start = jnp.minimum(number * size, total - size).astype(jnp.int32)
         return jax.tree.map(
             lambda whole, part: jax.lax.dynamic_update_slice_in_dim(whole, part, start, 0),

@@ -1,26 +1,45 @@
-"""A recipe, and the plain training step that follows it. Every fast path is held equal to this."""
+"""A run's state, its recipe, and the plain training step. Every fast path is held equal to this."""
 
 import dataclasses
 import functools
 import inspect
 import numbers
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 import optax
+from flax import serialization, struct
 
 from jaxdrop.choices import PRECISIONS
 from jaxdrop.core import streams
 from jaxdrop.core.metrics import Metric, as_metrics
-from jaxdrop.core.model import Buffers, Masks, Model, Params
+from jaxdrop.core.model import Batch, Buffers, Masks, Metrics, Model, Params, Tree
 from jaxdrop.core.noise import Noise
-from jaxdrop.core.objectives import Forward, Objective, mean_loss, per_example
+from jaxdrop.core.objectives import Forward, Objective, mean_loss, with_mixed_targets
 from jaxdrop.errors import InputError, check_choice
-from jaxdrop.training import masks as masking
-from jaxdrop.training import optimizer as rules
-from jaxdrop.training.state import Batch, Metrics, TrainState
+from jaxdrop.training import masking, optimizer
+
+
+class TrainState(struct.PyTreeNode, kw_only=True):
+    """All that changes in training, as plain arrays that `flax.serialization` can save.
+
+    Attributes:
+        params: The model's weights.
+        opt_state: The update rule's state, such as velocities.
+        step: The number of steps taken.
+        key: The raw bits from which every random stream of the run is derived.
+        buffers: The model's state that is not trained, such as BatchNorm's statistics.
+        lead: None, but for a schedule-free rule: see `optimizer.distance_from_iterate`.
+    """
+
+    params: Params
+    opt_state: optax.OptState
+    step: jax.Array
+    key: jax.Array
+    buffers: Buffers = dataclasses.field(default_factory=dict)
+    lead: jax.Array | None = None
 
 
 def train_step(state: TrainState, recipe: "Recipe", batch: Batch) -> tuple[TrainState, Metrics]:
@@ -29,7 +48,7 @@ def train_step(state: TrainState, recipe: "Recipe", batch: Batch) -> tuple[Train
     The metrics are `loss`, the objective's value under noise, and `frozen_fraction`.
     """
     state, metrics = recipe.step(state, recipe, transformed(state, recipe, batch))
-    return rules.with_lead(state), metrics
+    return _with_distance_noted(state), metrics
 
 
 def dense_step(
@@ -44,21 +63,22 @@ def dense_step(
     """Draws masks, back-propagates through the whole model, and updates.
 
     This is the default `Recipe.step`. A step of your own can call it; `train_step` would recurse.
-    The options are for `train`'s loop, which has this step's random words and its rounded weights
-    at hand, and may have filled the batch up with examples that are not `real`.
+
+    Args:
+        words: The random bits of this step's masks, if they were drawn in advance.
+        weights: Where to take the gradient; by default `state.params`, at the recipe's precision.
+        real: Which examples count, if the batch was filled up with others.
     """
     model, noise = recipe.model, recipe.noise_at(state.step)
-    masks = masking.draw(state, model, noise, len(batch[0]), words)
+    key = streams.stream(state.key, streams.MASKS, state.step)
+    masks = masking.draw(key, model, noise, state.params, len(batch[0]), bits=words)
     weights = rounded(state.params, recipe) if weights is None else weights
     if real is not None:
         recipe = dataclasses.replace(recipe, objective=functools.partial(mean_loss, where=real))
-    (loss, buffers), grads = jax.value_and_grad(batch_loss, has_aux=True)(
-        weights, state, recipe, batch, masks
-    )
-    if real is not None and masks:
-        masks = tuple(mask * real[:, None] if len(mask) > 1 else mask for mask in masks)
-    active = masking.active(model, noise, state.params, masks)
-    return rules.descend(state.replace(buffers=buffers), recipe.optimizer, grads, active, loss)
+    gradient = jax.value_and_grad(batch_loss, has_aux=True)
+    (loss, buffers), grads = gradient(weights, state, recipe, batch, masks)
+    active = masking.active(model, noise, state.params, masks, counted=real)
+    return descend(state.replace(buffers=buffers), recipe, grads, active, loss)
 
 
 def batch_loss(
@@ -80,7 +100,21 @@ def batch_loss(
         return outputs, optax.tree.cast_like(buffers, state.buffers)
 
     forward = Forward(run, lambda: streams.stream(state.key, streams.OBJECTIVE, state.step))
-    return recipe.objective(forward, per_example(model.loss), batch)
+    return recipe.objective(forward, with_mixed_targets(model.loss), batch)
+
+
+def descend(
+    state: TrainState, recipe: "Recipe", grads: Params, active: Params, loss: jax.Array
+) -> tuple[TrainState, Metrics]:
+    """Applies the update rule. If it ignores `active`, the compiler drops that work."""
+    grads = optax.tree.cast_like(grads, state.params)
+    updates, opt_state = optimizer.update(
+        recipe.optimizer, grads, state.opt_state, state.params, active=active, value=loss
+    )
+    params = optax.apply_updates(state.params, updates)
+    state = state.replace(params=params, opt_state=opt_state, step=state.step + 1)
+    frozen = optimizer.frozen_fraction(opt_state, active, params)
+    return _with_distance_noted(state), {"loss": loss, "frozen_fraction": frozen}
 
 
 def transformed(state: TrainState, recipe: "Recipe", batch: Batch) -> Batch:
@@ -89,13 +123,19 @@ def transformed(state: TrainState, recipe: "Recipe", batch: Batch) -> Batch:
     return recipe.transform(streams.stream(state.key, streams.TRANSFORM, state.step), batch)
 
 
-def rounded(tree: Any, recipe: "Recipe") -> Any:
+def rounded(tree: Tree, recipe: "Recipe") -> Tree:
     """The tree's floats at the precision of the products."""
     if recipe.precision != "bfloat16":
         return tree
     return jax.tree.map(
         lambda x: jnp.asarray(x, jnp.bfloat16) if jnp.issubdtype(x.dtype, jnp.floating) else x, tree
     )
+
+
+def _with_distance_noted(state: TrainState) -> TrainState:
+    if state.lead is None:
+        return state
+    return state.replace(lead=optimizer.distance_from_iterate(state.params, state.opt_state))
 
 
 @jax.tree_util.register_static
@@ -142,7 +182,7 @@ class Recipe:
         return self.noise(step) if callable(self.noise) else self.noise
 
 
-def _takes_a_step(function: Any) -> bool:
+def _takes_a_step(function: object) -> bool:
     """A function whose first argument is `keep` is a kind of noise that was not called."""
     return callable(function) and list(inspect.signature(function).parameters)[:1] != ["keep"]
 
@@ -150,7 +190,9 @@ def _takes_a_step(function: Any) -> bool:
 def init_state(key: jax.Array, recipe: Recipe) -> TrainState:
     """Starts a run. `jax.random.key(seed)` gives the run that a sweep makes of that seed."""
     state = state_from_root(streams.root(key), recipe)
-    return state.replace(lead=jnp.float32(0)) if rules.is_schedule_free(state.opt_state) else state
+    if optimizer.is_schedule_free(state.opt_state):
+        return state.replace(lead=jnp.float32(0))
+    return state
 
 
 def state_from_root(root: jax.Array, recipe: Recipe) -> TrainState:
@@ -159,7 +201,18 @@ def state_from_root(root: jax.Array, recipe: Recipe) -> TrainState:
     return TrainState(
         params=params,
         buffers=recipe.model.init_buffers(key),
-        opt_state=rules.start(recipe.optimizer, params),
+        opt_state=optimizer.start(recipe.optimizer, params),
         step=jnp.zeros((), jnp.int32),
         key=root,
     )
+
+
+def _restore(like: TrainState, saved: dict[str, Tree]) -> TrainState:
+    """A state that was saved before a field existed has its default."""
+    fields = serialization.from_state_dict(vars(like), {"buffers": {}, "lead": None} | saved)
+    return like.replace(**fields)
+
+
+serialization.register_serialization_state(
+    TrainState, lambda state: serialization.to_state_dict(vars(state)), _restore, override=True
+)

@@ -90,7 +90,7 @@ def best_at_each(groups: Sequence[Group], names: Collection[str]) -> list[Group]
 def best_of(rivals: Sequence[Group]) -> Group:
     """With folds, each seed chooses alone: its validation rows are other seeds' test rows."""
     runs = [run for group in rivals for run in group.runs]
-    if not (runs and runs[0].manifest.data.get("folds")):
+    if not (runs and runs[0].manifest.data.by_seed):
         return dataclasses.replace(min(rivals, key=lambda group: group.rank), rivals=rivals)
     by_seed: dict[int, list[Group]] = {}
     for run in runs:

@@ -5,11 +5,10 @@ import re
 import jax
 import jax.numpy as jnp
 
-from jaxdrop.core import checks, streams, trees
+from jaxdrop.core import checks, trees
 from jaxdrop.core.model import Masks, Model, Params, Site
-from jaxdrop.core.noise import FromWords, Noise
+from jaxdrop.core.noise import FromBits, Noise
 from jaxdrop.errors import InputError, check_choice
-from jaxdrop.training.state import TrainState
 
 
 def sites_of(model: Model, noise: Noise, params: Params) -> tuple[Site, ...]:
@@ -32,33 +31,26 @@ def _kernel_sites(params: Params) -> tuple[Site, ...]:
 
 
 def draw(
-    state: TrainState, model: Model, noise: Noise | None, size: int, words: jax.Array | None = None
+    key: jax.Array,
+    model: Model,
+    noise: Noise | None,
+    params: Params,
+    batch_size: int,
+    *,
+    bits: jax.Array | None = None,
 ) -> Masks | None:
-    """The masks of the state's step. `words` are its `words_at`, if those are at hand."""
+    """One step's masks. `bits` are the key's `streams.site_bits`, if those are at hand."""
     if noise is None:
         return None
-    sites = sites_of(model, noise, state.params)
-    if words is not None and isinstance(noise.sample, FromWords):
-        masks = noise.sample.masks(words, sites, size)
+    sites = sites_of(model, noise, params)
+    if bits is not None and isinstance(noise.sample, FromBits):
+        masks = noise.sample.masks(bits, sites, batch_size)
     else:
-        key = streams.stream(state.key, streams.MASKS, state.step)
-        masks = checks.masks(noise.sample(key, sites, size), sites, size)
+        masks = checks.masks(noise.sample(key, sites, batch_size), sites, batch_size)
     if any(site.training_only for site in sites):
         triples = zip(sites, masks, noise.mean(sites), strict=True)
         return tuple(mask / mean if site.training_only else mask for site, mask, mean in triples)
     return masks
-
-
-def words_at(
-    steps: jax.Array, state: TrainState, model: Model, noise: Noise | None
-) -> jax.Array | None:
-    """`[steps, sites, 2]`, if the noise can use them."""
-    if noise is None or not isinstance(noise.sample, FromWords):
-        return None
-    sites = len(sites_of(model, noise, state.params))
-    return jax.vmap(
-        lambda i: streams.site_words(streams.stream(state.key, streams.MASKS, i), sites)
-    )(steps)
 
 
 def mean(model: Model, noise: Noise | None, params: Params) -> Masks | None:
@@ -72,28 +64,44 @@ def apply_to_weights(
     model: Model, noise: Noise | None, params: Params, masks: Masks | None
 ) -> tuple[Params, Masks | None]:
     """The weights times their masks, and the masks that are left for the model to apply."""
-    if noise is None or not (own := _by_weight(model, noise, params, masks)):
+    if noise is None or not (by_weight := _by_weight(model, noise, params, masks)):
         return params, masks
     named = trees.flatten(params)
-    masked = {name: named[name] * mask.astype(named[name].dtype) for name, mask in own.items()}
+    masked = {
+        name: named[name] * mask.astype(named[name].dtype) for name, mask in by_weight.items()
+    }
     if noise.over_weights:  # It replaces the model's own Dropout layers, as any noise does.
         drops = any(site.keep is not None for site in model.sites)
         masks = tuple(jnp.ones(()) for _ in model.sites) if drops else None
     return trees.unflatten(params, named | masked), masks
 
 
-def active(model: Model, noise: Noise | None, params: Params, masks: Masks | None) -> Params:
-    """Which weights took part, or None if the model cannot say."""
+def active(
+    model: Model,
+    noise: Noise | None,
+    params: Params,
+    masks: Masks | None,
+    *,
+    counted: jax.Array | None = None,
+) -> Params:
+    """Which weights took part, in the `counted` examples. None if the model cannot say."""
     if noise is None and any(site.keep not in (None, 1) for site in model.sites):
         return None  # Its own Dropout layers hide their masks.
     everything = jax.tree.map(lambda _: jnp.array(True), params)
     if noise is None or masks is None:
         return everything
-    by_units = everything if noise.over_weights else model.active and model.active(params, masks)
-    if by_units is None or not (own := _by_weight(model, noise, params, masks)):
+    if counted is not None:
+        masks = tuple(mask * counted[:, None] if len(mask) > 1 else mask for mask in masks)
+    if not (noise.over_weights or model.active):
+        return None
+    by_units = (
+        model.active(params, masks) if model.active and not noise.over_weights else everything
+    )
+    if not (by_weight := _by_weight(model, noise, params, masks)):
         return by_units
     named = trees.flatten(jax.tree.broadcast(by_units, params))
-    return trees.unflatten(params, named | {k: named[k] & (mask != 0) for k, mask in own.items()})
+    kept = {name: named[name] & (mask != 0) for name, mask in by_weight.items()}
+    return trees.unflatten(params, named | kept)
 
 
 def _by_weight(

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from jaxdrop.analysis import intervals, statistics
+from jaxdrop.analysis.choose import Group
 from jaxdrop.analysis.criterion import Criterion
-from jaxdrop.analysis.groups import Group
 from jaxdrop.analysis.statistics import ALPHA, Estimate
 from jaxdrop.store.run import Run
 
@@ -62,7 +62,7 @@ def paired(group: Group, base: Group, covers: str) -> Comparison:
         return comparison
     runs, bases = ({run.seed: run for run in side.runs} for side in (group, base))
     pairs = {seed: (runs[seed], bases[seed]) for seed in differences}
-    folds = group.runs[0].manifest.data.get("folds")
+    folds = group.runs[0].manifest.data.folds
     try:
         if folds:
             return _over_folds(comparison, pairs, group.criterion, folds, [*runs, *bases])
@@ -149,7 +149,7 @@ def _counts_early(run: Run, criterion: Criterion) -> bool:
 def _kept(run: Run, part: str, *, best: bool = False) -> np.ndarray:
     if (found := run.per_example(part, best=best)) is not None:
         return found
-    if run.place and run.per_example("scores/loss") is not None:
+    if run.saved and run.per_example("scores/loss") is not None:
         raise _SeedsOnly("the metric gives one number, not one an example")
     raise _SeedsOnly(
         "the folder lacks each example's score, as it does if it is from jaxdrop 0.1 or its "

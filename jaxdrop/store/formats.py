@@ -1,0 +1,77 @@
+"""Older run folders, read as today's. No other file of the store knows how they differed."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxdrop.data.dataset import DataInfo
+from jaxdrop.errors import InputError
+from jaxdrop.store.chunk import Chunk
+from jaxdrop.store.manifest import ERROR, FORMAT_VERSION, LOSS, MANIFEST, Manifest
+from jaxdrop.store.points import Point
+
+Json = dict[str, Any]
+
+
+def load_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    try:
+        fields = json.loads(path.read_bytes())
+        if (version := fields.pop("format_version")) <= FORMAT_VERSION:
+            for upgrade in (_from_format_1, _from_format_2)[version - 1 :]:
+                fields = upgrade(fields)
+            chunks = [Chunk(**chunk) for chunk in fields["chunks"]]
+            return Manifest(**fields | {"data": DataInfo(**fields["data"]), "chunks": chunks})
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{path} is damaged or not jaxdrop's ({error!r}). Restore it, or use a new folder."
+        ) from error
+    raise InputError(
+        f"{folder} has format version {version}, and this jaxdrop reads up to version "
+        f"{FORMAT_VERSION}. Upgrade jaxdrop."
+    )
+
+
+def _from_format_1(fields: Json) -> Json:
+    recorded = {"metrics": {"loss": LOSS, "error": ERROR}, "step_metrics": ["frozen_fraction"]}
+    return fields | recorded | {"format_1_points": len(fields["settings"])}
+
+
+def _from_format_2(fields: Json) -> Json:
+    data = fields["data"]
+    task = "classification" if data["classes"] else "regression"
+    data = data | {"task": task, "by_seed": bool(data.get("folds"))}
+    return fields | {"data": data, "format_2_points": len(fields["settings"])}
+
+
+def format_of(manifest: Manifest, point: int) -> int:
+    """The format that the folder had when a point was added."""
+    if point < manifest.format_1_points:
+        return 1
+    return 2 if point < manifest.format_2_points else FORMAT_VERSION
+
+
+def add_settings(manifest: Manifest, implied: Point) -> None:
+    """Gives the points the settings that are newer than they are, at what they then meant."""
+    new = {name: value for name, value in implied.items() if name not in manifest.implied}
+    manifest.implied = manifest.implied | new
+    manifest.settings = [point | (new | point) for point in manifest.settings]
+    manifest.chunks = [dataclasses.replace(c, added=[*c.added, *new]) for c in manifest.chunks]
+
+
+def without_implied(point: Point, implied: Point) -> Point:
+    """The point as it was spelt before the `implied` settings existed. Names are made of that."""
+    return {k: v for k, v in point.items() if k not in implied or v != implied[k]}
+
+
+def numeric_columns(data: DataInfo, arrays: Mapping[str, np.ndarray]) -> Json:
+    """The encoding of named arrays, and of format 1's tables: gaps take the mean, if it is kept."""
+    means = arrays["offset"].tolist() if data.center else [None] * len(data.columns)
+    columns = [
+        {"name": name, "fill": mean} for name, mean in zip(data.columns, means, strict=False)
+    ]
+    return {"columns": columns, "origins": []}

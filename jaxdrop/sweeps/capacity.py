@@ -1,0 +1,142 @@
+"""Chunks that fit in memory and run fast, and results that fit on the disk."""
+
+import dataclasses
+import math
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+import jax
+
+from jaxdrop.errors import InputError, size
+from jaxdrop.store.chunk import Chunk, RunId
+from jaxdrop.store.points import Point, varying
+from jaxdrop.sweeps import devices
+from jaxdrop.sweeps.spec import Spec
+from jaxdrop.sweeps.trace import Family
+from jaxdrop.training.optimizer import is_schedule_free
+
+SAFE_SHARE = 0.8  # Of the free memory; the rest is for fragmentation and small things.
+_CPU_CACHE = 2 << 20  # A CPU is fastest while a chunk's weights stay in its cache.
+_CPU_RUNS = 64
+_ACCELERATOR_RUNS = 4096
+_ROW_BYTES = 300  # Of results.csv.
+
+
+def first_guess(spec: Spec, family: Family) -> int:
+    """Runs a chunk, from shapes alone. Refuses a run that cannot fit by itself."""
+    sizes, shared, free = family.bytes, _shared_bytes(spec, family), devices.free_memory()
+    least = sizes.state + sizes.weights + sizes.predictions + sizes.data - shared
+    room = SAFE_SHARE * free - shared
+    if least > room:
+        raise _too_large(least + shared, free)
+    fast = _ACCELERATOR_RUNS
+    if devices.on_cpu():
+        fast = min(max(_CPU_CACHE // max(sizes.weights, 1), 1), _CPU_RUNS)
+    each = min(fast, max(int(room // (least + sizes.activations)), 1))
+    savable = devices.host_memory() // _saving_bytes(spec, family)
+    return spec.max_parallel or min(each * jax.local_device_count(), max(savable, 1))
+
+
+def smaller(spec: Spec, family: Family, chunk: Chunk, needed: int | None, free: int) -> int:
+    """Runs a chunk, after one `needed` too much by the compiler's account, or failed to compile."""
+    count = devices.mesh_for(chunk.height).size
+    each, shared = chunk.slots // count, _shared_bytes(spec, family)
+    if each == 1:
+        raise _too_large(needed or free, free)
+    share = 0.5 if needed is None else (SAFE_SHARE * free - shared) / (needed - shared)
+    return max(int(each * share), 1) * count
+
+
+def cut(family: Family, like: Chunk, runs: Mapping[RunId, Point], most: int) -> list[Chunk]:
+    """Chunks of at most `most` runs and of one shape, so that they share one compilation."""
+    by_seed: dict[int, list[int]] = {}
+    for point, seed in sorted(runs):
+        by_seed.setdefault(seed, []).append(point)
+    count = min(jax.local_device_count(), most, len(runs))
+
+    # Rows are as wide as can be, since a row shares its batches, but every device gets one.
+    width = _even(max(map(len, by_seed.values())), min(most, len(runs)) // count)
+    rows = [
+        (seed, points[start : start + width])
+        for seed, points in sorted(by_seed.items())
+        for start in range(0, len(points), width)
+    ]
+    height = count * _even(math.ceil(len(rows) / count), most // (count * width))
+    names = sorted(set(varying([*runs.values()])) & set(family.traced)) if width > 1 else []
+    shape = dataclasses.replace(like, height=height, width=width, varying=names)
+    return [
+        dataclasses.replace(shape, rows=rows[i : i + height]) for i in range(0, len(rows), height)
+    ]
+
+
+def check_host_memory(spec: Spec, family: Family, chunk: Chunk) -> None:
+    """Before training, since a job that dies at its first checkpoint would die at each retry."""
+    each, free = _saving_bytes(spec, family), devices.host_memory()
+    if chunk.slots * each > free:
+        remedy = f"Use --max_parallel={free // each}" if free >= each else "Use a smaller model"
+        raise InputError(
+            f"Saving a chunk of {chunk.slots} runs needs {size(chunk.slots * each)} of host "
+            f"memory, and {size(free)} is free. {remedy}, or ask for more memory."
+        )
+
+
+def disk(spec: Spec, runs: Mapping[Family, int]) -> tuple[int, int]:
+    """The bytes that so many runs will add, and those that checkpoints need meanwhile."""
+    kept = meanwhile = 0
+    epochs_saved = 2 if spec.best_by else 1
+    for family, count in runs.items():
+        sizes = family.bytes
+        each = epochs_saved * (sizes.scores + (sizes.predictions if spec.save_predictions else 0))
+        each += _ROW_BYTES * family.epochs // spec.epochs_between_evaluations(family.epochs)
+        if spec.save_weights:
+            more_weights = bool(spec.best_by) + is_schedule_free(family.carry.state.opt_state)
+            each += sizes.state + more_weights * sizes.weights
+        kept += count * each
+        # A checkpoint stands beside the one that it replaces. If weights are kept, one is counted.
+        checkpoints = (1 if spec.save_weights else 2) * min(count, first_guess(spec, family))
+        meanwhile = max(meanwhile, checkpoints * sizes.state)
+    return kept, meanwhile
+
+
+def check_disk(spec: Spec, runs: Mapping[Family, int], folder: Path) -> None:
+    def needs(*unsaved: str) -> int:
+        flags: dict = {f"save_{name}": False for name in unsaved}
+        return sum(disk(dataclasses.replace(spec, **flags), runs))
+
+    free = shutil.disk_usage(
+        next(f for f in (folder, *folder.absolute().parents) if f.exists())
+    ).free
+    if needs() > free:
+        ways = [("predictions",), ("weights",), ("predictions", "weights")]
+        way = next((way for way in ways if needs(*way) <= free), ways[-1])
+        more = "; use fewer runs, a smaller --max_parallel or another disk too"
+        raise InputError(
+            f"The sweep needs about {size(needs())} on the disk of {folder}, and {size(free)} is "
+            f"free. With {' '.join(f'--nosave_{name}' for name in way)} it needs "
+            f"{size(needs(*way))}{more if needs(*way) > free else ''}."
+        )
+
+
+def _shared_bytes(spec: Spec, family: Family) -> int:
+    """Of the data, if a device holds one copy for all its runs."""
+    return 0 if spec.splits.by_seed else family.bytes.data
+
+
+def _saving_bytes(spec: Spec, family: Family) -> int:
+    """What the host needs to save one run."""
+    sizes = family.bytes
+    best = sizes.weights + sizes.predictions if spec.best_by else 0
+    return math.ceil(1.5 * sizes.state) + sizes.predictions + best
+
+
+def _too_large(needed: int, free: int) -> InputError:
+    return InputError(
+        f"One run needs at least {size(needed)} of memory, and {size(free)} is free. "
+        "Use a smaller model, batch or data set."
+    )
+
+
+def _even(total: int, most: int) -> int:
+    """The size of the fewest equal pieces, none above `most`, that hold `total`."""
+    return math.ceil(total / math.ceil(total / most))

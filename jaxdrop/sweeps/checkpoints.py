@@ -1,0 +1,89 @@
+"""What a folder holds that runs can go on from: their own checkpoints, or shorter runs."""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import NamedTuple
+
+from jaxdrop.errors import warn
+from jaxdrop.store import chunk as chunk_file
+from jaxdrop.store.chunk import Chunk, RunId, SavedRun
+from jaxdrop.store.files import DamagedFile
+from jaxdrop.store.history import status
+from jaxdrop.store.manifest import Manifest
+from jaxdrop.store.points import Point, identity
+from jaxdrop.store.results import read_histories
+from jaxdrop.sweeps.trace import Family
+
+
+class ShorterRun(NamedTuple):
+    epochs: int
+    saved: SavedRun
+
+
+@dataclasses.dataclass
+class Checkpoints:
+    """Reads each file once. `family_of` traces a point, given its compiled-in floats."""
+
+    folder: Path
+    manifest: Manifest
+    family_of: Callable[[Point, Collection[str]], Family]
+    _steps: dict[Path, int | None] = dataclasses.field(default_factory=dict)
+
+    def step_reached(self, chunk: Chunk) -> int | None:
+        """None if the chunk is finished, even if only `results.csv` is left to show it."""
+        if (path := chunk.path(self.folder)) not in self._steps:
+            try:
+                self._steps[path] = chunk_file.step_reached(path)
+            except FileNotFoundError:
+                self._steps[path] = None if self._finished.issuperset(chunk.runs) else 0
+            except DamagedFile as error:  # It stays until a checkpoint of its runs replaces it.
+                warn(str(error))
+                self._steps[path] = 0
+        return self._steps[path]
+
+    def shorter_runs(self, family: Family, runs: list[RunId]) -> dict[RunId, ShorterRun]:
+        """For each run, the longest finished one that it can go on from, if there is one."""
+        points, found, obstacles = self.manifest.settings, {}, {}
+        wanted = {(self._recipes[point], seed): (point, seed) for point, seed in runs}
+        for chunk in sorted(self.manifest.chunks, key=lambda c: points[c.runs[0][0]]["epochs"]):
+            epochs = points[chunk.runs[0][0]]["epochs"]
+            longer = [wanted.get((self._recipes[point], seed)) for point, seed in chunk.runs]
+            if epochs >= family.epochs or not any(longer):
+                continue
+            obstacle, path = self._obstacle(family, chunk, epochs), chunk.path(self.folder)
+            for row, run in enumerate(longer):
+                if run and obstacle:
+                    obstacles[run] = obstacle
+                elif run:
+                    found[run] = ShorterRun(epochs, SavedRun(path, row))
+        reasons = collections.Counter(why for run, why in obstacles.items() if run not in found)
+        for why, count in reasons.items():
+            warn(
+                f"{count} runs of {family.epochs} epochs train from the start, and do not continue "
+                f"the shorter ones, since {why}."
+            )
+        return found
+
+    def _obstacle(self, family: Family, chunk: Chunk, epochs: int) -> str | None:
+        shorter = self.family_of(family.point | {"epochs": epochs}, family.static)
+        if shorter.signature != family.signature:
+            return "their steps depend on the length of the run, as under a schedule"
+        if self.step_reached(chunk) is not None:
+            return "those are unfinished or damaged"
+        if not ((path := chunk.path(self.folder)).exists() and chunk_file.can_continue(path)):
+            return "their optimiser's state was not saved"
+        return None
+
+    @functools.cached_property
+    def _recipes(self) -> list[str]:
+        """Equal for the points that differ only in their length."""
+        return [identity(point | {"epochs": None}) for point in self.manifest.settings]
+
+    @functools.cached_property
+    def _finished(self) -> set[RunId]:
+        histories, _ = read_histories(self.folder, self.manifest)
+        epochs = [point["epochs"] for point in self.manifest.settings]
+        return {run for run in histories if status(histories[run], epochs[run[0]]) != "unfinished"}

@@ -1,0 +1,184 @@
+"""Carrying a plan out, job by job, into its folder."""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+
+import jax
+import numpy as np
+
+from jaxdrop.core.masked import freezes
+from jaxdrop.errors import InputError, warn
+from jaxdrop.store import chunk as chunk_file
+from jaxdrop.store import fitted
+from jaxdrop.store.folder import write_flags
+from jaxdrop.store.points import Row
+from jaxdrop.store.results import Results
+from jaxdrop.sweeps import capacity, devices, pacing, trainer
+from jaxdrop.sweeps.plan import Job, Plan, recut
+from jaxdrop.sweeps.program import Program
+from jaxdrop.sweeps.progress import Progress
+from jaxdrop.sweeps.spec import Spec
+
+Callback = Callable[[list[Row]], None]
+_NOTHING_FROZEN = 1e-3
+_AHEAD = 4  # Programs that compile while an earlier one trains, with that one.
+
+
+def execute(plan: Plan, callback: Callback | None, *, lines: bool) -> Results:
+    """Trains what is left. Whatever ends that, the table is brought up to date."""
+    _begin(plan)
+    by_family = list(plan.jobs.values())
+    work = sum(_cost(job) * (job.family.steps - job.step) for jobs in by_family for job in jobs)
+    progress = Progress(work, len(by_family), lines=lines)
+    try:
+        for number, jobs in enumerate(by_family):
+            progress.compiling()
+            for soon in by_family[number : number + _AHEAD]:
+                program_for(plan.spec, soon[0]).compile_meanwhile()
+            jobs = within_memory(plan.spec, jobs)
+            _record(plan, jobs)
+            _train(plan, jobs, callback, progress)
+    except BaseException:
+        progress.close(finished=False)
+        with contextlib.suppress(OSError, InputError):  # They must not hide the first error.
+            _write_table(plan)
+        raise
+    progress.close(finished=True)
+    return _write_table(plan)
+
+
+def program_for(spec: Spec, job: Job) -> Program:
+    return Program(job.family, job.chunk, spec, devices.mesh_for(job.chunk.height))
+
+
+def within_memory(spec: Spec, jobs: list[Job]) -> list[Job]:
+    """A family's jobs, with the new ones cut smaller until the compiler finds that they fit."""
+    fitting = [job for job in jobs if job.recorded]
+    for _, group in itertools.groupby(jobs[len(fitting) :], key=lambda job: job.step):
+        alike, free = list(group), devices.free_memory()
+        while not spec.max_parallel:
+            try:
+                needed = program_for(spec, alike[0]).memory()
+            except Exception as error:
+                if not devices.is_out_of_memory(error):
+                    raise
+                needed = None
+            if needed is not None and needed <= capacity.SAFE_SHARE * free:
+                break
+            alike = recut(
+                alike, capacity.smaller(spec, alike[0].family, alike[0].chunk, needed, free)
+            )
+        fitting += alike
+    return fitting
+
+
+def _train(plan: Plan, jobs: list[Job], callback: Callback | None, progress: Progress) -> None:
+    spec = plan.spec
+    warned: set[str] = set()
+
+    def on_rows(rows: list[Row]) -> None:
+        if freezes(jobs[0].family.carry.state.opt_state):
+            idle = {row["arm"] for row in rows if row["frozen_fraction"] < _NOTHING_FROZEN}
+            for arm in sorted(idle - warned):
+                warned.add(arm)
+                warn(
+                    f"The masked update of arm {arm!r} freezes practically nothing, so it equals "
+                    "the standard one. It needs units that a whole batch drops: use "
+                    '--mask_per=batch (per="batch"), a keep below 1, and non-Gaussian noise.'
+                )
+        if callback:
+            callback(rows)
+
+    data, mesh, pace = [], None, pacing.FIRST_SLICE  # type: ignore[var-annotated]
+    for job in jobs:
+        capacity.check_host_memory(spec, job.family, job.chunk)
+        with _memory_explained(job.chunk.slots):
+            program = program_for(spec, job)
+            program.memory()  # Waits until it is compiled.
+            if spec.splits.by_seed or program.mesh != mesh:
+                data.clear()
+                data, mesh = _placed_data(program), program.mesh
+            running = trainer.start(job, program, data)
+            if job is jobs[0]:
+                progress.compiled()
+            on_steps = functools.partial(progress.trained, _cost(job))
+            path = job.chunk.path(plan.folder)
+            pace = pacing.train_to_the_end(running, path, pace, on_rows, on_steps)
+            progress.skipped((job.family.steps - running.step) * _cost(job))  # If all diverged.
+            del running  # Or the next chunk would start beside it.
+
+
+def _placed_data(program: Program) -> list[jax.Array]:
+    splits, chunk, train_size = (
+        program.spec.splits,
+        program.chunk,
+        program.family.point.get("train_size"),
+    )
+    if not splits.by_seed:
+        return program.place(jax.tree.leaves(splits.for_training(1, train_size)), program.data_spec)
+    seeds = np.array([chunk.rows[min(i, len(chunk.rows) - 1)][0] for i in range(chunk.height)])
+    shapes = jax.tree.leaves(splits.shapes(train_size))
+    stacked = [np.empty((chunk.height, *leaf.shape), leaf.dtype) for leaf in shapes]
+    for seed in np.unique(seeds).tolist():
+        for stack, leaf in zip(
+            stacked, jax.tree.leaves(splits.for_training(seed, train_size)), strict=True
+        ):
+            stack[seeds == seed] = leaf
+    return program.place(stacked, program.data_spec)
+
+
+def _cost(job: Job) -> float:
+    """The work of a step, roughly and in no unit: it weights the progress bar."""
+    return len(job.settings) * (job.family.batch_size + 30) * (job.family.bytes.weights + 40_000)
+
+
+def _begin(plan: Plan) -> None:
+    splits, folder, manifest = plan.spec.splits, plan.folder, plan.manifest
+    manifest.save(folder)
+    (folder / "chunks").mkdir(exist_ok=True)
+    for seed in plan.spec.seeds if splits.by_seed else [1]:
+        path = fitted.path_for(folder, manifest.data, seed)
+        if not (splits.by_seed and path.exists()):
+            fitted.save(path, splits.for_seed(seed))
+    if manifest.commands:
+        write_flags(folder, manifest.commands[-1])
+
+
+def _record(plan: Plan, jobs: list[Job]) -> None:
+    """Enters new chunks in the manifest. The pieces of a wider one get its checkpoint first."""
+    new = [job for job in jobs if job.chunk is not job.recorded]
+    wider = {job.recorded.path(plan.folder): job.recorded for job in new if job.recorded}
+    for job in new:
+        if job.saved and job.saved[0].path in wider:
+            path = job.chunk.path(plan.folder)
+            chunk_file.copy_rows(job.saved[0].path, [run.row for run in job.saved], path)
+            job.saved[:] = [chunk_file.SavedRun(path, row) for row in range(len(job.saved))]
+    kept = [chunk for chunk in plan.manifest.chunks if chunk not in wider.values()]
+    plan.manifest.chunks = kept + [job.chunk for job in new]
+    plan.manifest.save(plan.folder)
+    for path in wider:
+        path.unlink(missing_ok=True)
+
+
+def _write_table(plan: Plan) -> Results:
+    results = Results(plan.folder, {plan.folder.resolve(): plan.manifest})
+    results.write_table()
+    plan.manifest.finished_rows = results.finished_rows
+    plan.manifest.save(plan.folder)
+    return results
+
+
+@contextlib.contextmanager
+def _memory_explained(runs: int) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not devices.is_out_of_memory(error):
+            raise
+        remedy = f"Run again with --max_parallel={runs // 2}" if runs > 1 else "Use a smaller model"
+        raise InputError(
+            f"A chunk of {runs} runs ran out of memory. {remedy}; finished runs and checkpoints "
+            "are kept."
+        ) from error

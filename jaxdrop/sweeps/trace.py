@@ -1,0 +1,264 @@
+"""Tracing `build` into the four functions of one run. No array is allocated."""
+
+import dataclasses
+import inspect
+import math
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxdrop import limits
+from jaxdrop.core import streams, trees
+from jaxdrop.core.metrics import BUILT_IN, RMSE, as_metrics
+from jaxdrop.core.model import Metrics, Tree
+from jaxdrop.core.tasks import NUMBERS, TASKS, task_of
+from jaxdrop.data.dataset import Dataset
+from jaxdrop.errors import InputError, check_choice, warn
+from jaxdrop.store.formats import without_implied
+from jaxdrop.store.manifest import ERROR, LOSS, MetricInfo
+from jaxdrop.store.points import Point, digest
+from jaxdrop.store.tidy import metric_columns
+from jaxdrop.sweeps import signature
+from jaxdrop.sweeps.points import check_names, traced_values
+from jaxdrop.sweeps.signature import Traced
+from jaxdrop.sweeps.spec import Spec, settings_for
+from jaxdrop.training import evaluation, loop, optimizer
+from jaxdrop.training.step import Recipe, TrainState, state_from_root
+
+
+class Carry(NamedTuple):
+    """What a run hands from one call to the next."""
+
+    state: TrainState
+    sums: Metrics  # Of the step's metrics, over the current epoch.
+
+
+class Inputs(NamedTuple):
+    """What a run's functions take beside the carry. Each needs only some of it.
+
+    The key and the step are also in the state. Here they are the same for all runs of a seed, so
+    that those gather one batch and draw one set of bits.
+    """
+
+    seed: Tree
+    values: Tree  # The traced settings.
+    data: Tree  # The leaves of the `Dataset`.
+    key: Tree = None
+    step: Tree = None
+    count: Tree = None  # Of the steps to take.
+    draws: Tree = None
+
+
+class Bytes(NamedTuple):
+    """What one run takes."""
+
+    weights: int
+    state: int
+    predictions: int
+    scores: int
+    activations: int
+    data: int
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Family:
+    """The points that differ only in traced values, and so share a compiled program.
+
+    Attributes:
+        point, static, traced: One of its points, with its compiled-in floats and traced values.
+        recipe: `(data, traced values) -> Recipe`.
+        functions: `start`, `draw`, `train` and `evaluate`, each of a `Carry` and `Inputs`.
+        carry: The shapes of one.
+        metrics: Those that are evaluated. With the step's, they make the history's `columns`.
+        signature: A digest of each part of the recipe.
+    """
+
+    key: str
+    point: Point
+    static: list[str]
+    traced: Point
+    recipe: Callable[[Dataset, Point], Recipe]
+    functions: dict[str, Traced]
+    carry: Carry
+    steps_per_epoch: int
+    batch_size: int
+    metrics: dict[str, MetricInfo]
+    step_metrics: list[str]
+    signature: dict[str, str]
+    bytes: Bytes
+
+    @property
+    def epochs(self) -> int:
+        return self.point["epochs"]
+
+    @property
+    def steps(self) -> int:
+        return self.epochs * self.steps_per_epoch
+
+    @property
+    def columns(self) -> list[str]:
+        return metric_columns(self.metrics, self.step_metrics)
+
+
+def family_key(spec: Spec, point: Point, static: Collection[str]) -> str:
+    blanks = jax.tree.map(lambda _: "traced", traced_values(point, static))
+    arm = settings_for(spec.build, {"arm": point["arm"]}).get("arm")
+    return digest(without_implied(point | blanks | {"arm": arm}, spec.implied))
+
+
+def trace(spec: Spec, point: Point, static: Collection[str], recorded: Collection[str]) -> Family:
+    """Checks the recipe too. Built-in metrics that the folder has `recorded` go on."""
+    settings = settings_for(spec.build, point)
+    try:
+        inspect.signature(spec.build).bind(None, **settings)
+    except TypeError as error:
+        raise InputError(
+            f"build cannot take the point {settings}: {error}. Give it one argument for the data, "
+            "and one for each setting."
+        ) from error
+    built_in = {name: BUILT_IN[name] for name in BUILT_IN if name in (spec.metric, *recorded)}
+
+    def recipe_for(data: Dataset, values: Point) -> Recipe:
+        recipe = spec.build(data, **settings | values)
+        if not isinstance(recipe, Recipe):
+            raise InputError(f"build returned a {type(recipe).__name__}. Return a jaxdrop.Recipe.")
+        if recipe.precision not in ("float32", spec.precision):
+            raise InputError(
+                f"build asks for {recipe.precision}, but the precision holds for a whole sweep. "
+                f'Pass it as sweep(..., precision="{recipe.precision}").'
+            )
+        metrics = built_in | dict(recipe.metrics)
+        return dataclasses.replace(recipe, precision=spec.precision, metrics=metrics)
+
+    try:
+        family = _trace(spec, point, sorted(static), recipe_for)
+    except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
+        if not (traced := traced_values(point, static)):
+            raise
+        raise InputError(
+            f"build needs a plain number where it got a traced one ({', '.join(traced)} are "
+            "traced). Name that setting in sweep(..., static=[...])."
+        ) from error
+    limits.check(family.steps, limits.STEPS, "steps in a run", "Train for fewer epochs.")
+    check_names(point, family.columns)
+    check_choice("metric", spec.metric, family.metrics)
+    return family
+
+
+def _trace(spec: Spec, point: Point, static: list[str], recipe_for: Callable) -> Family:
+    shapes, traced = spec.splits.shapes(point.get("train_size")), traced_values(point, static)
+    examples, found = len(shapes.train.x), []
+
+    def recipe_and_data(inputs: Inputs) -> tuple[Recipe, Dataset]:
+        data = jax.tree.unflatten(jax.tree.structure(shapes), inputs.data)
+        return recipe_for(data, inputs.values), data
+
+    def start(_: None, inputs: Inputs) -> Carry:
+        recipe, data = recipe_and_data(inputs)
+        state = state_from_root(streams.seed_root(inputs.seed), recipe)
+        found.append(_inspect(recipe, state, data))
+        return Carry(state, loop.zero_sums(state, recipe, data.train))
+
+    def draw(carry: Carry, inputs: Inputs) -> loop.EpochDraws:
+        state = carry.state.replace(key=inputs.key, step=inputs.step - inputs.step % steps)
+        return loop.epoch_draws(state, recipe_and_data(inputs)[0], examples)
+
+    def train(carry: Carry, inputs: Inputs) -> Carry:
+        recipe, data = recipe_and_data(inputs)
+        state, first = carry.state.replace(key=inputs.key, step=inputs.step), inputs.step % steps
+        sums = jax.tree.map(lambda total: jnp.where(first == 0, 0, total), carry.sums)
+        last = first + inputs.count
+        return Carry(*loop.take_steps(state, sums, recipe, data.train, inputs.draws, first, last))
+
+    def evaluate(carry: Carry, inputs: Inputs) -> tuple[Metrics, Tree]:
+        """The metrics, and what a run that ends here saves beside its state."""
+        state = carry.state
+        metrics, scores, predictions = evaluation.evaluate_splits(state, *recipe_and_data(inputs))
+        outcome = {"scores": scores, "predictions": predictions if spec.save_predictions else None}
+        if spec.save_weights and optimizer.is_schedule_free(state.opt_state):
+            outcome["params"] = optimizer.scored_params(state.params, state.opt_state, None)
+        return metrics, outcome
+
+    inputs = Inputs(np.uint32(0), jax.tree.map(np.float32, traced), jax.tree.leaves(shapes))
+    functions = {"start": signature.trace(start, None, inputs)}
+    carry, facts = functions["start"].result, found[0]
+    steps = loop.steps_per_epoch(examples, facts.recipe.batch_size)
+    functions["evaluate"] = signature.trace(evaluate, carry, inputs)
+    inputs = inputs._replace(key=carry.state.key, step=np.int32(0), count=np.int32(0))
+    functions["draw"] = signature.trace(draw, carry, inputs)
+    inputs = inputs._replace(draws=functions["draw"].result)
+    functions["train"] = signature.trace(train, carry, inputs)
+
+    metrics, outcome = functions["evaluate"].result
+    batch_size = examples if steps == 1 else int(facts.recipe.batch_size)
+    # A step keeps every layer's activations and their gradients. Evaluation keeps about two
+    # layers' at a time, but of a larger block.
+    in_training = 3 * batch_size * sum(facts.products)
+    in_evaluation = 2 * min(examples, evaluation.BLOCK) * max(facts.products, default=0)
+    training = [functions[name].signature for name in ("start", "draw", "train")]
+    return Family(
+        key=family_key(spec, point, static),
+        point=point,
+        static=static,
+        traced=traced,
+        recipe=recipe_for,
+        functions=functions,
+        carry=carry,
+        steps_per_epoch=steps,
+        batch_size=batch_size,
+        metrics=_described(facts.recipe, "train_error" in metrics, shapes),
+        step_metrics=sorted(set(carry.sums) - {"loss"}, key=lambda k: k != "frozen_fraction"),
+        signature=facts.signature | {"model or training": digest(training)},
+        bytes=Bytes(
+            weights=trees.nbytes((carry.state.params, carry.state.buffers)),
+            state=trees.nbytes(carry.state),
+            predictions=facts.output_bytes * (len(shapes.test.x) if shapes.test else 0),
+            scores=trees.nbytes(outcome["scores"]),
+            activations=max(in_training, in_evaluation),
+            data=trees.nbytes(shapes),
+        ),
+    )
+
+
+class _Facts(NamedTuple):
+    """Of `recipe`, which was built under a trace, only the plain fields may be used."""
+
+    recipe: Recipe
+    signature: dict[str, str]
+    products: list[int]  # The bytes of each product's result, for one example.
+    output_bytes: int
+
+
+def _inspect(recipe: Recipe, state: TrainState, data: Dataset) -> _Facts:
+    loop.warn_of_misfits(recipe, data)
+    forward = signature.trace_forward(recipe.model, state, data)
+    outputs = forward.result
+    too_few = outputs.ndim == 2 and outputs.shape[1] < data.num_classes
+    if too_few or (TASKS[data.task] is NUMBERS and task_of(outputs) is not NUMBERS):
+        task = f"{data.num_classes} classes" if data.classes else "a regression"
+        raise InputError(
+            f"The model has {math.prod(outputs.shape)} outputs for {task}. Size it with "
+            "data.num_classes, and return [batch, outputs]."
+        )
+    if outputs.ndim == 2 and outputs.shape[1] > data.num_classes:
+        warn(
+            f"The model has {outputs.shape[1]} outputs for {data.num_classes} classes. Size it "
+            "with data.num_classes."
+        )
+    parts = {"libraries": signature.libraries(), "model": forward.signature}
+    parts |= signature.of_metrics(recipe, outputs, data)
+    products = list(signature.product_bytes(forward.jaxpr))
+    return _Facts(recipe, parts, products, trees.nbytes(outputs))
+
+
+def _described(recipe: Recipe, has_error: bool, data: Dataset) -> dict[str, MetricInfo]:
+    loss = LOSS | {"unit": ""} if TASKS[data.task].standardised else LOSS
+    others = ({} if has_error else {"rmse": RMSE}) | as_metrics(recipe.metrics)
+    described = {"loss": loss, "error": ERROR} if has_error else {"loss": loss}
+    return described | {
+        name: MetricInfo(higher_is_better=metric.higher_is_better, unit=metric.unit)
+        for name, metric in others.items()
+    }

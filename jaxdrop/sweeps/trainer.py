@@ -1,0 +1,257 @@
+"""A chunk while it trains: stepping its runs, scoring them, and saving and restoring them."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxdrop.core import trees
+from jaxdrop.core.model import Tree
+from jaxdrop.store import chunk as chunk_file
+from jaxdrop.store.chunk import Rows
+from jaxdrop.store.files import Arrays
+from jaxdrop.store.history import best_position
+from jaxdrop.store.points import Row
+from jaxdrop.sweeps import devices
+from jaxdrop.sweeps.joining import changed_build
+from jaxdrop.sweeps.plan import Job
+from jaxdrop.sweeps.program import ROWS, Program
+from jaxdrop.sweeps.slots import Slots, is_key, shards, slots_of
+from jaxdrop.sweeps.trace import Carry, Inputs
+from jaxdrop.training.loop import EpochDraws
+
+DIVERGED_RATIO = 1000
+
+
+@dataclasses.dataclass(kw_only=True)
+class Trainer:
+    """`start` makes one.
+
+    Attributes:
+        history: `[runs, evaluations]` arrays. Epoch 0 marks an evaluation that a run lacks.
+        best: With `select="best"`, what each run saves of its best epoch so far.
+        outcome: What the runs would save of the latest evaluation, on the devices.
+        draws: Of the current epoch.
+    """
+
+    job: Job
+    program: Program
+    slots: Slots
+    inputs: Inputs
+    carry: Carry
+    history: Arrays
+    initial_loss: np.ndarray
+    step: int = 0
+    best: Arrays = dataclasses.field(default_factory=dict)
+    outcome: Tree = None
+    draws: EpochDraws | None = None
+
+    @property
+    def alive(self) -> np.ndarray:
+        return np.logical_not(self.history["diverged"].any(axis=1))
+
+    @property
+    def finished(self) -> bool:
+        return self.step == self.job.family.steps or not self.alive.any()
+
+    @property
+    def between_epochs(self) -> bool:
+        return self.step % self.job.family.steps_per_epoch == 0
+
+    def train(self, most: int) -> int:
+        """Takes up to `most` steps, but not past the end of the epoch. Returns how many."""
+        steps_per_epoch = self.job.family.steps_per_epoch
+        count = min(most, steps_per_epoch - self.step % steps_per_epoch)
+        inputs = self.inputs._replace(step=np.int32(self.step), count=np.int32(count))
+        if self.draws is None or self.between_epochs:
+            self.draws = self.program.compiled("draw")(self.carry, inputs)
+        self.outcome = None
+        carry = self.program.compiled("train")(self.carry, inputs._replace(draws=self.draws))
+        self.carry, self.step = jax.block_until_ready(carry), self.step + count
+        return count
+
+    def evaluate(self) -> Arrays:
+        metrics, self.outcome = self.program.compiled("evaluate")(self.carry, self.inputs)
+        return jax.tree.map(self.slots.gather, metrics)
+
+    def end_epoch(self) -> list[Row]:
+        """Evaluates if that is due or a run seems to have diverged. Returns the new rows."""
+        family, initial = self.job.family, self.initial_loss
+        epoch = self.step // family.steps_per_epoch
+        means = {
+            k: self.slots.gather(v) / family.steps_per_epoch for k, v in self.carry.sums.items()
+        }
+        due, finite = _is_due(self.program, np.asarray(epoch)), self._has_finite_weights()
+        ceiling = DIVERGED_RATIO * np.where(initial > 0, initial, 1 - initial)
+        # Each run is checked on its own suspicion, so its rows never depend on its neighbours.
+        checked = self.alive & (due | ~finite | ~(means["loss"] <= ceiling))
+        if not checked.any():
+            return []
+        scores = self.evaluate()
+        losses = [scores[f"{split}_loss"] for split in self.program.spec.splits.info.sizes]
+        healthy = finite & np.isfinite(losses).all(axis=0) & (scores["train_loss"] <= ceiling)
+        diverged = checked & ~healthy
+        recorded = checked & (due | diverged)
+        new = means | scores | {"epoch": np.where(recorded, epoch, 0), "diverged": diverged}
+        for name, past in self.history.items():
+            column = new.get(name, np.full(len(past), np.nan))
+            self.history[name] = np.column_stack([past, column.astype(past.dtype)])
+        if metric := self.program.spec.best_by:
+            self._keep_if_best(metric, recorded & healthy)
+        return [
+            self.job.settings[run]
+            | {"seed": seed, "epoch": epoch, "status": "diverged" if diverged[run] else "ok"}
+            | {name: float(self.history[name][run, -1]) for name in family.columns}
+            for run, seed in enumerate(self.job.chunk.seeds)
+            if recorded[run]
+        ]
+
+    def save(self, path: Path) -> None:
+        spec, finished = self.program.spec, self.finished
+        state = self._rows(_by_name(self.carry)) if spec.save_weights or not finished else {}
+        last: Rows = {}
+        best: Rows = dict(self.best)
+        if finished:
+            ids = {seed: spec.splits.test_ids(seed) for seed, _ in self.job.chunk.rows}
+            last = self._rows(self.outcome)
+            for name in next(iter(ids.values())):
+                last[f"examples/{name}"] = [ids[seed][name] for seed in self.job.chunk.seeds]
+            state, last, best = map(self._without_diverged, (state, last, best))
+            state["step"] = self.history["epoch"].max(axis=1) * self.job.family.steps_per_epoch
+        chunk_file.save(
+            path,
+            finished=finished,
+            history=self.history,
+            initial_loss=self.initial_loss,
+            state=state,
+            last=last,
+            best=best,
+        )
+
+    def _has_finite_weights(self) -> np.ndarray:
+        """A CPU's arrays are the host's too, so there nothing needs compiling for this."""
+        weights = jax.tree.leaves(self.carry.state.params)
+        if not devices.on_cpu():
+            return self.slots.gather(jax.jit(_all_finite)(weights))
+        by_device = zip(*map(shards, weights), strict=True)
+        return self.slots.gather(np.concatenate([_all_finite(part, np) for part in by_device]))
+
+    def _keep_if_best(self, metric: str, candidates: np.ndarray) -> None:
+        values = self.history[f"validation_{metric}"]
+        position = best_position(values, self.job.family.metrics[metric]["higher_is_better"])
+        improved = np.flatnonzero(candidates & (position == values.shape[1] - 1))
+        if self.best and not len(improved):
+            return
+        state = self.carry.state
+        weights = {"params": state.params, "buffers": state.buffers}
+        saved = weights if self.program.spec.save_weights else {}
+        now = self._rows(saved | self.outcome | {"step": state.step})
+        self.best = self.best or {name: np.array(rows) for name, rows in now.items()}
+        # If a resumed sweep saves less than before, what it no longer updates must go.
+        self.best = {name: array for name, array in self.best.items() if name in now}
+        for name, array in self.best.items():
+            for run in improved:
+                array[run] = now[name][run]
+
+    def _without_diverged(self, arrays: Rows) -> Rows:
+        """A diverged run went on with its neighbours, so where it ended means nothing."""
+
+        def blanked(rows: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+            if self.alive.all() or rows[0].dtype.kind in "biu":
+                return rows
+            nothing = np.full_like(rows[0], np.nan)
+            return [row if alive else nothing for row, alive in zip(rows, self.alive, strict=True)]
+
+        return {name: blanked(rows) for name, rows in arrays.items()}
+
+    def _rows(self, tree: Tree) -> Rows:
+        return {name: self.slots.views(array) for name, array in trees.flatten(tree).items()}
+
+
+def start(job: Job, program: Program, data: list[jax.Array]) -> Trainer:
+    """From the job's saved runs, or else from its seeds. `data` is on the devices already."""
+    slots, runs = slots_of(job.chunk), len(job.settings)
+    seeds = np.array(job.chunk.seeds, np.uint32)[slots.runs[:, 0]]
+    traced = [{name: settings[name] for name in job.family.traced} for settings in job.settings]
+    values = jax.tree.map(lambda *column: slots.spread(np.array(column, np.float32)), *traced)
+    inputs = Inputs(program.place(seeds, ROWS), program.place(values, ROWS), data)
+    if job.saved:
+        trainer = _restored(job, program, slots, inputs)
+    else:
+        trainer = Trainer(
+            job=job,
+            program=program,
+            slots=slots,
+            inputs=inputs,
+            carry=program.compiled("start")(None, inputs),
+            history={"epoch": np.empty((runs, 0), np.int32), "diverged": np.empty((runs, 0), bool)},
+            initial_loss=np.empty(runs),
+        )
+        trainer.initial_loss = trainer.evaluate()["train_loss"]
+    absent = np.full(trainer.history["epoch"].shape, np.nan, np.float32)
+    trainer.history = dict.fromkeys(job.family.columns, absent) | trainer.history
+    return trainer
+
+
+def _restored(job: Job, program: Program, slots: Slots, inputs: Inputs) -> Trainer:
+    family, runs = job.family, len(job.settings)
+    like = trees.flatten(_by_name(family.carry))
+
+    def on_devices(name: str, rows: np.ndarray) -> jax.Array:
+        array: Tree = slots.spread(rows)
+        if is_key(like[name]):
+            array = jax.random.wrap_key_data(array, dtype=like[name].dtype)
+        if (array.shape[2:], array.dtype) != (like[name].shape, like[name].dtype):
+            raise changed_build(program.spec, family, "model or optimiser state")
+        return jax.block_until_ready(program.place(array, ROWS))
+
+    saved: dict[str, Tree] = {"state": {}, "history": {}, "best": {}, "initial_loss": {}}
+    for group, name, rows in chunk_file.checkpoint(job.saved):
+        saved[group][name] = on_devices(name, rows) if group == "state" and name in like else rows
+    # A shorter run that diverged stopped at another step. An older one may lack a metric's sum.
+    state = saved["state"] | {"step": on_devices("step", np.full(runs, job.step, np.int32))}
+    for name in like.keys() - state.keys():
+        if not name.startswith("sums/"):
+            raise changed_build(program.spec, family, "optimiser state")
+        state[name] = on_devices(name, np.full(runs, np.nan, np.float32))
+    fields = trees.unflatten(_by_name(family.carry), state)
+    sums = fields.pop("sums")
+    return Trainer(
+        job=job,
+        program=program,
+        slots=slots,
+        inputs=inputs,
+        carry=Carry(family.carry.state.replace(**fields), sums),
+        history=_without_extra_evaluations(saved["history"], program, job),
+        initial_loss=saved["initial_loss"]["initial_loss"],
+        step=job.step,
+        best=saved["best"],
+    )
+
+
+def _without_extra_evaluations(history: Arrays, program: Program, job: Job) -> Arrays:
+    """Forgets those of a shorter run that the longer one would not have made."""
+    if not job.lengthens:
+        return history
+    kept = _is_due(program, history["epoch"]) | history["diverged"]
+    return history | {"epoch": np.where(kept, history["epoch"], 0)}
+
+
+def _is_due(program: Program, epoch: np.ndarray) -> np.ndarray:
+    last = program.family.epochs
+    return (epoch % program.spec.epochs_between_evaluations(last) == 0) | (epoch == last)
+
+
+def _all_finite(weights: Sequence[Tree], library: ModuleType = jnp) -> Tree:
+    """For each slot of the rectangle."""
+    each = [library.isfinite(w).all(axis=tuple(range(2, w.ndim))) for w in weights]
+    return library.stack(each).all(axis=0)
+
+
+def _by_name(carry: Carry) -> dict[str, Tree]:
+    """As a chunk's file names it."""
+    return {**vars(carry.state), "sums": carry.sums}
