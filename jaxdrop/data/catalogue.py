@@ -3,11 +3,11 @@
 import hashlib
 import importlib.util
 import os
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
 
 import numpy as np
 
@@ -32,13 +32,14 @@ def load(name: str, data_dir: Path) -> dict[str, np.ndarray]:
         paths = idx.find(folder)
         if len(paths) < len(idx.FILES):
             continue
-        arrays = {part: idx.read(path) for part, path in paths.items()}
+        arrays = idx.read_folder(folder)
         found = _identify(arrays, paths)
         if found == name:
             return arrays
         if folder != home:
             continue
-        if found is None and name not in _CONTENT.values() and not _gzipped(paths):
+        gzipped = all(path.suffix == ".gz" for path in paths.values())
+        if found is None and name not in _CONTENT.values() and not gzipped:
             warn(f"Unpacked {name} files have no published checksum. Using {home} unchecked.")
             return arrays
         raise InputError(
@@ -46,16 +47,12 @@ def load(name: str, data_dir: Path) -> dict[str, np.ndarray]:
             f"download {name}, or train on them as they are with --dataset={home}."
         )
     _download(name, home)
-    return {part: idx.read(path) for part, path in idx.find(home).items()}
+    return idx.read_folder(home)
 
 
 def require_tfds(purpose: str, alternative: str) -> None:
     if not importlib.util.find_spec("tensorflow_datasets"):
         raise InputError(f"{purpose} needs tensorflow-datasets. {alternative}, or install that.")
-
-
-def _gzipped(paths: dict[str, Path]) -> bool:
-    return all(path.suffix == ".gz" for path in paths.values())
 
 
 def _identify(arrays: dict[str, np.ndarray], paths: dict[str, Path]) -> str | None:
@@ -64,8 +61,6 @@ def _identify(arrays: dict[str, np.ndarray], paths: dict[str, Path]) -> str | No
         content.update(array.data)
     if content.hexdigest() in _CONTENT:
         return _CONTENT[content.hexdigest()]
-    if not importlib.util.find_spec("tensorflow_datasets"):
-        return None
     sums = {hashlib.sha256(path.read_bytes()).hexdigest() for path in paths.values()}
     return next((name for name in NAMES if sums == {row[2] for row in _pinned(name)}), None)
 
@@ -73,7 +68,8 @@ def _identify(arrays: dict[str, np.ndarray], paths: dict[str, Path]) -> str | No
 def _pinned(name: str) -> list[list[str]]:
     """TFDS's address, size, SHA-256 and name for each file, read without the slow import."""
     spec = importlib.util.find_spec("tensorflow_datasets")
-    assert spec and spec.origin
+    if not (spec and spec.origin):
+        return []
     table = Path(spec.origin).parent / "url_checksums" / f"{name}.txt"
     return [line.split("\t") for line in table.read_text().splitlines()]
 
@@ -100,8 +96,7 @@ def _download(name: str, home: Path) -> None:
 
 def _watch(command: list[str], scratch: Path) -> str | None:
     """Runs the download for as long as bytes keep coming. Returns why it failed, if it did."""
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(command, text=True, **pipes) as child:  # type: ignore[call-overload]
+    with Popen(command, stdout=PIPE, stderr=DEVNULL, text=True) as child:
         try:
             seen, deadline = 0, time.monotonic() + STALL_SECONDS
             while child.poll() is None:
@@ -110,7 +105,7 @@ def _watch(command: list[str], scratch: Path) -> str | None:
                 time.sleep(0.2)
                 if (size := _bytes_in(scratch)) != seen:
                     seen, deadline = size, time.monotonic() + STALL_SECONDS
-            return (child.stdout.read().strip() or "TFDS failed.") if child.returncode else None
+            return (child.communicate()[0].strip() or "TFDS failed.") if child.returncode else None
         finally:
             child.kill()
 

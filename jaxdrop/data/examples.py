@@ -13,7 +13,7 @@ from jaxdrop.choices import TASKS
 from jaxdrop.data import splitting
 from jaxdrop.data.dataset import Dataset, Padding, Split, with_train_size
 from jaxdrop.data.preprocessing import as_features, fit_preprocessing
-from jaxdrop.data.tables.encoding import Reading, encode, fit_encoding
+from jaxdrop.data.tables.encoding import FileFormat, encode, fit_encoding
 from jaxdrop.data.targets import class_name, encode_labels, real_targets
 from jaxdrop.errors import InputError, check_choice
 
@@ -41,7 +41,7 @@ class Examples:
     scale: str
     center: bool
     account: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    reading: Reading = dataclasses.field(default_factory=Reading)
+    file_format: FileFormat = dataclasses.field(default_factory=FileFormat)
 
     def dataset(self, folds: int | None = None) -> Dataset:
         if folds is not None:
@@ -163,7 +163,7 @@ class Examples:
         splits: Any = {split: Split(x, targets[split]) for split, x in xs.items()}
         return Dataset(
             **splits,
-            preprocessing=fitted.replace(encoding=encoding, reading=self.reading),
+            preprocessing=fitted.replace(encoding=encoding, file_format=self.file_format),
             name=self.name,
             classes=self.classes,
             example_shape=shape,

@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike
 
 from jaxdrop import limits
 from jaxdrop.choices import SCALES
-from jaxdrop.data.tables.encoding import Column, Reading, encode, warn_of_gaps
+from jaxdrop.data.tables.encoding import Column, FileFormat, encode, warn_of_gaps
 from jaxdrop.errors import InputError, check_choice, warn
 
-_LOST = 0.005  # A rounding error, as a share of a feature's spread, that is too large.
-_WIDE = 10  # A standard deviation beyond which the default learning rate is far too large.
+_TOLERATED_ROUNDING = 0.005  # As a share of a feature's spread.
+_LARGE_SPREAD = 10  # A standard deviation beyond which the default learning rate is far too large.
 
 
 class Preprocessing(struct.PyTreeNode, kw_only=True):
@@ -23,7 +23,7 @@ class Preprocessing(struct.PyTreeNode, kw_only=True):
         target_offset, target_divisor: The same for a regression's target.
         scale, center: The options that it was fitted with.
         encoding: How a table's columns become features first.
-        reading: How that table's file was read.
+        file_format: How that table's file was read.
         origins: `(feature, value)` pairs that are subtracted first, before the cast to float32.
     """
 
@@ -34,14 +34,15 @@ class Preprocessing(struct.PyTreeNode, kw_only=True):
     scale: str = struct.field(pytree_node=False)
     center: bool = struct.field(pytree_node=False)
     encoding: tuple[Column, ...] = struct.field(pytree_node=False, default=())
-    reading: Reading = struct.field(pytree_node=False, default=Reading())
+    file_format: FileFormat = struct.field(pytree_node=False, default=FileFormat())
     origins: tuple[tuple[int, float], ...] = struct.field(pytree_node=False, default=())
 
     def __call__(self, x: ArrayLike) -> np.ndarray:
         if self.encoding and hasattr(x, "columns"):
-            from jaxdrop.data.tables.new_rows import new_rows
+            from jaxdrop.data.tables.new_rows import read_examples
 
-            warn_of_gaps(self.encoding, table := new_rows(x, self.encoding))
+            table = read_examples(x, self.encoding, self.file_format)
+            warn_of_gaps(self.encoding, table)
             x = encode(self.encoding, table)
         x = as_features(x, "x")
         if x[0].size != len(self.offset):
@@ -102,8 +103,14 @@ def fit_preprocessing(x: np.ndarray, *, scale: str, center: bool) -> Preprocessi
         offset += float(rows.min())
         divisor *= float(rows.max()) - float(rows.min())
     elif scale == "standard":
-        divisor = np.where(rows.min(0) == rows.max(0), 1, _spreads(rows))
-    elif scale == "auto" and (spread := rows[:: len(x) // 1000 + 1].std(axis=0).max()) > _WIDE:
+        # Some features at a time, since NumPy makes a float64 copy of them.
+        blocks = np.array_split(rows, max(rows.shape[1] // 16, 1), axis=1)
+        divisor = np.concatenate([block.std(axis=0, dtype=np.float64) for block in blocks])
+        divisor[rows.min(axis=0) == rows.max(axis=0)] = 1
+    elif (
+        scale == "auto"
+        and (spread := rows[:: len(x) // 1000 + 1].std(axis=0).max()) > _LARGE_SPREAD
+    ):
         warn(
             f"A feature has a standard deviation of {spread:.3g}, so training may diverge. "
             "Set --scale=standard (or unit, for pixels), or --scale=none to keep it so."
@@ -125,20 +132,11 @@ def fit_preprocessing(x: np.ndarray, *, scale: str, center: bool) -> Preprocessi
     )
 
 
-def _spreads(rows: np.ndarray) -> np.ndarray:
-    """Some features at a time, since NumPy makes a float64 copy of them."""
-    blocks = np.array_split(rows, max(rows.shape[1] // 16, 1), axis=1)
-    return np.concatenate([block.std(axis=0, dtype=np.float64) for block in blocks])
-
-
 def _lost_in_float32(rows: np.ndarray) -> list[int]:
     """The features whose spread the cast would lose, as it does that of a day's Unix times."""
     if np.can_cast(rows.dtype, np.float32):
         return []
     low, high = rows.min(axis=0).astype(float), rows.max(axis=0).astype(float)
     far = np.flatnonzero((high > low) & (np.abs(high) > 100 * (high - low)))
-    return [
-        int(i)
-        for i in far
-        if np.abs(rows[:, i].astype(np.float32) - rows[:, i]).max() > _LOST * rows[:, i].std()
-    ]
+    errors = {int(i): np.abs(rows[:, i].astype(np.float32) - rows[:, i]).max() for i in far}
+    return [i for i, error in errors.items() if error > _TOLERATED_ROUNDING * rows[:, i].std()]

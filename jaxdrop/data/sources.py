@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from jaxdrop import limits
-from jaxdrop.data import catalogue, idx
+from jaxdrop.data import catalogue, idx, tables
 from jaxdrop.data.dataset import SPLITS, Dataset
 from jaxdrop.errors import InputError, suggest, warn
 
-Arrays = dict[str, Any]  # Arguments of Dataset.from_arrays.
-TABLES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".txt.gz", ".parquet", ".xlsx")
+Arrays = dict[str, Any]  # The x and y arguments of Dataset.from_arrays.
+Options = dict[str, Any]
 
 
 def load_dataset(
@@ -56,8 +56,8 @@ def load_dataset(
     >>> data.train.x.shape, data.num_classes
     ((1293, 64), 10)
     """
-    common: dict[str, Any] = {"validation": validation, "scale": scale, "center": center}
-    for_tables: dict[str, Any] = {
+    common: Options = {"task": task, "validation": validation, "scale": scale, "center": center}
+    for_tables: Options = {
         "feature_columns": _names(feature_columns) or None,
         "ignore_columns": _names(ignore_columns),
         "text_columns": _names(text_columns),
@@ -66,43 +66,41 @@ def load_dataset(
         "header": header,
         "decimal": decimal,
     }
-    if name := _table_name(source):
+    is_frame = hasattr(source, "columns")
+    if not is_frame and not isinstance(source, str | os.PathLike):
+        remedy = "For arrays, use Dataset.from_arrays."
+        raise InputError(f"A {type(source).__name__} is no name, path or DataFrame. {remedy}")
+    path = Path() if is_frame else Path(source).expanduser()
+    if is_frame or (path.name.lower().endswith(tables.SUFFIXES) and path.is_file()):
         from jaxdrop.data.tables import table
 
         options = table.TableOptions(label_column=str(label_column), **for_tables)
-        source = source if hasattr(source, "columns") else Path(source).expanduser()
-        examples = table.read_table(source, options, task, name=name, **common)
-        table.warn_of_copies(examples, (data := examples.dataset(folds)).folds)
+        source, name = (source, "table") if is_frame else (path, path.resolve().name)
+        examples = table.read_table(source, options, name=name, **common)
+        data = examples.dataset(folds)
+        table.warn_of_copies(examples, data.folds)
         return data
     name, arrays = _arrays(os.fspath(source), data_dir or os.environ.get("JAXDROP_DATA_DIR"))
     if unused := [k for k, value in for_tables.items() if value or (k, value) == ("header", False)]:
         raise InputError(f"{unused[0]} is for tables, and {name} is not one. Leave it out.")
-    common |= {"scale": "unit"} if source == "digits" and scale == "auto" else {}
-    return Dataset.from_arrays(**arrays, name=name, task=task, folds=folds, **common)
+    if source == "digits" and scale == "auto":
+        common["scale"] = "unit"
+    return Dataset.from_arrays(**arrays, name=name, folds=folds, **common)
 
 
-def _names(columns: Any) -> list[str]:
-    return (
-        [] if columns is None else [columns] if isinstance(columns, str) else [*map(str, columns)]
-    )
-
-
-def _table_name(source: Any) -> str | None:
-    if hasattr(source, "columns"):
-        return "table"
-    if not isinstance(source, str | os.PathLike):
-        raise InputError(
-            f"A {type(source).__name__} is no name, path or DataFrame. For arrays, use "
-            "Dataset.from_arrays."
-        )
-    path = Path(source).expanduser()
-    return path.resolve().name if path.name.lower().endswith(TABLES) and path.is_file() else None
+def _names(columns: Sequence[str] | None) -> list[str]:
+    if columns is None:
+        return []
+    return [columns] if isinstance(columns, str) else [str(name) for name in columns]
 
 
 def _arrays(name: str, data_dir: str | os.PathLike | None) -> tuple[str, Arrays]:
     path, folder = Path(name).expanduser(), Path(data_dir or "~/.cache/jaxdrop").expanduser()
     if name == "digits":
-        return name, _digits()
+        from sklearn.datasets import load_digits
+
+        digits = load_digits()
+        return name, {"x_train": digits.images, "y_train": digits.target}
     if name in catalogue.NAMES:
         return name, _split_like_mnist(catalogue.load(name, folder))
     if name.startswith("tfds:"):
@@ -110,19 +108,17 @@ def _arrays(name: str, data_dir: str | os.PathLike | None) -> tuple[str, Arrays]
         from jaxdrop.data.tfds import read_tfds
 
         return name, read_tfds(name.removeprefix("tfds:"), folder if data_dir else None)
+    if path.is_dir():
+        return path.resolve().name, _split_like_mnist(idx.read_folder(path))
+    if path.exists() and path.suffix.lower() == ".npz":
+        return path.resolve().name, _read_npz(path)
     if path.exists():
-        return path.resolve().name, _read_path(path)
+        remedy = "Save it as .csv, .parquet, .xlsx or .npz."
+        raise InputError(f"{path} is of a kind that jaxdrop cannot read. {remedy}")
     if path.suffix or os.sep in name:
         raise InputError(f"There is no file {path}. Check the path of the data set.")
     known = ("digits", *catalogue.NAMES, "tfds:NAME", "a path")
     raise InputError(f"Unknown data set {name!r}. {suggest(name, known)}")
-
-
-def _digits() -> Arrays:
-    from sklearn.datasets import load_digits
-
-    digits = load_digits()
-    return {"x_train": digits.images, "y_train": digits.target}
 
 
 def _split_like_mnist(arrays: Arrays) -> Arrays:
@@ -134,24 +130,10 @@ def _split_like_mnist(arrays: Arrays) -> Arrays:
     return arrays
 
 
-def _read_path(path: Path) -> Arrays:
-    if path.is_dir():
-        paths = idx.find(path)
-        if missing := [name for part, name in idx.FILES.items() if part not in paths]:
-            raise InputError(f"{path} lacks {', '.join(missing)}. Add each, gzipped or not.")
-        return _split_like_mnist({part: idx.read(file) for part, file in paths.items()})
-    if path.suffix.lower() == ".npz":
-        return _read_npz(path)
-    raise InputError(
-        f"{path} is of a kind that jaxdrop cannot read. Save it as .csv, .parquet, .xlsx or .npz."
-    )
-
-
 def _read_npz(path: Path) -> Arrays:
     known = {f"{part}_{split}": f"{part}_{split}" for part in "xy" for split in SPLITS}
-    known |= {
-        f"{part}_{short}": f"{part}_validation" for part in "xy" for short in ("val", "valid")
-    }
+    for part in "xy":
+        known[f"{part}_val"] = known[f"{part}_valid"] = f"{part}_validation"
     try:
         with zipfile.ZipFile(path) as archive:
             size = sum(member.file_size for member in archive.infolist())

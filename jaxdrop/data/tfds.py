@@ -2,7 +2,6 @@
 
 import math
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
@@ -12,13 +11,12 @@ from jaxdrop.data.dataset import SPLITS
 from jaxdrop.errors import InputError
 
 
-def read_tfds(name: str, data_dir: Path | None) -> dict[str, Any]:
+def read_tfds(name: str, data_dir: Path | None) -> dict[str, np.ndarray]:
     builder = _prepared(name, data_dir)
     info = builder.info
     inputs, target = info.supervised_keys or (None, None)
-    if not isinstance(inputs, str) or not isinstance(
-        info.features[target], tfds.features.ClassLabel
-    ):
+    label = info.features[target] if isinstance(inputs, str) else None
+    if not isinstance(label, tfds.features.ClassLabel):
         raise InputError(
             f"tfds:{name} is not a set of inputs with class labels. Choose one that is."
         )
@@ -35,7 +33,7 @@ def read_tfds(name: str, data_dir: Path | None) -> dict[str, Any]:
     limits.check(size, limits.DATA_VALUES, f"feature values in tfds:{name}", "Use a smaller set.")
 
     arrays = {}
-    names = np.array(info.features[target].names)
+    names = np.array(label.names)
     for split in splits:
         if info.file_format.value == "array_record":
             examples = list(builder.as_data_source(split=split))
@@ -48,7 +46,7 @@ def read_tfds(name: str, data_dir: Path | None) -> dict[str, Any]:
     return arrays
 
 
-def _prepared(name: str, data_dir: Path | None) -> Any:
+def _prepared(name: str, data_dir: Path | None) -> tfds.core.DatasetBuilder:
     """The builder of a set that is on disk, preparing it first if it is not."""
     try:
         try:

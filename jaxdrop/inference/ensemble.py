@@ -3,7 +3,6 @@
 import dataclasses
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -12,8 +11,7 @@ import numpy as np
 from jaxdrop.analysis.groups import describe
 from jaxdrop.analysis.study import Study
 from jaxdrop.core.noise import own_dropout
-from jaxdrop.data.sources import TABLES
-from jaxdrop.data.tables.encoding import Column, encode, warn_of_gaps
+from jaxdrop.data.tables.encoding import encode, warn_of_gaps
 from jaxdrop.errors import InputError, check_choice, listed, warn
 from jaxdrop.inference.classifier import Classifier, load_classifier
 from jaxdrop.inference.prediction import Prediction, averaged
@@ -50,8 +48,11 @@ class Ensemble:
         Each run passes once with its mean mask, or `samples` times with noise. `key` has a fixed
         default. `header` and `decimal` are as in `load_dataset`.
         """
+        from jaxdrop.data.tables.new_rows import read_examples  # It imports pandas.
+
         first = next(iter(self.recipes.values()))
-        x = _read(x, first, header, decimal)
+        fitted = first.preprocessing
+        x = read_examples(x, fitted.encoding, fitted.file_format, header, decimal)
         key = jax.random.key(0) if key is None and samples is not None else key
         if key is not None and not (first.recipe.noise or own_dropout(first.recipe.model.sites)):
             warn(f"{self.label} has no noise, so samples add no uncertainty.")
@@ -109,29 +110,6 @@ def load_ensemble(
             point: load_classifier(run, build, model=model) for point, run in one_each.items()
         },
     )
-
-
-def _read(x: Any, member: Classifier, header: bool | None, decimal: str | None) -> Any:
-    """A table with the training columns, cleaned; or an array."""
-    from jaxdrop.data.tables import files as sheets
-    from jaxdrop.data.tables.new_rows import new_rows
-
-    encoding = member.preprocessing.encoding
-    if not isinstance(x, str | os.PathLike):
-        return new_rows(x, encoding) if encoding and hasattr(x, "columns") else x
-    if not (path := Path(x).expanduser()).is_file():
-        raise InputError(f"There is no file {path}. Check the path of the input.")
-    if path.suffix.lower() == ".npy":
-        with sheets.unreadable_named(path):
-            return np.load(path)
-    if not path.name.lower().endswith(TABLES):
-        raise InputError(f"{path} cannot be read. Save it as .csv, .parquet, .xlsx or .npy.")
-    if encoding:
-        return new_rows(path, encoding, member.preprocessing.reading, header, decimal)
-    # The model was trained on arrays, whose features have only their order.
-    names = sheets.read_sheet(path, (), (), header, "").names
-    unnamed = [Column(name) for name in names if name.casefold() != "label"]
-    return encode(unnamed, new_rows(path, unnamed, header=header, decimal=decimal))
 
 
 def _rows(member: Classifier, x: Any, *, quietly: bool) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.data.preprocessing import Preprocessing
-from jaxdrop.data.tables.encoding import Column, Reading
+from jaxdrop.data.tables.encoding import Column, FileFormat
 from jaxdrop.store.files import each_array, save_rows, write_atomically
 
 _ARRAYS = ("offset", "divisor", "target_offset", "target_divisor")
@@ -24,7 +24,7 @@ def save(path: Path, data: Dataset) -> None:
     path.parent.mkdir(exist_ok=True)
     if fitted.encoding or fitted.origins:
         plain: Any = {"columns": [c._asdict() for c in fitted.encoding], "origins": fitted.origins}
-        plain["reading"] = fitted.reading._asdict()
+        plain["reading"] = fitted.file_format._asdict()
         write_atomically(path.with_suffix(".json"), json.dumps(plain, indent=1) + "\n")
     arrays = {name: getattr(fitted, name) for name in _ARRAYS}
     arrays["test_targets"] = data.test and fitted.own_units(np.asarray(data.test.labels))
@@ -46,7 +46,7 @@ def load(path: Path, about: dict[str, Any]) -> Preprocessing:
     )
     origins = tuple(map(tuple, plain["origins"]))
     options = {name: about[name] for name in ("scale", "center")}
-    options["reading"] = Reading(**plain.get("reading", {}))
+    options["file_format"] = FileFormat(**plain.get("reading", {}))
     return Preprocessing(**arrays, **options, encoding=encoding, origins=origins)
 
 

@@ -1,36 +1,28 @@
 """A table's cells as numbers or as categories, however they were spelt."""
 
-import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import pandas as pd
 
+from jaxdrop.choices import DECIMALS
 from jaxdrop.data.targets import class_name
+from jaxdrop.errors import check_choice
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "?")
-_NO_NUMBER = (*MISSING, "none", "-", "\N{EN DASH}", "\N{EM DASH}", ".")  # In a numeric column.
-_OTHER_MARK = {".": ",", ",": "."}
+_MISSING_NUMBER = (*MISSING, "none", "-", "\N{EN DASH}", "\N{EM DASH}", ".")
 _UNITS = "$€£¥%"
-_SPACES = (
-    " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}'\N{RIGHT SINGLE QUOTATION MARK}"
-)
+_SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
+_APOSTROPHES = "'\N{RIGHT SINGLE QUOTATION MARK}"
+# What may group thousands, for each decimal separator.
+_THOUSANDS = {".": f"[,{_SPACES}{_APOSTROPHES}]", ",": f"[.{_SPACES}{_APOSTROPHES}]"}
 
 
-def _grouped(marks: str) -> str:
-    return rf"[-+]?[1-9]\d{{0,2}}(?:[{marks}]\d{{3}})+"
-
-
-def _number(decimal: str) -> str:
-    whole = rf"(?:[-+]?\d+|{_grouped(_OTHER_MARK[decimal] + _SPACES)})"
-    return rf"(?:{whole}(?:[{decimal}]\d*)?|[-+]?[{decimal}]\d+)(?:e[-+]?\d+)?"
-
-
-def tidy(cells: pd.Series) -> pd.Series:
+def normalise(cells: pd.Series) -> pd.Series:
     """Text, with one spelling for signs and truth values, and no unit if the column has one."""
     text = cells.astype("str").fillna("").str.strip().str.lower()
     text = text.str.replace("\N{MINUS SIGN}", "-").replace({"true": "1", "false": "0"})
-    text = text.mask(text.isin(_NO_NUMBER), "")
+    text = text.mask(text.isin(_MISSING_NUMBER), "")
     if text.str.contains(f"[{_UNITS}]").any():
         for unit in _UNITS:
             if text.str.contains(unit, regex=False)[text != ""].all():
@@ -40,49 +32,48 @@ def tidy(cells: pd.Series) -> pd.Series:
     return text
 
 
-def readings(text: pd.Series) -> dict[str, pd.Series]:
-    """Which cells are numbers under each decimal mark."""
-    return {mark: text.str.fullmatch(_number(mark)) for mark in ".,"}
+def are_numbers(text: pd.Series, decimal: str) -> pd.Series:
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{_THOUSANDS[decimal]}\d{{3}})+)"
+    return text.str.fullmatch(rf"[-+]?(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:e[-+]?\d+)?")
 
 
-def marks_shown(columns: Iterable[pd.Series]) -> set[str]:
-    """The decimal marks that some cell of a mostly numeric column can only be read with."""
-    shown = set()
+def are_words(text: pd.Series) -> pd.Series:
+    return (text != "") & ~are_numbers(text, ".") & ~are_numbers(text, ",")
+
+
+def decimal_separator(option: str | None) -> str:
+    if option is None:
+        return ""
+    return "," if check_choice("decimal", option, DECIMALS) == "comma" else "."
+
+
+def decimals_in(columns: Iterable[pd.Series]) -> set[str]:
+    """The decimal separators that some cell of a mostly numeric column can only be read with."""
+    found = set()
     for text in columns:
-        fits = readings(text)
-        if (fits["."] | fits[","]).sum() > (text != "").sum() / 2:
-            shown |= {mark for mark in ".," if (fits[mark] & ~fits[_OTHER_MARK[mark]]).any()}
-    return shown
-
-
-def either_way(text: pd.Series, mark: str) -> pd.Series:
-    """The cells such as `1,234`, whose `mark` may be a decimal one or group thousands."""
-    return text.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}{re.escape(mark)}\d{{3}}")
+        point, comma = are_numbers(text, "."), are_numbers(text, ",")
+        if (point | comma).sum() > (text != "").sum() / 2:
+            needed = {".": point & ~comma, ",": comma & ~point}
+            found |= {decimal for decimal, where in needed.items() if where.any()}
+    return found
 
 
 def as_numbers(text: pd.Series, decimal: str) -> pd.Series:
     """NaN where a cell is empty or no number."""
-    plain = text.where(text.str.fullmatch(_number(decimal)), "")
-    plain = plain.str.replace(f"[{_OTHER_MARK[decimal]}{_SPACES}]", "", regex=True)
-    return pd.to_numeric(plain.str.replace(",", "."), errors="coerce").astype(np.float64)
+    digits = text.where(are_numbers(text, decimal), "")
+    digits = digits.str.replace(_THOUSANDS[decimal], "", regex=True).str.replace(",", ".")
+    return pd.to_numeric(digits, errors="coerce").astype(np.float64)
 
 
-def as_names(cells: pd.Series) -> pd.Series:
-    """Each cell's `class_name`, as a categorical series."""
-    return _by_value(cells, class_name)
+def category_name(value: object) -> str:
+    """`class_name`, with one name for a gap and, but for single letters, without capitals."""
+    name = class_name(value).removesuffix(" 00:00:00")  # As a spreadsheet gives a date.
+    if name.casefold() in MISSING:
+        return ""
+    return name.casefold() if len(name) > 1 else name
 
 
-def as_categories(cells: pd.Series) -> pd.Series:
-    """`as_names`, with one name for a gap and, but for single letters, without capitals."""
-
-    def category(value: object) -> str:
-        name = class_name(value).removesuffix(" 00:00:00")  # As a spreadsheet gives a date.
-        return "" if name.casefold() in MISSING else name.casefold() if name[1:] else name
-
-    return _by_value(cells, category)
-
-
-def _by_value(cells: pd.Series, spell: object) -> pd.Series:
+def as_categories(cells: pd.Series, name_of: Callable[[object], str] = category_name) -> pd.Series:
     codes, values = pd.factorize(cells)
-    spelt = pd.Categorical([*map(spell, values), ""])  # type: ignore[call-overload]
-    return pd.Series(spelt.take(codes), cells.index).cat.remove_unused_categories()
+    names = pd.Categorical([*map(name_of, values), ""])  # A gap's code is -1: the last name.
+    return pd.Series(names.take(codes), cells.index).cat.remove_unused_categories()

@@ -1,9 +1,9 @@
-"""A sheet's columns as features, target and groups."""
+"""A table's columns as features, target and groups."""
 
-import dataclasses
 import re
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,17 +11,17 @@ import pandas as pd
 from jaxdrop import limits
 from jaxdrop.data.examples import Examples, with_targets
 from jaxdrop.data.tables import cells
-from jaxdrop.data.tables.columns import Reader, mark_of
-from jaxdrop.data.tables.encoding import Reading, is_text
-from jaxdrop.data.tables.files import read_sheet
+from jaxdrop.data.tables.columns import ColumnParser
+from jaxdrop.data.tables.encoding import FileFormat, is_categorical
+from jaxdrop.data.tables.files import RawTable, ReadOptions, read_raw
+from jaxdrop.data.targets import class_name
 from jaxdrop.errors import InputError, listed, warn
 
 _ID = re.compile(r"(?i:unnamed: \d+(\.\d+)?|level_0|index|id|row|#|no\.?|.*[ _]id)|.*[a-z]I[dD]")
 _FOOTERS = ("total", "totals", "grand total", "sum")
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class TableOptions:
+class TableOptions(NamedTuple):
     """The options of `load_dataset` that only tables have."""
 
     label_column: str
@@ -34,98 +34,134 @@ class TableOptions:
     decimal: str | None
 
 
-def read_table(source: Any, options: TableOptions, task: str, **rest: Any) -> Examples:
-    o, mark = options, mark_of(options.decimal)
-    if o.feature_columns is not None and o.ignore_columns:
+def read_table(source: pd.DataFrame | Path, options: TableOptions, **common: Any) -> Examples:
+    """`common` holds the task, and the options of `Examples` that arrays have too."""
+    decimal, regression = cells.decimal_separator(options.decimal), common["task"] == "regression"
+    if options.feature_columns is not None and options.ignore_columns:
         raise InputError("Both feature_columns and ignore_columns are set. Use one or the other.")
-    typed = [] if task == "regression" else [o.label_column]
-    typed += [*filter(None, [o.group_column]), *o.text_columns]
-    reader = Reader(read_sheet(source, [o.label_column], typed, o.header, mark), mark)
-    names, frame = reader.sheet.names, reader.sheet.frame
-    target = reader.position(o.label_column, "label_column")
-    group = reader.position(o.group_column, "group_column") if o.group_column else None
-    ignored = [reader.position(name, "ignore_columns") for name in o.ignore_columns]
-    asked = [reader.position(name, "feature_columns") for name in o.feature_columns or ()]
-    declared = [reader.position(name, "text_columns") for name in o.text_columns]
-    if target is None:
-        reader.problems.append("Name the target with --label_column; see also --noheader.")
-    elif target in asked:
-        reader.problems.append(f"{o.label_column!r} is the target. Take it out of feature_columns.")
-    reader.finish()
-    assert target is not None
+    text = [*options.text_columns, *filter(None, [options.group_column])]
+    text += [] if regression else [options.label_column]
+    raw = read_raw(source, ReadOptions([options.label_column], text, options.header, decimal))
+    parser = ColumnParser(raw, decimal)
+    roles = _find_roles(parser, options)
 
-    chosen = [i for i in frame if i in asked or not (asked or i in (target, group, *ignored))]
-    chosen = [i for i in chosen if names[i] or frame[i].notna().any()]
-    numeric = [target] if task == "regression" else []
-    left_out = {} if asked else {i: why for i in chosen if (why := _as_an_id(names[i], frame[i]))}
-    features = reader.read([i for i in chosen if i not in left_out] + numeric, numeric, declared)
-    targets = _targets(reader, target, features.pop(target, None))
-    groups = None if group is None else cells.as_names(frame[group])
-    if group is not None:
-        reader.check(group, groups == "", "Every row needs a group. Fill it in.")
-    reader.finish()
-    if any(str(cell).strip().casefold() in _FOOTERS for cell in frame.iloc[-1]):
-        warn(f"The last row of {reader.sheet.name} looks like a total. If it is one, remove it.")
-    left_out |= {i: why for i, c in features.items() if not asked and (why := _uselessness(c))}
+    judged = [] if options.feature_columns else roles.features
+    left_out = {i: why for i in judged if (why := _why_an_id(raw.columns[i], raw.frame[i]))}
+    numeric = [roles.target] if regression else []
+    wanted = [i for i in roles.features if i not in left_out]
+    features = parser.parse(wanted + numeric, numeric, roles.text)
+    targets = _targets(parser, roles.target, features.pop(roles.target, None))
+    groups = None
+    if roles.group is not None:
+        groups = cells.as_categories(raw.frame[roles.group], class_name)
+        parser.reject(roles.group, groups == "", "Every row needs a group. Fill it in.")
+    parser.raise_problems()
+    if any(str(cell).strip().casefold() in _FOOTERS for cell in raw.frame.iloc[-1]):
+        warn(f"The last row of {raw.name} looks like a total. If it is one, remove it.")
+    left_out |= {i: why for i in judged if i in features and (why := _why_useless(features[i]))}
+    table = _feature_table(raw, features, left_out)
+    account = _account(raw, table, roles.target, [*left_out, *roles.ignored])
+    if common["scale"] == "auto" and (regression or "encoded" in account or "filled" in account):
+        common["scale"] = "standard"
+    file_format = FileFormat(parser.decimal)
+    if options.header is False:
+        file_format = FileFormat(parser.decimal, len(raw.columns), roles.target)
+    return with_targets(
+        {"train": table},
+        {"train": targets},
+        groups=_groups(table, groups, options.group_copies),
+        columns=tuple(table.columns),
+        file_format=file_format,
+        account=account,
+        **common,
+    )
+
+
+class _Roles(NamedTuple):
+    """The positions of the columns that the options name."""
+
+    target: int
+    group: int | None
+    features: list[int]
+    ignored: list[int]
+    text: list[int]
+
+
+def _find_roles(parser: ColumnParser, options: TableOptions) -> _Roles:
+    names, frame = parser.table.columns, parser.table.frame
+    target = parser.find(options.label_column, "label_column")
+    group = parser.find(options.group_column, "group_column") if options.group_column else None
+    ignored = [parser.find(name, "ignore_columns") for name in options.ignore_columns]
+    asked = {parser.find(name, "feature_columns") for name in options.feature_columns or ()}
+    text = [parser.find(name, "text_columns") for name in options.text_columns]
+    if target < 0:
+        parser.problems.append("Name the target with --label_column; see also --noheader.")
+    elif target in asked:
+        label = options.label_column
+        parser.problems.append(f"{label!r} is the target. Take it out of feature_columns.")
+    parser.raise_problems()
+    chosen = asked or set(frame) - {target, group, *ignored}
+    features = [i for i in sorted(chosen) if names[i] or frame[i].notna().any()]
+    return _Roles(target, group, features, ignored, text)
+
+
+def _feature_table(
+    raw: RawTable, features: dict[int, pd.Series], left_out: dict[int, str]
+) -> pd.DataFrame:
     for i, why in sorted(left_out.items()):
         warn(
-            f"Column {i + 1} ({names[i]!r}) of {reader.sheet.name} {why}, so it is left out. "
+            f"Column {i + 1} ({raw.columns[i]!r}) of {raw.name} {why}, so it is left out. "
             "--feature_columns can bring it back."
         )
     kept = {i: column for i, column in features.items() if i not in left_out}
     if not kept:
-        raise InputError(f"{reader.sheet.name} has no features. Add columns beside the target.")
-    table = pd.DataFrame(kept, copy=False).set_axis([names[i] for i in kept], axis=1)
+        raise InputError(f"{raw.name} has no features. Add columns beside the target.")
+    return pd.DataFrame(kept, copy=False).set_axis([raw.columns[i] for i in kept], axis=1)
 
-    text = {k: len(c.cat.categories) for k, c in table.items() if is_text(c)}
-    if many := [name for name, count in text.items() if count > limits.CATEGORIES]:
+
+def _account(raw: RawTable, table: pd.DataFrame, target: int, unused: list[int]) -> dict[str, str]:
+    """What became of the columns, for people."""
+    sizes = {name: len(c.cat.categories) for name, c in table.items() if is_categorical(c)}
+    if many := [name for name, count in sizes.items() if count > limits.CATEGORIES]:
         warn(f"Only the {limits.CATEGORIES} commonest values of {listed(many)} get a feature.")
-    gaps = {k: n for k, c in table.items() if (n := (c == "" if is_text(c) else c.isna()).sum())}
+    gaps = {name: count for name, column in table.items() if (count := _count_gaps(column))}
     account = {
-        "table": f"{len(table):,} rows, with the target {names[target]!r}",
+        "table": f"{len(table):,} rows, with the target {raw.columns[target]!r}",
         "features": listed(table.columns),
-        "encoded": listed(f"{name} ({count} values)" for name, count in text.items()),
+        "encoded": listed(f"{name} ({count} values)" for name, count in sizes.items()),
         "filled": listed(f"{name} ({count:,} cells)" for name, count in gaps.items()),
-        "left out": listed(names[i] or i + 1 for i in frame if i in (*left_out, *ignored)),
+        "left out": listed(raw.columns[i] or i + 1 for i in sorted(set(unused))),
     }
-    if rest["scale"] == "auto" and (text or gaps or numeric):
-        rest["scale"] = "standard"
-    return with_targets(
-        {"train": table},
-        {"train": targets},
-        task,
-        groups=_groups(table, groups, o.group_copies),
-        columns=tuple(table.columns),
-        reading=Reading(reader.mark, *(len(names), target) if o.header is False else ()),
-        account={name: line for name, line in account.items() if line},
-        **rest,
-    )
+    return {topic: line for topic, line in account.items() if line}
 
 
-def _targets(reader: Reader, i: int, numbers: pd.Series | None) -> np.ndarray:
-    raw = reader.sheet.frame[i]
+def _count_gaps(column: pd.Series) -> int:
+    return (column == "" if is_categorical(column) else column.isna()).sum()
+
+
+def _targets(parser: ColumnParser, i: int, numbers: pd.Series | None) -> np.ndarray:
+    raw = parser.table.frame[i]
     if numbers is not None:
-        empty = numbers.isna() if raw.dtype.kind in "biuf" else cells.tidy(raw) == ""
-        reader.check(i, empty, "Every row needs a target. Fill it in, or remove the row.")
+        empty = numbers.isna() if raw.dtype.kind in "biuf" else cells.normalise(raw) == ""
+        parser.reject(i, empty, "Every row needs a target. Fill it in, or remove the row.")
         return numbers.to_numpy()
-    labels = cells.as_names(raw)
+    labels = cells.as_categories(raw, class_name)
     spellings = pd.Series(labels.unique().astype(str))
     folded = spellings.str.casefold()
     missing = labels.isin(spellings[folded.isin(cells.MISSING)])
     why = "That reads as a missing label. Fill it in, remove the row, or rename the class."
-    reader.check(i, missing, why)
+    parser.reject(i, missing, why)
     respelt = labels.isin(spellings[folded.duplicated() & (spellings.str.len() > 1)])
     why = "An earlier label differs from it only in capitals. Spell each class one way."
-    reader.check(i, respelt, why)
+    parser.reject(i, respelt, why)
     if len(spellings) == 1:
-        reader.problems.append(
-            f"Column {reader.sheet.names[i]!r} holds the single class {spellings[0]!r} in every "
-            "row. Name the column of classes with --label_column."
-        )
+        name, remedy = parser.table.columns[i], "Name the column of classes with --label_column."
+        found = f"Column {name!r} holds the single class {spellings[0]!r} in every row."
+        parser.problems.append(f"{found} {remedy}")
     return labels.to_numpy(object)
 
 
-def _as_an_id(name: str, column: pd.Series) -> str | None:
+def _why_an_id(name: str, column: pd.Series) -> str | None:
     """Why a column only tells rows apart, if it does."""
 
     def numbers(part: pd.Series) -> pd.Series:
@@ -142,22 +178,20 @@ def _as_an_id(name: str, column: pd.Series) -> str | None:
         if name and distinct > 10:
             warn(f"Column {name!r} is named like an id, but used as a feature. See --group_column.")
     start = numbers(column.iloc[:10])
-    if start.iloc[0] >= 0 and start.iloc[0] % 1 == 0 and (np.diff(start) == 1).all():
-        return "numbers the rows" if (np.diff(numbers(column)) == 1).all() else None
-    return None
+    counts_up = start.iloc[0] >= 0 and start.iloc[0] % 1 == 0 and (np.diff(start) == 1).all()
+    return "numbers the rows" if counts_up and (np.diff(numbers(column)) == 1).all() else None
 
 
-def _uselessness(column: pd.Series) -> str | None:
-    filled = (column != "" if is_text(column) else column.notna()).sum()
+def _why_useless(column: pd.Series) -> str | None:
+    filled = len(column) - _count_gaps(column)
     if not filled:
         return "is empty"
-    if is_text(column):
-        values = column.cat.categories
-        if len(values) == 1:
-            return "holds the same text in every row"
-        sentences = len(values) > 20 and np.mean(values.str.count(" ")) > 5
-        if sentences or len(values) > max(filled / 2, 10):
-            return "holds free text or nearly unique values"
+    values = column.cat.categories if is_categorical(column) else ()
+    if len(values) == 1:
+        return "holds the same text in every row"
+    sentences = len(values) > 20 and np.mean([value.count(" ") for value in values]) > 5
+    if sentences or len(values) > max(filled / 2, 10):
+        return "holds free text or nearly unique values"
     return None
 
 
@@ -167,15 +201,17 @@ def _copies(table: pd.DataFrame) -> np.ndarray:
 
 
 def _groups(table: pd.DataFrame, named: pd.Series | None, copies: bool) -> np.ndarray | None:
+    if named is None:
+        return _copies(table) if copies else None
+    groups = pd.factorize(named)[0]
+    if not copies:
+        return groups
     from scipy import sparse
 
-    own = None if named is None else pd.factorize(named)[0]
-    if own is None or not copies:
-        return _copies(table) if copies else own
     # Two groups that share a copy become one.
     rows = len(table)
-    links = sparse.coo_array((np.ones(rows), (own, rows + _copies(table))), (2 * rows, 2 * rows))
-    return pd.factorize(sparse.csgraph.connected_components(links, directed=False)[1][own])[0]
+    links = sparse.coo_array((np.ones(rows), (groups, rows + _copies(table))), (2 * rows, 2 * rows))
+    return pd.factorize(sparse.csgraph.connected_components(links, directed=False)[1][groups])[0]
 
 
 def warn_of_copies(examples: Examples, folds: int | None) -> None:
