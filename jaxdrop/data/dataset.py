@@ -176,7 +176,7 @@ def prepare(examples: Examples, rows: Rows) -> Dataset:
     }
     return Dataset(
         **splits,
-        preprocessing=fitted.replace(encoding=encoding, reading=examples.reading),
+        preprocessing=fitted.replace(encoding=encoding, file_format=examples.file_format),
         name=examples.name,
         task=examples.task,
         classes=examples.classes,

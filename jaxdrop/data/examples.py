@@ -13,7 +13,7 @@ from jaxdrop import limits
 from jaxdrop.core.tasks import TASKS
 from jaxdrop.data import splitting
 from jaxdrop.data.preprocessing import as_features
-from jaxdrop.data.tables.encoding import Reading
+from jaxdrop.data.tables.encoding import FileFormat
 from jaxdrop.data.targets import READERS, class_name
 from jaxdrop.errors import InputError, check_choice
 
@@ -42,7 +42,7 @@ class Examples:
     scale: str
     center: bool
     account: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    reading: Reading = dataclasses.field(default_factory=Reading)
+    file_format: FileFormat = dataclasses.field(default_factory=FileFormat)
 
     def rows(self, folds: int | None, seed: int) -> Rows:
         if not folds:

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxdrop.data.dataset import DataInfo, Dataset
 from jaxdrop.data.preprocessing import Preprocessing
-from jaxdrop.data.tables.encoding import Column, Reading
+from jaxdrop.data.tables.encoding import Column, FileFormat
 from jaxdrop.store import formats
 from jaxdrop.store.files import each_array, save_rows, write_atomically
 
@@ -23,7 +23,7 @@ def save(path: Path, data: Dataset) -> None:
     path.parent.mkdir(exist_ok=True)
     if fitted.encoding or fitted.origins:
         columns = [column._asdict() for column in fitted.encoding]
-        plain = {"columns": columns, "origins": fitted.origins, "reading": fitted.reading._asdict()}
+        plain = {"columns": columns, "origins": fitted.origins, "reading": fitted.file_format._asdict()}
         write_atomically(path.with_suffix(".json"), json.dumps(plain, indent=1) + "\n")
     arrays = {name: getattr(fitted, name) for name in _ARRAYS}
     arrays["test_targets"] = data.test and fitted.own_units(np.asarray(data.test.labels))
@@ -45,7 +45,7 @@ def load(path: Path, data: DataInfo) -> Preprocessing:
         scale=data.scale,
         center=data.center,
         encoding=encoding,
-        reading=Reading(**plain.get("reading", {})),
+        file_format=FileFormat(**plain.get("reading", {})),
         origins=tuple(map(tuple, plain["origins"])),
     )
 
