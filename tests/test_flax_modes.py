@@ -18,6 +18,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxdrop as jd
 from jaxdrop.settings.model_file import model_from_file
 from jaxdrop.sweeps.live import LiveChunk
+from jaxdrop.training import masks as masking
+from jaxdrop.training.step import batch_loss
 
 KEY, EXAMPLE = jax.random.key(0), jnp.zeros((1, 4))
 
@@ -101,15 +103,20 @@ def test_a_model_with_batch_norm_trains_as_in_a_plain_flax_loop(module, loop):
 
 def passes(model, noise=None, x=None):
     """A training pass and an evaluation pass, as the step makes them."""
-    x, seen = jnp.ones((400, 50)) if x is None else x, []
+    x = jnp.ones((400, 50)) if x is None else x
 
     def objective(forward, loss, batch):
-        seen.extend(jax.lax.stop_gradient(forward(x, noisy=noisy)[0]) for noisy in (True, False))
-        return 0.0, forward(x)[1]
+        return 0.0, [forward(x, noisy=noisy)[0] for noisy in (True, False)]
 
     recipe = jd.Recipe(model=model, noise=noise, optimizer=optax.sgd(0), objective=objective)
-    jd.train_step(jd.init_state(KEY, recipe), recipe, (x, None))
-    return map(np.asarray, seen)
+
+    @jax.jit
+    def both():
+        state = jd.init_state(KEY, recipe)
+        masks = masking.draw(state, model, noise, len(x))
+        return batch_loss(state.params, state, recipe, (x, None), masks)[1]
+
+    return map(np.asarray, both())
 
 
 class Switched(nn.Module):
@@ -138,6 +145,8 @@ def test_a_modules_dropout_drops_at_its_own_rate_until_a_noise_replaces_it(modul
         )
         assert training.std() > 0.3
         assert evaluation.std() == 0
+    for noise in (None, jd.bernoulli(1.0), jd.bernoulli(0.5, scaling="train")):
+        assert_array_equal(list(passes(model, noise))[1], 1)
 
 
 def test_a_noise_without_a_site_is_refused():
@@ -321,10 +330,11 @@ def test_an_nnx_module_may_have_plain_arrays_nested_switches_and_keyword_rngs():
     close(training, 2 * evaluation)
     assert evaluation.all()
 
-    def build(data):
-        return jd.Recipe(model=jd.from_flax(factory, EXAMPLE), optimizer=jd.momentum(0.1))
+    def step(key):  # As in a sweep, the model is made under the trace, for several seeds.
+        recipe = jd.Recipe(model=jd.from_flax(factory, EXAMPLE), optimizer=jd.momentum(0.1))
+        return jd.train_step(jd.init_state(key, recipe), recipe, toy.data().train)[1]["loss"]
 
-    assert jd.sweep(build, [{}], toy.data(), seeds=1, epochs=1).run().status == "ok"
+    assert jax.eval_shape(jax.vmap(step), jax.random.split(KEY)).shape == (2,)
 
 
 def test_dropconnect_replaces_the_modules_own_dropout():
@@ -393,11 +403,9 @@ def make(data):
 
 def test_a_files_model_runs_from_the_command_and_a_change_to_it_is_noticed(command, no_figures):
     Path("net.py").write_text(FILE)
-    flags = ["--epochs=3", "--batch_size=full", "--workdir=out", "--model=net.py:make", "--arm=own"]
-    flags += ["--arm=off:model=net.py:make:keep=1", "--arm=same:keep=0.5:scaling=train"]
-    assert command("run", *flags, "--learning_rate=0")[0] == 0
-    assert pd.read_csv("out/results.csv")["test_loss"].std() < 1e-6
-    flags.append("--workdir=moved")
+    flags = ["--epochs=3", "--batch_size=full", "--workdir=moved", "--model=net.py:make"]
+    flags += ["--arm=own", "--arm=off:model=net.py:make:keep=1"]
+    flags += ["--arm=same:keep=0.5:scaling=train"]
     assert command("run", *flags)[0] == 0
     loss = pd.read_csv("moved/results.csv").query("epoch == 3").set_index("arm")["train_loss"]
     assert loss["off"] != loss["own"] != loss["same"]

@@ -8,19 +8,20 @@ scan, or again from a cached `jit`. So every use of a layer gets a mask of its o
 import collections
 import dataclasses
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.ad_checkpoint
 import jax.numpy as jnp
-from jax.extend import core
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var, jaxprs_in_params
 
 from jaxdrop.errors import InputError
 
+Equation = Any  # Of a jaxpr. JAX's own annotation gives its variables no shapes.
+Shape = tuple[int, ...]
+Arrays = Sequence[jax.Array]
 _PREFIX = "jaxdrop site "
-_CALLS = ("jit", "pjit", "closed_call", "core_call")
-_REMATS = ("remat2", "checkpoint")
 
 
 class Mode(NamedTuple):
@@ -37,26 +38,16 @@ mode = jax.make_user_context(Mode())
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Marker:
-    """One use of a layer that can be a site.
+    """One use of a layer that can be a site."""
 
-    Attributes:
-        name: The layer's. A second use is `name#2`.
-        shape: Of an example's mask, if the layer chose it.
-        shared: The axes, counted from the end, along which a mask is constant.
-        keep, stream, off: A `Dropout`'s own keep and random stream, and whether it is set not
-            to drop.
-        operand: The shape of what it multiplies.
-        turns: The lengths of the scans around it.
-    """
-
-    name: str
-    shape: Sequence[int] | None = None
-    shared: Sequence[int] = ()
-    keep: float | None = None
+    name: str  # The layer's. A second use is `name#2`.
+    shape: Sequence[int] | None = None  # Of an example's mask, if the layer chose it.
+    shared: Sequence[int] = ()  # The axes, counted from the end, along which a mask is constant.
+    keep: float | None = None  # A `Dropout` layer's.
     stream: str = "dropout"
-    off: bool = False
-    operand: tuple[int, ...] = ()
-    turns: tuple[int, ...] = ()
+    off: bool = False  # Whether the layer is set not to drop.
+    operand: Shape = ()  # Of what it multiplies.
+    turns: Shape = ()  # The lengths of the scans around it.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,7 +60,7 @@ class Mask:
     """
 
     name: str
-    shape: tuple[int, ...] | None = dataclasses.field(default=None, kw_only=True)
+    shape: Shape | None = dataclasses.field(default=None, kw_only=True)
 
     def __call__(self, x: jax.Array) -> jax.Array:
         return mark(x, name=self.name, shape=self.shape) if mode.value.masks else x
@@ -79,49 +70,49 @@ def mark(x: jax.Array, **fields: Any) -> jax.Array:
     return jax.ad_checkpoint.checkpoint_name(x, _PREFIX + json.dumps(fields))
 
 
-def find(jaxpr: Any) -> list[Marker]:
+def find(equations: Sequence[Equation]) -> list[Marker]:
     """A program's markers, in the order in which they run."""
     uses: collections.Counter = collections.Counter()
     found = []
-    for marker in _markers(jaxpr.eqns):
+    for marker in _markers(equations):
         uses[marker.name] += 1
         suffix = f"#{uses[marker.name]}" if uses[marker.name] > 1 else ""
         found.append(dataclasses.replace(marker, name=marker.name + suffix))
     return found
 
 
-def _markers(equations: Sequence[Any]) -> Iterator[Marker]:
+def _markers(equations: Sequence[Equation]) -> Iterator[Marker]:
     for equation in equations:
         kind = equation.primitive.name
         if kind == "name" and (text := equation.params["name"]).startswith(_PREFIX):
             fields = json.loads(text.removeprefix(_PREFIX))
             yield Marker(**fields, operand=equation.outvars[0].aval.shape)
         turns = (equation.params["length"],) if kind == "scan" else ()
-        for inner in core.jaxprs_in_params(equation.params):
+        for inner in jaxprs_in_params(equation.params):
             for marker in _markers(inner.eqns):
                 yield dataclasses.replace(marker, turns=turns + marker.turns)
 
 
 def with_masks(function: Callable[[], Any], masks: Callable[[Marker], jax.Array]) -> Any:
     """Calls `function`, with each marker multiplying by `masks(marker)`: `[*turns, *operand]`."""
-    program, like = jax.make_jaxpr(function, return_shape=True)()
-    results = _replay(program, [], [masks(marker) for marker in find(program.jaxpr)])
-    return jax.tree.unflatten(jax.tree.structure(like), results)
+    program, shapes = jax.make_jaxpr(function, return_shape=True)()
+    results = _replay(program, [], [masks(marker) for marker in find(program.eqns)])
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
-def _replay(program: Any, arguments: Sequence[Any], masks: Sequence[jax.Array]) -> list[Any]:
-    jaxpr, masks = getattr(program, "jaxpr", program), list(masks)
+def _replay(program: Jaxpr | ClosedJaxpr, arguments: Arrays, masks: Arrays) -> Arrays:
+    jaxpr = getattr(program, "jaxpr", program)
     inputs = [*getattr(program, "consts", ()), *arguments]
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], inputs, strict=True))
 
-    def read(variable: Any) -> Any:
-        return variable.val if isinstance(variable, core.Literal) else values[variable]
+    def read(variable: Var | Literal) -> jax.Array:
+        return variable.val if isinstance(variable, Literal) else values[variable]
 
     for equation in jaxpr.eqns:
         primitive, operands = equation.primitive, list(map(read, equation.invars))
         if inside := list(_markers([equation])):
-            own, masks = masks[: len(inside)], masks[len(inside) :]
-            results = _masked(equation, operands, own, inside[0].name)
+            results = _masked(equation, operands, masks[: len(inside)], inside[0].name)
+            masks = masks[len(inside) :]
         else:
             with equation.ctx.manager:
                 results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
@@ -130,38 +121,37 @@ def _replay(program: Any, arguments: Sequence[Any], masks: Sequence[jax.Array]) 
     return list(map(read, jaxpr.outvars))
 
 
-def _masked(equation: Any, operands: list[Any], masks: Sequence[jax.Array], name: str) -> Any:
+def _masked(equation: Equation, operands: Arrays, masks: Arrays, name: str) -> Arrays:
     kind, params = equation.primitive.name, equation.params
     if kind == "name":
         return [operands[0] * masks[0].astype(operands[0].dtype)]
-    if kind in _CALLS:
+    if kind in ("jit", "pjit", "closed_call", "core_call"):
         return _replay(params.get("jaxpr") or params["call_jaxpr"], operands, masks)
-    if kind in _REMATS:
-        again = jax.checkpoint(lambda *a: _replay(params["jaxpr"], *a), policy=params["policy"])
-        return again(operands, masks)
+    if kind in ("remat2", "checkpoint"):
+        remat = jax.checkpoint(lambda *a: _replay(params["jaxpr"], *a), policy=params["policy"])
+        return remat(operands, masks)
     if kind == "scan":
-        return _scan(equation, operands, masks, params)
+        return _scan(equation, operands, masks)
     raise InputError(
         f"The site {name!r} is inside a {kind}, where it cannot get masks of its own. Move it "
         "out, or use a scan or jnp.where in its place."
     )
 
 
-def _scan(equation: Any, operands: list[Any], masks: Sequence[jax.Array], params: Mapping) -> Any:
+def _scan(equation: Equation, operands: Arrays, masks: Arrays) -> Arrays:
     """The same scan, over the masks too. What is scanned has one axis less inside it."""
-    body = params["jaxpr"]
+    body = equation.params["jaxpr"]
+    outputs = zip(equation.outvars, body.out_avals, strict=True)
+    carried = sum(outer.aval.ndim == inner.ndim for outer, inner in outputs)
+    inputs = zip(equation.invars, body.in_avals, strict=True)
+    unscanned = sum(outer.aval.ndim == inner.ndim for outer, inner in inputs)
+    constants = operands[: unscanned - carried]
 
-    def whole(outer: Sequence[Any], inner: Sequence[Any]) -> int:
-        return sum(a.aval.ndim == b.ndim for a, b in zip(outer, inner, strict=True))
-
-    carried, fixed = whole(equation.outvars, body.out_avals), whole(equation.invars, body.in_avals)
-    constants = operands[: fixed - carried]
-
-    def turn(carry: list[Any], scanned: Any) -> Any:
-        results = _replay(body, [*constants, *carry, *scanned[0]], scanned[1])
+    def turn(carry: Arrays, scanned: tuple[Arrays, Arrays]) -> tuple[Arrays, Arrays]:
+        results = _replay(body, [*constants, *carry, *scanned[0]], masks=scanned[1])
         return list(map(jnp.asarray, results[:carried])), results[carried:]
 
-    start = list(map(jnp.asarray, operands[fixed - carried : fixed]))
-    options = {name: params[name] for name in ("length", "reverse", "unroll")}
-    carry, stacked = jax.lax.scan(turn, start, (operands[fixed:], masks), **options)
+    start: Arrays = list(map(jnp.asarray, operands[len(constants) : unscanned]))
+    options = {name: equation.params[name] for name in ("length", "reverse", "unroll")}
+    carry, stacked = jax.lax.scan(turn, start, (operands[unscanned:], masks), **options)
     return [*carry, *stacked]

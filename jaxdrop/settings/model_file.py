@@ -4,13 +4,7 @@ import contextlib
 import functools
 import inspect
 import itertools
-import sys
-import traceback
-import types
 import warnings
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,65 +12,41 @@ import numpy as np
 
 from jaxdrop.core.model import Model
 from jaxdrop.data.dataset import Dataset
-from jaxdrop.errors import InputError, JaxdropWarning, suggest
+from jaxdrop.errors import InputError, JaxdropWarning
 from jaxdrop.flax.adapter import from_flax
-from jaxdrop.settings import bundled
+from jaxdrop.flax.modules import Module
+from jaxdrop.settings.user_files import guarded, load, path_of
 
 _EXAMPLES: dict[tuple, np.ndarray] = {}
 
 
 def model_from_file(spec: str, data: Dataset) -> Model:
-    file, _, name = spec.rpartition(":")
-    if not (path := bundled.model_file(file)).is_file():
-        raise InputError(f"There is no file {file}. Check the path in --model={spec}.")
-    module = _imported(path, path.read_bytes())
-    if not callable(function := getattr(module, name, None)):
-        own = [
-            k for k, v in vars(module).items() if getattr(v, "__module__", "") == module.__name__
-        ]
-        raise InputError(f"{file} has no function named {name!r}. {suggest(name, own)}")
-    if isinstance(function, type):
+    function, path = load(spec, "--model"), path_of(spec)
+    if isinstance(function, type) or not callable(function):
         raise InputError(
-            f"{name} in {file} is a class. Name a function of the data that makes the model, as "
-            f"in: def make(data): return {name}(data.num_classes)"
+            f"{spec} is a class or a value. Name a function of the data that makes the model, as "
+            "in: def make(data): return Net(data.num_classes)"
         )
     takes_rngs = "rngs" in inspect.signature(function).parameters
-    made = functools.partial(function, data) if takes_rngs else _guarded(path, function, data)
-    if isinstance(made, Model):
-        return made
-    if (known := (function, data.example_shape, data.num_classes)) not in _EXAMPLES:
+    module = functools.partial(function, data) if takes_rngs else guarded(path, function, data)
+    if isinstance(module, Model):
+        return module
+    if (problem := (function, data.example_shape, data.num_classes)) not in _EXAMPLES:
         with jax.core.eval_context(), warnings.catch_warnings():
             warnings.simplefilter("ignore", JaxdropWarning)
-            _EXAMPLES[known] = _example_for(made, data)
-    return _guarded(path, from_flax, made, _EXAMPLES[known])
+            _EXAMPLES[problem] = _example_for(module, data)
+    return guarded(path, from_flax, module, _EXAMPLES[problem])
 
 
-@functools.lru_cache(maxsize=16)
-def _imported(path: Path, source: bytes) -> types.ModuleType:
-    """Its neighbours can be imported while it loads, as if it were run as a script."""
-    module = types.ModuleType(f"jaxdrop_model_{path.stem}")
-    module.__file__, sys.modules[module.__name__] = str(path), module
-    sys.path.insert(0, str(path.parent))
-    try:
-        with jax.core.eval_context():  # It may be first needed under a trace, but outlives that.
-            _guarded(path, lambda: exec(compile(source, path, "exec"), vars(module)))
-    finally:
-        sys.path.remove(str(path.parent))
-    return module
-
-
-def _example_for(module: Any, data: Dataset) -> np.ndarray:
-    """The first form of input for which the module gives each example its own outputs.
-
-    If none does, it is flat rows, whose error the caller then shows.
-    """
+def _example_for(module: Module, data: Dataset) -> np.ndarray:
+    """The first form of input that keeps examples apart; else flat rows, to show their error."""
     shape = data.example_shape
     with_channel = (*shape, 1) if len(shape) == 2 else shape
     shapes = list(dict.fromkeys([shape, with_channel, (data.features,)]))
     mixing = False
-    for kind, own in itertools.product((np.float32, np.int32), shapes):
+    for dtype, form in itertools.product((np.float32, np.int32), shapes):
         with contextlib.suppress(Exception):
-            model = from_flax(module, example := np.zeros((1, *own), kind))
+            model = from_flax(module, example := np.zeros((1, *form), dtype))
             passes = functools.partial(_two_passes, model, data.features)
             if jax.eval_shape(passes)[0].shape == (3, data.num_classes):
                 if len(shapes) == 1 or jax.jit(passes)()[1]:
@@ -104,14 +74,3 @@ def _two_passes(model: Model, features: int) -> tuple[jax.Array, jax.Array]:
         for batch in (x, np.vstack([x[:1] + 1, x[1:]]))
     )
     return before, jnp.allclose(before[1:], after[1:], atol=1e-6, equal_nan=True)
-
-
-def _guarded(path: Path, function: Callable, *arguments: Any) -> Any:
-    try:
-        return function(*arguments)
-    except (InputError, JaxdropWarning):
-        raise
-    except Exception as error:
-        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
-        line = f", line {frames[-1].lineno}," if frames else ""
-        raise InputError(f"{path.name}{line} raised {type(error).__name__}: {error}") from error

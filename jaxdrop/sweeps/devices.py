@@ -64,7 +64,8 @@ def free_memory() -> int:
     unclaimed, bounds = _unclaimed_on_gpus(), []
     for stats in (device.memory_stats() or {} for device in devices):
         used = stats.get("bytes_in_use", 0)
-        bounds += [stats["bytes_limit"] - used] if stats.get("bytes_limit") else []
+        if stats.get("bytes_limit"):
+            bounds.append(stats["bytes_limit"] - used)
         bounds += [free + max(stats.get("pool_bytes", 0) - used, 0) for free in unclaimed]
     if not bounds:
         warn(f"The device's free memory is unknown; assuming {size(_ASSUMED)}. Set --max_parallel.")
@@ -74,10 +75,9 @@ def free_memory() -> int:
 def is_out_of_memory(error: BaseException) -> bool:
     """The autotuner allocates real buffers while compiling, and does not say why it failed."""
     signs = ("exhausted", "out of memory", "autotuning failed", "failed to allocate")
-    of_xla = isinstance(error, jax.errors.JaxRuntimeError)
-    return isinstance(error, MemoryError) or (
-        of_xla and any(s in str(error).lower() for s in signs)
-    )
+    if isinstance(error, jax.errors.JaxRuntimeError):
+        return any(sign in str(error).lower() for sign in signs)
+    return isinstance(error, MemoryError)
 
 
 def _nvidia_smi(*arguments: str) -> str:
@@ -94,7 +94,7 @@ def _unclaimed_on_gpus() -> list[int]:
     return [
         int(free) * 2**20
         for index, uuid, free in cards
-        if free.isdigit() and any(own == index or uuid.startswith(own) for own in visible)
+        if free.isdigit() and any(name == index or uuid.startswith(name) for name in visible)
     ]
 
 
@@ -105,17 +105,17 @@ def _container_headroom() -> list[int]:
         _, controllers, group = line.split(":", 2)
         if controllers not in ("", "memory"):
             continue
-        limit, used = (
-            ("memory.limit_in_bytes", "total_rss") if controllers else ("memory.max", "anon")
-        )
-        own = Path(group.lstrip("/"))
-        for folder in (_CGROUPS / controllers / level for level in (own, *own.parents)):
-            if (folder / limit).exists() and (
-                text := (folder / limit).read_text().strip()
-            ) != "max":
+        limit_file = "memory.limit_in_bytes" if controllers else "memory.max"
+        innermost = Path(group.lstrip("/"))
+        for level in (innermost, *innermost.parents):
+            folder = _CGROUPS / controllers / level
+            limit = (folder / limit_file).read_text() if (folder / limit_file).exists() else "max"
+            if limit.strip() != "max":
                 # Not the group's whole usage: that counts file cache, which is given back.
                 stat = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
-                headroom.append(int(text) - int(stat.get(used, 0)))
+                headroom.append(
+                    int(limit) - int(stat.get("total_rss" if controllers else "anon", 0))
+                )
     return headroom
 
 
