@@ -87,7 +87,7 @@ asks_for() {
 
 case ${1:-} in
   setup) ;;
-  test) cd "$root" && exec "$python" -m pytest "${@:2}" ;;
+  test) cd "$root" && exec "$python" -m pytest -n auto --maxprocesses 4 --dist worksteal "${@:2}" ;;
   equality) cd "$root" && exec "$python" -m experiments.equality "${@:2}" ;;
   benchmark)
     # PyTorch's CUDA libraries would overwrite JAX's, so it has an environment of its own.

@@ -17,13 +17,15 @@ ROOT = Path(__file__).parents[1]
 @pytest.fixture(scope="session", autouse=True)
 def private_caches(tmp_path_factory):
     """Keeps the tests out of the user's folders. Repeated programs compile only once."""
+    shared = tmp_path_factory.getbasetemp()  # Each worker of pytest-xdist has a folder in one.
+    shared = shared.parent if "PYTEST_XDIST_WORKER" in os.environ else shared
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("JAXDROP_DATA_DIR", str(tmp_path_factory.mktemp("data")))
         paths = [ROOT, ROOT / "tests", *filter(None, [os.environ.get("PYTHONPATH")])]
         patch.setenv("PYTHONPATH", os.pathsep.join(map(str, paths)))
         patch.setenv("JAXDROP_MIRROR", "http://127.0.0.1:1")
         for name, value in {
-            "jax_compilation_cache_dir": str(tmp_path_factory.mktemp("compiled")),
+            "jax_compilation_cache_dir": str(shared / "compiled"),
             "jax_persistent_cache_min_compile_time_secs": 0,
             "jax_default_matmul_precision": "highest",
             "jax_disable_most_optimizations": True,  # Most tests are bound by compiling.

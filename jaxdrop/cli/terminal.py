@@ -65,10 +65,8 @@ def show_study(plan: Plan, shorter: Path | None = None) -> None:
     _field("seeds", listed(spec.seeds))
     longer = sum(len(job.saved) for jobs in plan.jobs.values() for job in jobs if job.lengthens)
     continued = f", {longer:,} of them on from shorter runs" if longer else ""
-    _field(
-        "runs",
-        f"{len(spec.points) * len(spec.seeds):,}, with {sum(plan.runs_left.values()):,} left to train{continued}",
-    )
+    asked, left = len(spec.points) * len(spec.seeds), sum(plan.runs_left.values())
+    _field("runs", f"{asked:,}, with {left:,} left to train{continued}")
     _field("workdir", str(plan.folder))
     if shorter:
         _field("note", f"A shorter study exists. To continue its runs, add --workdir={shorter}")

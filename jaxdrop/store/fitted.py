@@ -23,7 +23,11 @@ def save(path: Path, data: Dataset) -> None:
     path.parent.mkdir(exist_ok=True)
     if fitted.encoding or fitted.origins:
         columns = [column._asdict() for column in fitted.encoding]
-        plain = {"columns": columns, "origins": fitted.origins, "reading": fitted.file_format._asdict()}
+        plain = {
+            "columns": columns,
+            "origins": fitted.origins,
+            "reading": fitted.file_format._asdict(),
+        }
         write_atomically(path.with_suffix(".json"), json.dumps(plain, indent=1) + "\n")
     arrays = {name: getattr(fitted, name) for name in _ARRAYS}
     arrays["test_targets"] = data.test and fitted.own_units(np.asarray(data.test.labels))
