@@ -16,9 +16,10 @@ from flax import nnx
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxdrop as jd
+from jaxdrop.core import streams
 from jaxdrop.settings.model_file import model_from_file
 from jaxdrop.sweeps.trainer import Trainer
-from jaxdrop.training import masks as masking
+from jaxdrop.training import masking
 from jaxdrop.training.step import batch_loss
 
 KEY, EXAMPLE = jax.random.key(0), jnp.zeros((1, 4))
@@ -113,7 +114,9 @@ def passes(model, noise=None, x=None):
     @jax.jit
     def both():
         state = jd.init_state(KEY, recipe)
-        masks = masking.draw(state, model, noise, len(x))
+        masks = masking.draw(
+            streams.stream(state.key, streams.MASKS), model, noise, state.params, len(x)
+        )
         return batch_loss(state.params, state, recipe, (x, None), masks)[1]
 
     return map(np.asarray, both())
