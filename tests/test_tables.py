@@ -172,7 +172,7 @@ def test_a_table_reads_the_same_in_pieces(load, frame, monkeypatch):
     frame["count"] = [*np.arange(59) * 7 % 11, 300]
     frame["code"] = [*np.arange(30) % 2, *"xy" * 15]
     whole = load(frame)
-    monkeypatch.setattr("jaxdrop.data.tables.files._CELLS_AT_ONCE", 50)
+    monkeypatch.setattr("jaxdrop.data.tables.delimited._CELLS_AT_ONCE", 50)
     assert same(load(frame), whole)
     assert whole.columns[2:] == ("count", "code=0", "code=1", "code=x", "code=y")
 

@@ -12,6 +12,7 @@ from jaxdrop.data.tables.encoding import Column, FileFormat, encode, warn_of_gap
 from jaxdrop.errors import InputError, check_choice, warn
 
 _TOLERATED_ROUNDING = 0.005  # As a share of a feature's spread.
+_RESIDUE = 1e-5  # More than rounding leaves of a difference that should be 0.
 _LARGE_SPREAD = 10  # A standard deviation beyond which the default learning rate is far too large.
 
 
@@ -97,16 +98,18 @@ def fit_preprocessing(x: np.ndarray, *, scale: str, center: bool) -> Preprocessi
     check_choice("scale", scale, SCALES)
     rows = x.reshape(len(x), -1)
     offset, divisor = np.zeros(rows.shape[1]), np.ones(rows.shape[1])
+    constant = np.zeros(rows.shape[1], bool)
     if scale == "auto" and x.dtype == np.uint8 and x.ndim > 2:
         divisor *= 255
     elif scale == "unit":
         offset += float(rows.min())
+        constant |= _are_constant(rows.reshape(-1, 1))
         divisor *= float(rows.max()) - float(rows.min())
     elif scale == "standard":
         # Some features at a time, since NumPy makes a float64 copy of them.
         blocks = np.array_split(rows, max(rows.shape[1] // 16, 1), axis=1)
         divisor = np.concatenate([block.std(axis=0, dtype=np.float64) for block in blocks])
-        divisor[rows.min(axis=0) == rows.max(axis=0)] = 1
+        constant = _are_constant(rows)
     elif (
         scale == "auto"
         and (spread := rows[:: len(x) // 1000 + 1].std(axis=0).max()) > _LARGE_SPREAD
@@ -117,19 +120,50 @@ def fit_preprocessing(x: np.ndarray, *, scale: str, center: bool) -> Preprocessi
         )
     if center:
         offset = rows.mean(axis=0, dtype=np.float64)
-    origins = tuple((i, float(offset[i])) for i in _lost_in_float32(rows))
-    if origins and not center:
+    origins = tuple((i, float(offset[i])) for i in _lost_in_float32(rows) if not constant[i])
+    if not center and (lost := [i for i, _ in origins if not _is_rounding(rows[:, i])]):
         warn(
-            f"Float32 cannot tell the values of feature {origins[0][0]} (counted from 0) apart, "
+            f"Float32 cannot tell the values of feature {lost[0]} (counted from 0) apart, "
             "since they are so far from zero. Leave centring on."
         )
     return Preprocessing(
         offset=offset.astype(np.float32),
-        divisor=np.where(divisor > 0, divisor, 1).astype(np.float32),
+        divisor=np.where((divisor > 0) & ~constant, divisor, 1).astype(np.float32),
         scale=scale,
         center=center,
         origins=origins if center else (),
     )
+
+
+def _are_constant(rows: np.ndarray) -> np.ndarray:
+    """Which features are constant, or would be but for rounding, which scaling must not blow up."""
+    low, high = rows.min(axis=0).astype(float), rows.max(axis=0).astype(float)
+    constant, size = low == high, np.maximum(-low, high)
+    if rows.dtype.kind == "f":
+        narrow = (high - low < 1e-5 * size) | (size < _RESIDUE)
+        for i in np.flatnonzero(narrow & ~constant):
+            constant[i] = _is_rounding(rows[:, i])
+    return constant
+
+
+def _is_rounding(feature: np.ndarray) -> bool:
+    """Whether its values differ only as the results of one sum, done in several ways, would.
+
+    A small spread alone does not show that: a charge in coulombs has one, and so has a Unix time.
+    """
+    values = np.unique(feature).astype(np.float64)
+    spread, size, single = np.ptp(values), np.abs(values).max(), values.astype(np.float32)
+    if size < 2**53 and (values % 1 == 0).all():  # Whole numbers are exact.
+        return False
+    if spread <= 128 * np.finfo(np.float64).eps * size:  # Enough for 15 printed digits, too.
+        return True
+    if size < _RESIDUE:  # A difference that should be 0 keeps only its operands' last few bits.
+        mantissas = np.frexp(single[values != 0])[0]
+        if np.mean((mantissas != 0) & (mantissas * 2**12 % 1 == 0)) > 0.9:
+            return True
+    # Sums in float32, even if they were widened or printed since, are neighbours in float32.
+    gaps, step = np.diff(single), np.spacing(np.abs(single).max())
+    return bool(0 < gaps.min() <= step and gaps.sum() <= 16 * step)
 
 
 def _lost_in_float32(rows: np.ndarray) -> list[int]:

@@ -40,7 +40,8 @@ def load_dataset(
 
     Args:
         source: "digits", "mnist", "fashion_mnist", "kmnist", "tfds:NAME", a DataFrame, or the
-            path of a table (CSV, also gzipped; Parquet; xlsx), an `.npz` file or IDX files.
+            path of a table (CSV, UCI's `.data` and `.test`, or ARFF, also gzipped; Parquet;
+            xlsx), an `.npz` file or IDX files.
         data_dir: Where named sets are kept. The default is `$JAXDROP_DATA_DIR`, else
             `~/.cache/jaxdrop`; for "tfds:NAME", else TFDS's own folder.
         label_column: The column of a table that holds the target.
@@ -113,7 +114,10 @@ def _arrays(name: str, data_dir: str | os.PathLike | None) -> tuple[str, Arrays]
     if path.exists() and path.suffix.lower() == ".npz":
         return path.resolve().name, _read_npz(path)
     if path.exists():
-        remedy = "Save it as .csv, .parquet, .xlsx or .npz."
+        from jaxdrop.data.tables.files import refuse_other_formats
+
+        refuse_other_formats(path)
+        remedy = f"Save it as .npz, or {tables.ADVICE}"
         raise InputError(f"{path} is of a kind that jaxdrop cannot read. {remedy}")
     if path.suffix or os.sep in name:
         raise InputError(f"There is no file {path}. Check the path of the data set.")

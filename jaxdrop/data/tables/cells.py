@@ -1,6 +1,7 @@
 """A table's cells as numbers or as categories, however they were spelt."""
 
-from collections.abc import Callable, Iterable
+import numbers
+from collections.abc import Callable, Collection, Iterable
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from jaxdrop.data.targets import class_name
 from jaxdrop.errors import check_choice
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "?")
+GAPS = ["NaN", *MISSING, *map(str.upper, MISSING), *map(str.title, MISSING)]
 _MISSING_NUMBER = (*MISSING, "none", "-", "\N{EN DASH}", "\N{EM DASH}", ".")
 _UNITS = "$€£¥%"
 _SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
@@ -35,6 +37,13 @@ def normalise(cells: pd.Series) -> pd.Series:
 def are_numbers(text: pd.Series, decimal: str) -> pd.Series:
     whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{_THOUSANDS[decimal]}\d{{3}})+)"
     return text.str.fullmatch(rf"[-+]?(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:e[-+]?\d+)?")
+
+
+def are_typed_numbers(cells: pd.Series) -> pd.Series:
+    """The cells that are stored as numbers, whatever their neighbours are."""
+    if cells.dtype == "str":
+        return pd.Series(False, cells.index)
+    return cells.astype(object).map(lambda cell: isinstance(cell, numbers.Number)).astype(bool)
 
 
 def are_words(text: pd.Series) -> pd.Series:
@@ -65,15 +74,39 @@ def as_numbers(text: pd.Series, decimal: str) -> pd.Series:
     return pd.to_numeric(digits, errors="coerce").astype(np.float64)
 
 
-def category_name(value: object) -> str:
-    """`class_name`, with one name for a gap and, but for single letters, without capitals."""
-    name = class_name(value).removesuffix(" 00:00:00")  # As a spreadsheet gives a date.
+def written_name(value: object) -> str:
+    """`class_name`, but text keeps the zeros that end it: as codes, 250.0 and 250.00 differ."""
+    name = class_name(value)
+    if isinstance(value, str) and "." in value and "." not in name:
+        return value.strip()
+    return name
+
+
+def as_text(cells: pd.Series, known: Collection[str] | None = None) -> pd.Series:
+    """Categories, in which 1.0 is 1 unless only such zeros tell some values apart.
+
+    New rows follow the categories that are `known` from training.
+    """
+    written = as_categories(cells, lambda value: _category(written_name(value)))
+    names = written.cat.categories.astype("str")
+    if not names.str.contains(r"\.0*$").any():
+        return written
+    if known is None:
+        zeros_matter = len({class_name(name) for name in names if name}) < (names != "").sum()
+    else:
+        zeros_matter = any("." in name and class_name(name) != name for name in known)
+    return written if zeros_matter else as_categories(written, class_name)
+
+
+def _category(name: str) -> str:
+    """One name for a gap and, but for single letters, no capitals."""
+    name = name.removesuffix(" 00:00:00")  # As a spreadsheet gives a date.
     if name.casefold() in MISSING:
         return ""
     return name.casefold() if len(name) > 1 else name
 
 
-def as_categories(cells: pd.Series, name_of: Callable[[object], str] = category_name) -> pd.Series:
+def as_categories(cells: pd.Series, name_of: Callable[[object], str]) -> pd.Series:
     codes, values = pd.factorize(cells)
     names = pd.Categorical([*map(name_of, values), ""])  # A gap's code is -1: the last name.
     return pd.Series(names.take(codes), cells.index).cat.remove_unused_categories()

@@ -1,6 +1,6 @@
 """Parsing a table's columns as numbers or as categories. All problems are reported at once."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,7 @@ import pandas as pd
 from jaxdrop import limits
 from jaxdrop.data.tables import cells
 from jaxdrop.data.tables.encoding import is_categorical
-from jaxdrop.data.tables.files import RawTable
+from jaxdrop.data.tables.raw import RawTable
 from jaxdrop.errors import InputError, suggest, warn
 
 _SHOWN_PROBLEMS = 20
@@ -21,11 +21,14 @@ class ColumnParser:
         self.table = table
         self.decimal = decimal  # If it is "", `parse` may find it.
         self.problems: list[str] = []
+        self._positions: dict[str, list[int]] = {}
+        for i, name in enumerate(table.columns):
+            self._positions.setdefault(name.casefold(), []).append(i)
 
     def find(self, name: str, role: str) -> int:
         """The column's position; or -1, and a problem is noted."""
         names = self.table.columns
-        found = [i for i, other in enumerate(names) if other.casefold() == name.strip().casefold()]
+        found = self._positions.get(name.strip().casefold(), [])
         if role != "label_column":  # Two spellings of the target would leak it.
             found = [i for i in found if names[i] == name] or found
         if len(found) == 1:
@@ -33,7 +36,9 @@ class ColumnParser:
         if found:
             self.problems.append(f"It has {len(found)} columns named {name!r}. Keep one.")
         else:
-            remedy = suggest(name, filter(None, names))
+            # Only problems that are shown get a suggestion, which is slow in a wide table.
+            shown = len(self.problems) < _SHOWN_PROBLEMS
+            remedy = suggest(name, filter(None, names)) if shown else ""
             self.problems.append(f"It has no column named {name!r} ({role}). {remedy}")
         return -1
 
@@ -47,6 +52,8 @@ class ColumnParser:
             self.problems.append(f"row {row}, column {name!r} {content}{others}. {why}")
 
     def raise_problems(self) -> None:
+        if self.problems:
+            refuse_spaced_columns(self.table)
         lines = self.problems[:_SHOWN_PROBLEMS]
         if len(self.problems) > _SHOWN_PROBLEMS:
             lines.append(f"And {len(self.problems) - _SHOWN_PROBLEMS} more.")
@@ -55,24 +62,34 @@ class ColumnParser:
             raise InputError(separator.join([f"{self.table.name}:", *lines]))
 
     def parse(
-        self, positions: Collection[int], numeric: Collection[int], text: Collection[int]
+        self,
+        positions: Collection[int],
+        numeric: Collection[int],
+        text: Mapping[int, Collection[str] | None],
     ) -> dict[int, pd.Series]:
-        """Each column as numbers or as categories. The `numeric` and `text` ones have no choice."""
+        """Each column as numbers or as categories. The `numeric` and `text` ones have no choice.
+
+        `text` gives the categories that a column had in training, if that is past.
+        """
         frame = self.table.frame
-        parsed, numerals = {}, {}
+        parsed, numerals, typed = {}, {}, {}
         for i in positions:
             if i not in numeric and (i in text or self._holds_categories(i)):
-                parsed[i] = cells.as_categories(frame[i])
+                parsed[i] = cells.as_text(frame[i], text.get(i))
             elif frame[i].dtype.kind in "biuf":
                 parsed[i] = _as_numpy_numbers(frame[i])
             else:
                 numerals[i] = cells.normalise(frame[i])
-        decimal = self._choose_decimal(numerals)
+                typed[i] = cells.are_typed_numbers(frame[i])
+        # A typed number has no separator: it neither shows the table's, nor is read with it.
+        decimal = self._choose_decimal({i: numerals[i].mask(typed[i], "") for i in numerals})
         for i in positions:
             if i in numerals:
                 why = "The rest of it is numbers. Correct the cell, or empty it."
                 self.reject(i, cells.are_words(numerals[i]), why)
                 parsed[i] = cells.as_numbers(numerals[i], decimal)
+                if decimal == "," and typed[i].any():
+                    parsed[i] = parsed[i].mask(typed[i], cells.as_numbers(numerals[i], "."))
             if parsed[i].dtype.kind == "f":
                 why = "Give a finite number, or empty the cell."
                 self.reject(i, parsed[i].abs() > limits.LARGEST, why)
@@ -107,6 +124,19 @@ class ColumnParser:
                 self.reject(i, unsure, f"{why} Say which with --decimal=point or --decimal=comma.")
         self.decimal = decimal if seen else ""
         return decimal
+
+
+def refuse_spaced_columns(table: RawTable) -> None:
+    """Names the cause where a table is being refused because it was split at the wrong places."""
+    if not table.delimiter or table.delimiter == r"\s+" or table.frame[0].dtype != "str":
+        return
+    first = table.frame[0].dropna().str.strip()
+    several_cells = r"\S+\s+\S" if len(table.columns) == 1 else r"[-\d.]+\s+[-\d.]+\s+\S"
+    if first.str.match(several_cells).mean() > 0.9:
+        raise InputError(
+            f"The columns of {table.name} seem to be separated by spaces. Give it the suffix "
+            ".data, which is read so, or separate them by commas."
+        )
 
 
 def _as_numpy_numbers(numbers: pd.Series) -> pd.Series:

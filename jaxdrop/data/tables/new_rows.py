@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,9 +10,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from jaxdrop.data.tables import SUFFIXES, cells, files
-from jaxdrop.data.tables.columns import ColumnParser
+from jaxdrop.data.tables import ADVICE, SUFFIXES, cells, files, format_of
+from jaxdrop.data.tables.columns import ColumnParser, refuse_spaced_columns
 from jaxdrop.data.tables.encoding import Column, FileFormat, encode
+from jaxdrop.data.tables.raw import RawTable, ReadOptions
 from jaxdrop.errors import InputError, warn
 
 
@@ -25,7 +27,7 @@ def read_examples(
     """A table with the encoding's columns, parsed but not encoded; or an array."""
     if not isinstance(source, str | os.PathLike):
         if encoding and hasattr(source, "columns"):
-            return _parse(files.read_raw(source, files.ReadOptions()), encoding, "")
+            return _parse(files.read_raw(source, ReadOptions()), encoding, "")
         return source
     path = Path(source).expanduser()
     if not path.is_file():
@@ -34,18 +36,20 @@ def read_examples(
         with files.explaining_errors(path):
             return np.load(path)
     if not path.name.lower().endswith(SUFFIXES):
-        raise InputError(f"{path} cannot be read. Save it as .csv, .parquet, .xlsx or .npy.")
-    options = files.ReadOptions(header=header, decimal=cells.decimal_separator(decimal))
+        files.refuse_other_formats(path)
+        raise InputError(f"{path} cannot be read. Save it as .npy, or {ADVICE}")
+    options = ReadOptions(header=header, decimal=cells.decimal_separator(decimal))
     if encoding:
         return _read_file(path, encoding, file_format, options)
     # The model was trained on arrays, whose features have only their order.
-    names = files.read_raw(path, options._replace(decimal="")).columns
-    in_order = [Column(name) for name in names if name.casefold() != "label"]
+    table = files.read_raw(path, options)
+    refuse_spaced_columns(table)
+    in_order = [Column(name) for name in table.columns if name.casefold() != "label"]
     return encode(in_order, _read_file(path, in_order, FileFormat(), options))
 
 
 def _read_file(
-    path: Path, encoding: Sequence[Column], trained: FileFormat, options: files.ReadOptions
+    path: Path, encoding: Sequence[Column], trained: FileFormat, options: ReadOptions
 ) -> pd.DataFrame:
     """A file that can be read with the training file's decimal separator is read with it."""
     header = options.header
@@ -57,29 +61,32 @@ def _read_file(
         header = True
 
     def read(separator: str) -> pd.DataFrame:
-        table = files.read_raw(path, files.ReadOptions(wanted, text, header, separator))
+        table = files.read_raw(path, ReadOptions(wanted, text, header, separator))
         if header is False:
             table = table._replace(columns=_names_by_position(table, trained, wanted))
         return _parse(table, encoding, separator)
 
-    if trained.decimal and not options.decimal and path.suffix.lower() not in (".xlsx", ".parquet"):
+    if trained.decimal and not options.decimal and format_of(path) not in files.TYPED_READERS:
         with contextlib.suppress(InputError):
             return read(trained.decimal)
     return read(options.decimal)
 
 
-def _parse(table: files.RawTable, encoding: Sequence[Column], decimal: str) -> pd.DataFrame:
+def _parse(table: RawTable, encoding: Sequence[Column], decimal: str) -> pd.DataFrame:
     parser, wanted = ColumnParser(table, decimal), [column.name for column in encoding]
     positions: list[int] = []
+    in_table, in_training = Counter(table.columns), Counter(wanted)
     for name in wanted:  # Columns that share a name are told apart by their order.
-        if table.columns.count(name) == wanted.count(name) > 1:
+        if in_table[name] == in_training[name] > 1:
             namesakes = {i for i, other in enumerate(table.columns) if other == name}
             positions.append(min(namesakes - set(positions)))
         else:
             positions.append(parser.find(name, "a feature in training"))
     parser.raise_problems()
-    numeric = {i: c for i, c in zip(positions, encoding, strict=True) if c.categories is None}
-    parsed = parser.parse(positions, numeric, text=positions)
+    columns = dict(zip(positions, encoding, strict=True))
+    numeric = {i: column for i, column in columns.items() if column.categories is None}
+    text = {i: column.categories for i, column in columns.items() if i not in numeric}
+    parsed = parser.parse(positions, numeric, text)
     for i, column in numeric.items():
         if column.fill is None:
             parser.reject(i, parsed[i].isna(), "This folder has no value to fill it with.")
@@ -90,7 +97,7 @@ def _parse(table: files.RawTable, encoding: Sequence[Column], decimal: str) -> p
     return pd.concat([parsed[i] for i in positions], axis=1).set_axis(wanted, axis=1)
 
 
-def _names_by_position(table: files.RawTable, trained: FileFormat, wanted: list[str]) -> list[str]:
+def _names_by_position(table: RawTable, trained: FileFormat, wanted: list[str]) -> list[str]:
     """Without a header, only a file's width tells whether it has the target's column."""
     width = len(table.columns)
     if not trained.width:  # Then it has just the features, in their order.
@@ -99,6 +106,7 @@ def _names_by_position(table: files.RawTable, trained: FileFormat, wanted: list[
     if width == trained.width - 1:
         del names[trained.target]
     elif width != trained.width:
+        refuse_spaced_columns(table)
         raise InputError(
             f"{table.name} has {width} columns and no header. Give it the training file's "
             f"{trained.width}, or all of them but the target."

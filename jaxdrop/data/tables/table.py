@@ -11,9 +11,11 @@ import pandas as pd
 from jaxdrop import limits
 from jaxdrop.data.examples import Examples, with_targets
 from jaxdrop.data.tables import cells
-from jaxdrop.data.tables.columns import ColumnParser
+from jaxdrop.data.tables.columns import ColumnParser, refuse_spaced_columns
+from jaxdrop.data.tables.dates import holds_dates
 from jaxdrop.data.tables.encoding import FileFormat, is_categorical
-from jaxdrop.data.tables.files import RawTable, ReadOptions, read_raw
+from jaxdrop.data.tables.files import read_raw
+from jaxdrop.data.tables.raw import RawTable, ReadOptions
 from jaxdrop.data.targets import class_name
 from jaxdrop.errors import InputError, listed, warn
 
@@ -49,22 +51,26 @@ def read_table(source: pd.DataFrame | Path, options: TableOptions, **common: Any
     left_out = {i: why for i in judged if (why := _why_an_id(raw.columns[i], raw.frame[i]))}
     numeric = [roles.target] if regression else []
     wanted = [i for i in roles.features if i not in left_out]
-    features = parser.parse(wanted + numeric, numeric, roles.text)
+    features = parser.parse(wanted + numeric, numeric, dict.fromkeys(roles.text))
     targets = _targets(parser, roles.target, features.pop(roles.target, None))
+    if not regression and roles.target in roles.text:
+        _reject_merged_classes(parser, roles.target)
     groups = None
     if roles.group is not None:
-        groups = cells.as_categories(raw.frame[roles.group], class_name)
+        name_of = cells.written_name if roles.group in roles.text else class_name
+        groups = cells.as_categories(raw.frame[roles.group], name_of)
         parser.reject(roles.group, groups == "", "Every row needs a group. Fill it in.")
     parser.raise_problems()
     if any(str(cell).strip().casefold() in _FOOTERS for cell in raw.frame.iloc[-1]):
         warn(f"The last row of {raw.name} looks like a total. If it is one, remove it.")
     left_out |= {i: why for i in judged if i in features and (why := _why_useless(features[i]))}
     table = _feature_table(raw, features, left_out)
+    _warn_of_dates(raw, {i: features[i] for i in features if i != roles.group}, left_out)
     account = _account(raw, table, roles.target, [*left_out, *roles.ignored])
     if common["scale"] == "auto" and (regression or "encoded" in account or "filled" in account):
         common["scale"] = "standard"
     file_format = FileFormat(parser.decimal)
-    if options.header is False:
+    if options.header is False and raw.columns[0] == "1":  # A typed file keeps its names.
         file_format = FileFormat(parser.decimal, len(raw.columns), roles.target)
     return with_targets(
         {"train": table},
@@ -100,6 +106,7 @@ def _find_roles(parser: ColumnParser, options: TableOptions) -> _Roles:
         label = options.label_column
         parser.problems.append(f"{label!r} is the target. Take it out of feature_columns.")
     parser.raise_problems()
+    text += [i for i, dtype in frame.dtypes.items() if dtype == "category"]
     chosen = asked or set(frame) - {target, group, *ignored}
     features = [i for i in sorted(chosen) if names[i] or frame[i].notna().any()]
     return _Roles(target, group, features, ignored, text)
@@ -115,8 +122,22 @@ def _feature_table(
         )
     kept = {i: column for i, column in features.items() if i not in left_out}
     if not kept:
+        refuse_spaced_columns(raw)
         raise InputError(f"{raw.name} has no features. Add columns beside the target.")
     return pd.DataFrame(kept, copy=False).set_axis([raw.columns[i] for i in kept], axis=1)
+
+
+def _warn_of_dates(raw: RawTable, features: dict[int, pd.Series], left_out: dict[int, str]) -> None:
+    for i, column in features.items():
+        if i not in left_out and holds_dates(column):
+            name = raw.columns[i]
+            warn(
+                f"Column {name!r} holds dates. The split is random, so a model can look a test "
+                "row's answer up by its date, and seem better than it will be on new dates. Use "
+                f"--group_column={name} to test on unseen dates, or --ignore_columns={name} and "
+                "numbers made of them, such as the month. To forecast, hold out the latest rows "
+                "yourself, as x_test of an .npz file."
+            )
 
 
 def _account(raw: RawTable, table: pd.DataFrame, target: int, unused: list[int]) -> dict[str, str]:
@@ -161,6 +182,15 @@ def _targets(parser: ColumnParser, i: int, numbers: pd.Series | None) -> np.ndar
     return labels.to_numpy(object)
 
 
+def _reject_merged_classes(parser: ColumnParser, i: int) -> None:
+    """Classes are named alike wherever they come from, so two such codes cannot both be one."""
+    labels = cells.as_categories(parser.table.frame[i], cells.written_name)
+    spellings = pd.Series(labels.unique().astype(str))
+    merged = labels.isin(spellings[spellings.map(class_name).duplicated()])
+    why = "An earlier label is the same number. Spell it one way, or put a letter before each code."
+    parser.reject(i, merged, why)
+
+
 def _why_an_id(name: str, column: pd.Series) -> str | None:
     """Why a column only tells rows apart, if it does."""
 
@@ -191,6 +221,11 @@ def _why_useless(column: pd.Series) -> str | None:
         return "holds the same text in every row"
     sentences = len(values) > 20 and np.mean([value.count(" ") for value in values]) > 5
     if sentences or len(values) > max(filled / 2, 10):
+        if holds_dates(column):
+            return (
+                "holds nearly unique dates (make numbers of them, such as the month; to forecast, "
+                "hold out the latest rows yourself, since the split is random)"
+            )
         return "holds free text or nearly unique values"
     return None
 

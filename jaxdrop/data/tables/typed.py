@@ -1,0 +1,119 @@
+"""Tables whose cells have types, which stand: DataFrames, Parquet, workbooks and ARFF."""
+
+import base64
+import io
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from jaxdrop import limits
+from jaxdrop.data.tables import cells, raw
+from jaxdrop.data.tables.delimited import open_bytes
+from jaxdrop.errors import InputError
+
+_ATTRIBUTE = re.compile(r"""(?i)@attribute\s+('(?:\\.|[^'])*'|"(?:\\.|[^"])*"|[^\s{]+)\s*(.*)""")
+
+
+def from_frame(name: str, frame: pd.DataFrame, first_row: int = 0) -> raw.RawTable:
+    limits.check(frame.size, limits.DATA_VALUES, f"cells in {name}", raw.SMALLER)
+    names = [str(column).strip() for column in frame.columns]
+    frame = frame.set_axis(range(len(names)), axis=1)
+    frame = frame.set_axis(range(first_row, first_row + len(frame)))
+    for i, dtype in frame.dtypes.items():
+        if dtype == "object" and not frame[i].map(pd.api.types.is_hashable).all():
+            frame[i] = frame[i].map(str)  # Lists and the like are text, and so usually left out.
+        elif isinstance(dtype, pd.ArrowDtype) and dtype.name.startswith("dictionary"):
+            frame[i] = frame[i].astype(object).astype("category")
+    return raw.RawTable(name, names, frame)
+
+
+def read_parquet(path: Path, options: raw.ReadOptions) -> raw.RawTable:
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    frame, notes = pd.read_parquet(path), parquet.read_metadata(path).metadata or {}
+    # Only categories of strings come back as such. The writer's notes name the others.
+    written = (parquet.read_schema(path).pandas_metadata or {}).get("columns", [])
+    categorical = {column["name"] for column in written if column["pandas_type"] == "categorical"}
+    if b"ARROW:schema" in notes:
+        schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(notes[b"ARROW:schema"])))
+        categorical |= {field.name for field in schema if pa.types.is_dictionary(field.type)}
+    dtypes = {name: "category" for name in frame if str(name) in categorical}
+    return from_frame(path.name, frame.astype(dtypes) if dtypes else frame)
+
+
+def read_workbook(path: Path, options: raw.ReadOptions) -> raw.RawTable:
+    sheet, rows = _find_sheet(path, options)
+    _, skip = raw.find_layout(path.name, {"": rows}, options)
+    names = raw.column_names(rows[skip - 1] if skip else None, sheet.shape[1])
+    as_text = set(raw.positions_of(options.text, names))
+    columns = {}
+    for i, column in sheet.iloc[skip:].items():
+        column = column.map(lambda cell: cell.strip() if isinstance(cell, str) else cell)
+        columns[i] = column.mask(column.isin([""] if i in as_text else cells.GAPS))
+    frame = pd.DataFrame(columns)
+    return raw.RawTable(path.name, names, raw.without_blank_rows(frame.set_axis(frame.index + 1)))
+
+
+def _find_sheet(path: Path, options: raw.ReadOptions) -> tuple[pd.DataFrame, raw.Rows]:
+    """The sheet that holds the table, and its first rows as text. An error cell is a gap."""
+    sheets = pd.read_excel(
+        path, None, header=None, dtype=object, na_filter=False, engine="openpyxl"
+    )
+    samples = {
+        name: sheet[: raw.SAMPLE_ROWS]
+        .fillna("")
+        .map(lambda cell: str(cell).strip())
+        .values.tolist()
+        for name, sheet in sheets.items()
+    }
+    filled = [name for name, sheet in sheets.items() if (sheet.fillna("") != "").any(axis=None)]
+    named = [
+        name
+        for name in filled
+        if any(raw.positions_of(options.wanted, row) for row in samples[name][: raw.HEADER_WITHIN])
+    ]
+    if len(found := named or filled) != 1:
+        raise InputError(
+            f"{path} has {len(found)} sheets that could be the table ({', '.join(found)}). "
+            "Save that one alone."
+        )
+    return sheets[found[0]], samples[found[0]]
+
+
+def read_arff(path: Path, options: raw.ReadOptions) -> raw.RawTable:
+    # scikit-learn's copy of liac-arff. SciPy's reader refuses strings and accents, and takes the
+    # kind of quotes from the first row alone.
+    from sklearn.externals import _arff
+
+    with io.TextIOWrapper(open_bytes(path), encoding="utf-8-sig") as file:
+        try:
+            content = _arff.load(map(_plain_arff, file))
+        except _arff.ArffException as error:
+            cause = error.message.replace("%d", str(error.line), 1)
+            raise InputError(
+                f"{path} is not valid ARFF: {cause.rstrip('.')}. Correct that line, or give the "
+                "file the suffix of its format."
+            ) from error
+    if not content["data"]:
+        raise InputError(f"{path.name} has a header but no rows. Add one row an example.")
+    dtypes = {
+        name: float if kind == "NUMERIC" else "category" for name, kind in content["attributes"]
+    }
+    frame = pd.DataFrame(content["data"], columns=list(dtypes)).astype(dtypes)
+    return from_frame(path.name, frame, first_row=1)
+
+
+def _plain_arff(line: str) -> str:
+    """A line as the parser needs it: that knows no dates, and cuts an integer's fraction off."""
+    line = line.strip()
+    if line[:9].lower() == "@relation":
+        return "@relation table"
+    if not (attribute := _ATTRIBUTE.fullmatch(line)):
+        return line
+    name, kind = attribute.groups()
+    kind = re.sub(r"(?i)^(integer|real|numeric)\b.*", "numeric", kind)
+    kind = re.sub(r"(?i)^(date|string)\b.*", "string", kind)
+    kind = re.sub(r"\s+}$", "}", kind)
+    return f"@attribute {name} {kind}"
