@@ -113,6 +113,13 @@ def test_typed_numbers_are_not_read_with_the_texts_decimal_comma(frame, tmp_path
     assert checksum(tmp_path / "t.parquet", decimal=option) == checksum(frame)
 
 
+def test_typed_numbers_do_not_settle_what_a_comma_in_text_means(frame, tmp_path):
+    frame.assign(b="1,234").to_excel(path := tmp_path / "t.xlsx", index=False)
+    with pytest.raises(jd.InputError, match="--decimal=point"):
+        jd.load_dataset(path)
+    assert set(read_examples(path, [Column("b", 0.0)], FileFormat("."))["b"]) == {1234}
+
+
 def test_a_category_of_numbers_stays_one_in_parquet_and_arrow(frame, tmp_path):
     frame["code"] = pd.Categorical([10, 20, 999] * 20)
     frame.to_parquet(tmp_path / "pandas.parquet")

@@ -1,12 +1,13 @@
 """Parsing a table's columns as numbers or as categories. All problems are reported at once."""
 
 from collections.abc import Collection, Mapping
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from jaxdrop import limits
-from jaxdrop.data.tables import cells
+from jaxdrop.data.tables import cells, format_of
 from jaxdrop.data.tables.encoding import is_categorical
 from jaxdrop.data.tables.raw import RawTable
 from jaxdrop.errors import InputError, suggest, warn
@@ -128,7 +129,8 @@ class ColumnParser:
 
 def refuse_spaced_columns(table: RawTable) -> None:
     """Names the cause where a table is being refused because it was split at the wrong places."""
-    if not table.delimiter or table.delimiter == r"\s+" or table.frame[0].dtype != "str":
+    is_csv = table.delimiter and format_of(Path(table.name)) not in (".data", ".test")
+    if not is_csv or table.frame[0].dtype != "str":
         return
     first = table.frame[0].dropna().str.strip()
     several_cells = r"\S+\s+\S" if len(table.columns) == 1 else r"[-\d.]+\s+[-\d.]+\s+\S"

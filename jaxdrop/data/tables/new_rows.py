@@ -66,7 +66,9 @@ def _read_file(
             table = table._replace(columns=_names_by_position(table, trained, wanted))
         return _parse(table, encoding, separator)
 
-    if trained.decimal and not options.decimal and format_of(path) not in files.TYPED_READERS:
+    # A training file's decimal comma says nothing of the text in another kind of file.
+    carries_over = trained.decimal == "." or format_of(path) not in files.TYPED_READERS
+    if trained.decimal and not options.decimal and carries_over:
         with contextlib.suppress(InputError):
             return read(trained.decimal)
     return read(options.decimal)
