@@ -9,3 +9,4 @@ TASKS = ("classification", "regression")
 DECIMALS = ("point", "comma")
 SELECTIONS = ("last", "best")
 COVERS = ("examples", "seeds")
+THEN = "--then"  # In a flag file, it ends one command and starts the next.

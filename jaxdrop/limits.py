@@ -7,6 +7,8 @@ from jaxdrop.errors import InputError
 RUNS = 100_000
 WIDTH = 65_536
 LAYERS = 100
+TRIALS = 1024
+SAMPLES = 100_000  # Monte-Carlo passes.
 CLASSES = 10_000
 STEPS = 2**31 - 1  # A run counts its steps in an int32.
 SEED = 2**32 - 1

@@ -103,7 +103,7 @@ def _study(task: Task, folds: int | None, number: int, folder: Path) -> jd.Resul
 
 
 def _unseen_scores(run: Run, x: np.ndarray, y: np.ndarray) -> dict[str, float]:
-    preprocessing = fitted.load(run.fitted_path, run.manifest.data)
+    preprocessing = fitted.load(run.fitted_path, run.manifest)
     first, second = run.params.values()
     hidden = np.maximum(preprocessing(x) @ first["kernel"] + first["bias"], 0)
     outputs = hidden @ second["kernel"] + second["bias"]

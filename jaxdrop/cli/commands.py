@@ -33,7 +33,7 @@ from jaxdrop.store.folder import shards_in
 from jaxdrop.store.formats import load_manifest, without_implied
 from jaxdrop.store.manifest import MANIFEST, Choices, Manifest
 from jaxdrop.store.points import Point, digest, identity
-from jaxdrop.store.results import load_results
+from jaxdrop.store.results import Results, load_results
 from jaxdrop.sweeps.devices import split_cpu
 from jaxdrop.sweeps.plan import Plan
 from jaxdrop.sweeps.points import clean_points, clean_seeds
@@ -52,23 +52,29 @@ _SWEEP_FLAGS = (
 
 
 def run(options: Options) -> None:
+    _cache_compilations()
+    with _terminating_gently():
+        root = None
+        for command in (*options.earlier, options):
+            root, results = _sweep(command, root)
+        if not options.dry_run:
+            print(f"\n{write_report(results, margin=options.margin)}")
+
+
+def _sweep(options: Options, root: Path | None) -> tuple[Path, Results]:
     arguments = sweep_arguments(options)
     split_cpu(len(clean_seeds(arguments["seeds"], 1, arguments["shard"])) or 1)
-    _cache_compilations()
-    root = Path(options.workdir).expanduser() if options.workdir else _workdir(options, arguments)
+    workdir = root or Path(options.workdir or _derived_workdir(options, arguments)).expanduser()
 
     def show(plan: Plan) -> None:
         is_new = not (options.workdir or plan.manifest.chunks)
-        terminal.show_study(plan, _shorter_study(root, plan) if is_new else None)
+        terminal.show_study(plan, _shorter_study(workdir, plan) if is_new else None)
         if options.dry_run:
             terminal.show_needs(plan)
 
     flags = options.replay() or ["--dataset=digits"]
     command = Command(flags, implied(), _choices(options), show, options.dry_run)
-    with _terminating_gently():
-        results = sweep(**arguments, workdir=root, _command=command)
-        if not options.dry_run:
-            print(f"\n{write_report(results)}")
+    return workdir, sweep(**arguments, workdir=workdir, _command=command)
 
 
 def report(options: Options) -> None:
@@ -146,7 +152,7 @@ def _shard(text: str | None) -> tuple[int, int] | None:
     return int(match[1]), int(match[2])
 
 
-def _workdir(options: Options, arguments: dict[str, Any]) -> Path:
+def _derived_workdir(options: Options, arguments: dict[str, Any]) -> Path:
     """The derived name leaves the seeds out, so that more of them grow the same folder."""
     data = arguments["data"]
     name = re.sub(r"\W+", "_", options.experiment or data.name)

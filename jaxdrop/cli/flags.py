@@ -3,6 +3,7 @@
 import csv
 import dataclasses
 import io
+import itertools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 
 from absl import flags
 
-from jaxdrop.choices import COVERS, DECIMALS, PRECISIONS, SCALES, SELECTIONS, TASKS
+from jaxdrop.choices import COVERS, DECIMALS, PRECISIONS, SCALES, SELECTIONS, TASKS, THEN
 from jaxdrop.errors import InputError, suggest
 from jaxdrop.settings import bundled
 from jaxdrop.settings.arms import SPLIT_KEEP, parse_arm
@@ -117,11 +118,15 @@ def describe(command: str) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Options:
-    """A command's flags: `options.name` is the given value, or else the default."""
+    """A command's flags: `options.name` is the given value, or else the default.
+
+    A flag file may hold several commands, which grow one folder. `earlier` are those before this.
+    """
 
     given: dict[str, Any]
     defaults: dict[str, Any]
     positional: list[str]
+    earlier: Sequence["Options"] = ()
 
     def __getattr__(self, name: str) -> Any:
         return self.given.get(name, self.defaults[name])
@@ -151,19 +156,24 @@ def _joined(value: Any) -> str:
 
 def parse(command: str, arguments: Sequence[str]) -> Options:
     """Flag files first, in order, then the command line, each overriding what came before."""
-    sources, typed = [], []
+    sources: list[list[list[str]]] = []
+    typed = []
     remaining = iter(arguments)
     for argument in remaining:
         name, equals, value = argument.partition("=")
         if name in ("--flagfile", "--experiment") and command == "run":
             value = value if equals else next(remaining, "")
             path = bundled.flag_file(value) if name == "--experiment" else Path(value)
-            sources.append(_read(path))
+            sources.append(_commands_in(path))
             if name == "--experiment":
                 typed.append(f"{name}={value}")
         else:
             typed.append(argument)
+    *earlier, last = (_merged(command, files, typed) for files in itertools.product(*sources))
+    return dataclasses.replace(last, earlier=earlier)
 
+
+def _merged(command: str, sources: Sequence[list[str]], typed: list[str]) -> Options:
     given: dict[str, Any] = {}
     for source in (*sources, typed):
         values = _define(command)
@@ -204,16 +214,18 @@ def _override(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
     return earlier | later | ({"arm": list(arms.values())} if arms else {})
 
 
-def _read(path: Path) -> list[str]:
+def _commands_in(path: Path) -> list[list[str]]:
     """A flag file's flags. Unlike absl alone, this allows a shell's quotes, spaces and comments."""
     try:
         lines = flags.FlagValues().read_flags_from_files([f"--flagfile={path}"])
     except (flags.Error, UnicodeDecodeError) as error:
         raise InputError(f"Cannot read {path} ({error}). Name a flag file in UTF-8.") from error
-    cleaned = []
+    commands: list[list[str]] = [[]]
     for line in (line.removeprefix("\N{BYTE ORDER MARK}").strip() for line in lines):
-        if match := _LINE.fullmatch(line):
-            cleaned.append(f"{match[1]}={match[2] or match[3] or match[4] or ''}")
+        if line == THEN:
+            commands.append([])
+        elif match := _LINE.fullmatch(line):
+            commands[-1].append(f"{match[1]}={match[2] or match[3] or match[4] or ''}")
         elif line and not line.startswith("#"):
-            cleaned.append(re.sub(r"\s+(#.*|\\)$", "", line))
-    return cleaned
+            commands[-1].append(re.sub(r"\s+(#.*|\\)$", "", line))
+    return commands

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax.scipy.stats import norm
 from numpy.typing import ArrayLike
 
+from jaxdrop.core.broadcasting import refuse_crossed_examples
 from jaxdrop.core.tasks import task_of
 from jaxdrop.errors import InputError
 
@@ -45,6 +46,7 @@ class Metric:
         self, outputs: jax.Array, targets: jax.Array, counted: jax.Array, padding: int
     ) -> jax.Array:
         """The examples' scores, or one number. Up to `padding` last rows may not be `counted`."""
+        refuse_crossed_examples(self.function, outputs, targets, "A metric")
         found = jnp.asarray(self.function(outputs, targets), jnp.float32)
         if found.shape not in ((), counted.shape):
             raise InputError(

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from jaxdrop.core.tasks import Loss, default_error, default_loss
 from jaxdrop.errors import InputError
@@ -117,3 +118,7 @@ class Model:
         object.__setattr__(self, "apply", apply)
         object.__setattr__(self, "forward", forward)
         object.__setattr__(self, "_former", (apply, forward))
+
+    def is_positive(self, labels: jax.Array) -> jax.Array:
+        """For a model with one logit: the labels for which a positive logit is no error."""
+        return jnp.logical_not(self.error(jnp.ones(len(labels)), labels))

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxdrop import limits
 from jaxdrop.core import streams, trees
 from jaxdrop.core.tasks import TASKS
 from jaxdrop.data.dataset import Dataset, Split
@@ -60,6 +61,7 @@ class Classifier:
             raise InputError("samples counts noisy passes, which need a key. Pass key= too.")
         if samples is not None and samples < 1:
             raise InputError(f"samples is {samples}. Give a positive whole number.")
+        limits.check(samples or 1, limits.SAMPLES, "samples", "Use fewer.")
         x = jnp.pad(rows, ((0, 0), (0, self.features - rows.shape[1])))
         for pass_key in [None] if key is None else jax.random.split(key, samples or _SAMPLES):
             answers = np.asarray(jax.jit(predict)(self.state, self.recipe, x, key=pass_key))
@@ -82,7 +84,7 @@ class Classifier:
         return dataclasses.replace(
             self,
             state=self.state.replace(**weights, step=jnp.int32(run.step), key=key),
-            preprocessing=fitted.load(run.fitted_path, run.manifest.data),
+            preprocessing=fitted.load(run.fitted_path, run.manifest),
         )
 
 
@@ -108,8 +110,6 @@ def load_classifier(
         settings = settings | {"model": model}
     elif model is not None:
         raise InputError("This run's model did not come from a file. Leave --model (model=) out.")
-    if not run.fitted_path.exists():
-        raise InputError(f"{run.folder} keeps no preprocessing, so its runs cannot predict.")
     build, data = build or built_in.build, _blank_data(run)
     recipe = build(data, **settings_for(build, settings))
     state = init_state(jax.random.key(run.seed), recipe)
@@ -139,8 +139,7 @@ def _another_model() -> InputError:
 
 
 def _two_sides(recipe: Recipe, classes: tuple[str, ...]) -> tuple[str, str]:
-    """The positive class is the one for which a positive logit is not an error."""
-    positive = int(jnp.argmin(recipe.model.error(jnp.ones(len(classes)), jnp.arange(len(classes)))))
+    positive = int(jnp.argmax(recipe.model.is_positive(jnp.arange(len(classes)))))
     rest = classes[1 - positive] if len(classes) == 2 else f"not {classes[positive]}"
     return rest, classes[positive]
 
@@ -161,7 +160,7 @@ def _blank_data(run: Run) -> Dataset:
     }
     return Dataset(
         **splits,
-        preprocessing=fitted.load(run.fitted_path, about),
+        preprocessing=fitted.load(run.fitted_path, run.manifest),
         name=about.name,
         task=about.task,
         classes=tuple(about.classes),

@@ -1,6 +1,8 @@
 """What a folder keeps of its data: the fitted preprocessing and the test targets, for each fold."""
 
+import contextlib
 import json
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +10,10 @@ import numpy as np
 from jaxdrop.data.dataset import DataInfo, Dataset
 from jaxdrop.data.preprocessing import Preprocessing
 from jaxdrop.data.tables.encoding import Column, FileFormat
+from jaxdrop.errors import InputError
 from jaxdrop.store import formats
-from jaxdrop.store.files import each_array, save_rows, write_atomically
+from jaxdrop.store.files import Arrays, DamagedFile, each_array, save_rows, write_atomically
+from jaxdrop.store.manifest import Manifest
 
 _ARRAYS = ("offset", "divisor", "target_offset", "target_divisor")
 
@@ -18,41 +22,75 @@ def path_for(folder: Path, data: DataInfo, seed: int) -> Path:
     return folder / (f"folds/{seed}.safetensors" if data.by_seed else "preprocessing.safetensors")
 
 
+class DamagedPreprocessing(InputError):
+    def __init__(self, path: Path) -> None:
+        state = "damaged" if path.exists() else "missing"
+        super().__init__(
+            f"{path} is {state}. Running its sweep again rebuilds it, and trains nothing."
+        )
+
+
 def save(path: Path, data: Dataset) -> None:
-    fitted = data.preprocessing
+    """The arrays come last, with a checksum of the JSON file that goes with them."""
+    fitted, text = data.preprocessing, b""
     path.parent.mkdir(exist_ok=True)
     if fitted.encoding or fitted.origins:
-        columns = [column._asdict() for column in fitted.encoding]
         plain = {
-            "columns": columns,
+            "columns": [column._asdict() for column in fitted.encoding],
             "origins": fitted.origins,
-            "reading": fitted.file_format._asdict(),
         }
-        write_atomically(path.with_suffix(".json"), json.dumps(plain, indent=1) + "\n")
+        text = (
+            json.dumps(plain | {"reading": fitted.file_format._asdict()}, indent=1).encode() + b"\n"
+        )
+        write_atomically(path.with_suffix(".json"), text)
     arrays = {name: getattr(fitted, name) for name in _ARRAYS}
     arrays["test_targets"] = data.test and fitted.own_units(np.asarray(data.test.labels))
+    arrays["json_crc32"] = np.uint32(zlib.crc32(text))
     save_rows(path, {name: [np.asarray(a)] for name, a in arrays.items() if a is not None})
 
 
-def load(path: Path, data: DataInfo) -> Preprocessing:
-    arrays = {name: array[0] for name, array in each_array(path, _ARRAYS.__contains__)}
-    if path.with_suffix(".json").exists():
-        plain = json.loads(path.with_suffix(".json").read_bytes())
+def load(path: Path, manifest: Manifest) -> Preprocessing:
+    arrays, data, beside = _arrays(path), manifest.data, path.with_suffix(".json")
+    text = beside.read_bytes() if beside.exists() else b""
+    if "json_crc32" in arrays:
+        intact = arrays["json_crc32"] == zlib.crc32(text)
     else:
-        plain = formats.numeric_columns(data, arrays)
-    encoding = tuple(
-        Column(c["name"], c["fill"], tuple(c["categories"]) if c.get("categories") else None)
-        for c in plain["columns"]
-    )
+        intact = bool(text) or not formats.had_encoding(manifest)
+    try:
+        plain = json.loads(text) if text else formats.numeric_columns(data, arrays)
+        encoding = tuple(
+            Column(c["name"], c["fill"], tuple(c["categories"]) if c.get("categories") else None)
+            for c in plain["columns"]
+        )
+        origins, file_format = plain["origins"], FileFormat(**plain.get("reading", {}))
+    except (ValueError, KeyError, TypeError):
+        intact = False
+    if not intact:
+        raise DamagedPreprocessing(beside)
     return Preprocessing(
-        **arrays,
+        **{name: arrays[name] for name in _ARRAYS if name in arrays},
         scale=data.scale,
         center=data.center,
         encoding=encoding,
-        file_format=FileFormat(**plain.get("reading", {})),
-        origins=tuple(map(tuple, plain["origins"])),
+        file_format=file_format,
+        origins=tuple(map(tuple, origins)),
     )
 
 
+def is_verified(path: Path, manifest: Manifest) -> bool:
+    """Whether the files are there, and have checksums that they match."""
+    with contextlib.suppress(DamagedPreprocessing):
+        load(path, manifest)
+        return "json_crc32" in _arrays(path)
+    return False
+
+
 def targets(path: Path) -> np.ndarray | None:
-    return next((array[0] for _, array in each_array(path, "test_targets".__eq__)), None)
+    return _arrays(path).get("test_targets")
+
+
+def _arrays(path: Path) -> Arrays:
+    try:
+        return {name: array[0] for name, array in each_array(path)}
+    except (DamagedFile, FileNotFoundError) as error:
+        raise DamagedPreprocessing(path) from error

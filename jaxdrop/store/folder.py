@@ -7,6 +7,7 @@ from pathlib import Path
 
 import filelock
 
+from jaxdrop.choices import THEN
 from jaxdrop.errors import InputError
 from jaxdrop.store.files import PARTIAL, write_atomically
 from jaxdrop.store.manifest import MANIFEST
@@ -58,12 +59,13 @@ def locked(folder: Path) -> Iterator[None]:
         yield
 
 
-def write_flags(folder: Path, command: list[str]) -> None:
+def write_flags(folder: Path, commands: list[list[str]]) -> None:
     """One flag a line, with quotes around a value that could be misread as a comment or quoted."""
 
     def quoted(match: re.Match) -> str:
         mark = "'" if re.search(r'"\s', match[1]) else '"'
         return f"={mark}{match[1]}{mark}"
 
-    lines = [re.sub(r"""=(.*(?:\s#|["'\\]).*)""", quoted, flag, count=1) for flag in command]
+    flags = [flag for command in commands for flag in (THEN, *command)][1:]
+    lines = [re.sub(r"""=(.*(?:\s#|["'\\]).*)""", quoted, flag, count=1) for flag in flags]
     write_atomically(folder / "flags.txt", "\n".join(lines) + "\n")

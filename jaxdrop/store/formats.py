@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from jaxdrop.data.dataset import DataInfo
+from jaxdrop.data.tables import SUFFIXES
 from jaxdrop.errors import InputError
 from jaxdrop.store.chunk import Chunk
 from jaxdrop.store.manifest import ERROR, FORMAT_VERSION, LOSS, MANIFEST, Manifest
-from jaxdrop.store.points import Point
+from jaxdrop.store.points import Point, length_axes
 
 Json = dict[str, Any]
 
@@ -45,7 +47,13 @@ def _from_format_2(fields: Json) -> Json:
     data = fields["data"]
     task = "classification" if data["classes"] else "regression"
     data = data | {"task": task, "by_seed": bool(data.get("folds"))}
-    return fields | {"data": data, "format_2_points": len(fields["settings"])}
+    points = fields["settings"]
+    # It did not record whether several lengths were asked for at once, or one after another.
+    flags = [flag for command in fields.get("commands", ()) for flag in command]
+    at_once = any(re.search("epochs=[^:]*,", flag) for flag in flags)
+    at_once |= not (flags or any(chunk.get("after") for chunk in fields["chunks"]))
+    axes = length_axes(points, range(len(points))) if at_once else []
+    return fields | {"data": data, "format_2_points": len(points), "length_axes": axes}
 
 
 def format_of(manifest: Manifest, point: int) -> int:
@@ -66,6 +74,13 @@ def add_settings(manifest: Manifest, implied: Point) -> None:
 def without_implied(point: Point, implied: Point) -> Point:
     """The point as it was spelt before the `implied` settings existed. Names are made of that."""
     return {k: v for k, v in point.items() if k not in implied or v != implied[k]}
+
+
+def had_encoding(manifest: Manifest) -> bool:
+    """Whether format 2 wrote a JSON file beside the preprocessing, as it did for every table."""
+    data = manifest.data
+    is_table = bool(data.columns) and (data.name == "table" or data.name.lower().endswith(SUFFIXES))
+    return is_table and not manifest.format_1_points
 
 
 def numeric_columns(data: DataInfo, arrays: Mapping[str, np.ndarray]) -> Json:

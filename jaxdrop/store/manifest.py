@@ -59,6 +59,7 @@ class Manifest:
     signatures: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
     format_1_points: int = 0
     format_2_points: int = 0
+    length_axes: list[int] = dataclasses.field(default_factory=list)
     finished_rows: int = 0
     settings: list[Point] = dataclasses.field(default_factory=list)
     seeds: list[list[int]] = dataclasses.field(default_factory=list)

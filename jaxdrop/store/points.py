@@ -1,5 +1,6 @@
 """A point, one value for each setting: when two are the same, and how one is spelt."""
 
+import collections
 import hashlib
 import json
 from collections.abc import Sequence
@@ -56,3 +57,10 @@ def spell(value: object) -> str:
     if isinstance(value, dict):
         return json.dumps(value)
     return "none" if value is None else str(value)
+
+
+def length_axes(points: Sequence[Point], among: Sequence[int]) -> list[int]:
+    """The positions of the points that differ from another only in their epochs."""
+    recipes = [identity(points[i] | {"epochs": None}) for i in among]
+    counts = collections.Counter(recipes)
+    return [i for i, recipe in zip(among, recipes, strict=True) if counts[recipe] > 1]

@@ -68,13 +68,13 @@ class Run:
         """For the test set: probabilities, or values in regression. NaN if the run diverged."""
         found = self._read("predictions", "a test split and save_predictions on")[""]
         if TASKS[self.manifest.data.task].standardised:
-            found = fitted.load(self.fitted_path, self.manifest.data).own_units(found)
+            found = fitted.load(self.fitted_path, self.manifest).own_units(found)
         return found[: len(self.targets)] if self.manifest.data.by_seed else found
 
     @property
     def targets(self) -> np.ndarray:
         """The test set's class indices, or its values in regression."""
-        if not self.fitted_path.exists() or (found := fitted.targets(self.fitted_path)) is None:
+        if (found := fitted.targets(self.fitted_path)) is None:
             raise InputError(f"{self.folder} does not keep its test targets. Run its sweep again.")
         return found
 

@@ -19,6 +19,7 @@ from jaxdrop.training.optimizer import is_schedule_free
 SAFE_SHARE = 0.8  # Of the free memory; the rest is for fragmentation and small things.
 _CPU_CACHE = 2 << 20  # A CPU is fastest while a chunk's weights stay in its cache.
 _CPU_RUNS = 64
+_CPU_DATA = 64 << 20  # More folds at once than fit in this would gain no speed.
 _ACCELERATOR_RUNS = 4096
 _ROW_BYTES = 300  # Of results.csv.
 
@@ -33,6 +34,8 @@ def first_guess(spec: Spec, family: Family) -> int:
     fast = _ACCELERATOR_RUNS
     if devices.on_cpu():
         fast = min(max(_CPU_CACHE // max(sizes.weights, 1), 1), _CPU_RUNS)
+        if spec.splits.by_seed:  # Each row then has its data, so only width is free.
+            fast = min(fast, len(spec.points) * max(_CPU_DATA // sizes.data, 1))
     each = min(fast, max(int(room // (least + sizes.activations)), 1))
     savable = devices.host_memory() // _saving_bytes(spec, family)
     return spec.max_parallel or min(each * jax.local_device_count(), max(savable, 1))

@@ -64,6 +64,10 @@ def within_memory(spec: Spec, jobs: list[Job]) -> list[Job]:
             except Exception as error:
                 if not devices.is_out_of_memory(error):
                     raise
+                if alike[0].chunk.slots == devices.mesh_for(alike[0].chunk.height).size:
+                    raise InputError(
+                        f"Even one run fails to compile, perhaps for lack of memory: {error}"
+                    ) from error
                 needed = None
             if needed is not None and needed <= capacity.SAFE_SHARE * free:
                 break
@@ -140,10 +144,10 @@ def _begin(plan: Plan) -> None:
     (folder / "chunks").mkdir(exist_ok=True)
     for seed in plan.spec.seeds if splits.by_seed else [1]:
         path = fitted.path_for(folder, manifest.data, seed)
-        if not (splits.by_seed and path.exists()):
+        if not (splits.by_seed and fitted.is_verified(path, manifest)):
             fitted.save(path, splits.for_seed(seed))
     if manifest.commands:
-        write_flags(folder, manifest.commands[-1])
+        write_flags(folder, manifest.commands)
 
 
 def _record(plan: Plan, jobs: list[Job]) -> None:
@@ -180,5 +184,5 @@ def _memory_explained(runs: int) -> Iterator[None]:
         remedy = f"Run again with --max_parallel={runs // 2}" if runs > 1 else "Use a smaller model"
         raise InputError(
             f"A chunk of {runs} runs ran out of memory. {remedy}; finished runs and checkpoints "
-            "are kept."
+            f"are kept. The error was: {error}"
         ) from error

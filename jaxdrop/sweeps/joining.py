@@ -7,13 +7,14 @@ from pathlib import Path
 
 from jaxdrop import limits
 from jaxdrop.core import streams, trees
+from jaxdrop.data.corrections import why_read_differently
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.errors import InputError, warn
 from jaxdrop.store import chunk as chunk_file
 from jaxdrop.store import formats
 from jaxdrop.store.files import DamagedFile
 from jaxdrop.store.manifest import FORMAT_VERSION, MANIFEST, Manifest, changed_parts
-from jaxdrop.store.points import Point, exact, identity
+from jaxdrop.store.points import Point, exact, identity, length_axes
 from jaxdrop.sweeps.corrections import corrected_since
 from jaxdrop.sweeps.devices import device_kind
 from jaxdrop.sweeps.points import FEWER_RUNS
@@ -54,6 +55,9 @@ def join(spec: Spec, folder: Path) -> tuple[Manifest, list[int]]:
             manifest.seeds.append([])
         manifest.seeds[index] = sorted({*spec.seeds, *manifest.seeds[index]})
         positions.append(index)
+    manifest.length_axes = sorted(
+        {*manifest.length_axes, *length_axes(manifest.settings, positions)}
+    )
     total = sum(map(len, manifest.seeds))
     limits.check(total, limits.RUNS, f"runs in {folder}", FEWER_RUNS)
 
@@ -128,8 +132,8 @@ def _check_conditions(folder: Path, manifest: Manifest, asked: Manifest, data: D
             "Use another workdir. For a changed arm, you can instead rename it, or list the old "
             "value beside the new one."
         )
-        if manifest.format_1_points and manifest.data.checksum != asked.data.checksum:
-            remedy += _corrected_reading(manifest.data.columns, data)
+        if manifest.format_2_points and manifest.data.checksum != asked.data.checksum:
+            remedy += why_read_differently(manifest.data.columns, data)
         raise InputError(
             f"{folder} holds runs that these could not be compared with:\n  "
             + "\n  ".join(conflicts)
@@ -148,17 +152,3 @@ def _note_environment(folder: Path, manifest: Manifest, asked: Manifest) -> None
         others = [k for k in now if first.get(k) != now[k] and k != "jaxdrop"]
         if changes := "; ".join(f"{k} {first.get(k)}, now {now[k]}" for k in others):
             warn(f"{folder} was started with {changes}. New runs may round differently.")
-
-
-def _corrected_reading(columns: list[str], data: Dataset) -> str:
-    """Why the file that a folder of format 1 was made from may read otherwise today."""
-    if columns and columns != list(data.columns):
-        return f" To grow it on the columns that it had, add --feature_columns={','.join(columns)}."
-    if data.preprocessing.origins:
-        return (
-            " The folder's runs lost a feature's spread to float32. That is now corrected, and no "
-            "flag brings it back."
-        )
-    return (
-        " If the file is the same, --decimal=point reads it as it was read then." if columns else ""
-    )

@@ -11,6 +11,7 @@ from jaxdrop.sweeps import capacity, joining
 from jaxdrop.sweeps.checkpoints import Checkpoints, ShorterRun
 from jaxdrop.sweeps.spec import Spec
 from jaxdrop.sweeps.trace import Family, family_key, trace
+from jaxdrop.sweeps.undefined import check_metric
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -77,6 +78,7 @@ def plan(spec: Spec, folder: Path) -> Plan:
         jobs.setdefault(family, []).extend(_new_jobs(spec, checkpoints, family, runs))
 
     manifest.signatures |= {key: family.signature for key, family in families.items()}
+    check_metric(spec, jobs)
     for family in jobs:
         manifest.metrics |= family.metrics
         manifest.step_metrics = [*dict.fromkeys(manifest.step_metrics + family.step_metrics)]

@@ -14,6 +14,7 @@ from jax.extend import core
 from jaxdrop import __version__
 from jaxdrop.core.metrics import as_metrics
 from jaxdrop.core.model import Model, Tree
+from jaxdrop.core.tasks import default_error, default_loss
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.store.points import digest
 from jaxdrop.training.step import Recipe, TrainState
@@ -62,11 +63,16 @@ def trace_forward(model: Model, state: TrainState, data: Dataset) -> Traced:
     return trace(forward, state.params, state.buffers, data.train.x[:1])
 
 
-def of_metrics(recipe: Recipe, outputs: jax.Array, data: Dataset) -> dict[str, str]:
-    """The signature of each, given the shape of one example's outputs."""
+def of_scores(recipe: Recipe, outputs: jax.Array, data: Dataset) -> dict[str, str]:
+    """The signatures of what scores a model, given the shape of one example's outputs."""
     pair = jax.ShapeDtypeStruct((2, *outputs.shape[1:]), outputs.dtype), data.train.labels[:2]
-    metrics = as_metrics(recipe.metrics)
-    return {f"metric {name}": trace(metrics[name].__call__, *pair).signature for name in metrics}
+    model = recipe.model
+    scores = {f"metric {name}": m.__call__ for name, m in as_metrics(recipe.metrics).items()}
+    found = {name: trace(function, *pair).signature for name, function in scores.items()}
+    for name, default in {"loss": default_loss, "error": default_error}.items():
+        function = getattr(model, name)
+        found[name] = "default" if function is default else trace(function, *pair).signature
+    return found
 
 
 @functools.cache

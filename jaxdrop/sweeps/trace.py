@@ -71,7 +71,7 @@ class Family:
         point, static, traced: One of its points, with its compiled-in floats and traced values.
         recipe: `(data, traced values) -> Recipe`.
         functions: `start`, `draw`, `train` and `evaluate`, each of a `Carry` and `Inputs`.
-        carry: The shapes of one.
+        carry, outputs: The shapes of one, and of the model's outputs for one example.
         metrics: Those that are evaluated. With the step's, they make the history's `columns`.
         signature: A digest of each part of the recipe.
     """
@@ -83,6 +83,7 @@ class Family:
     recipe: Callable[[Dataset, Point], Recipe]
     functions: dict[str, Traced]
     carry: Carry
+    outputs: jax.ShapeDtypeStruct
     steps_per_epoch: int
     batch_size: int
     metrics: dict[str, MetricInfo]
@@ -144,7 +145,8 @@ def trace(spec: Spec, point: Point, static: Collection[str], recorded: Collectio
         ) from error
     limits.check(family.steps, limits.STEPS, "steps in a run", "Train for fewer epochs.")
     check_names(point, family.columns)
-    check_choice("metric", spec.metric, family.metrics)
+    available = [*family.metrics, *(() if "rmse" in family.metrics else BUILT_IN)]
+    check_choice("metric", spec.metric, dict.fromkeys(available))
     return family
 
 
@@ -207,15 +209,16 @@ def _trace(spec: Spec, point: Point, static: list[str], recipe_for: Callable) ->
         recipe=recipe_for,
         functions=functions,
         carry=carry,
+        outputs=facts.outputs,
         steps_per_epoch=steps,
         batch_size=batch_size,
-        metrics=_described(facts.recipe, "train_error" in metrics, shapes),
+        metrics=_described(facts.recipe, metrics, shapes),
         step_metrics=sorted(set(carry.sums) - {"loss"}, key=lambda k: k != "frozen_fraction"),
         signature=facts.signature | {"model or training": digest(training)},
         bytes=Bytes(
             weights=trees.nbytes((carry.state.params, carry.state.buffers)),
             state=trees.nbytes(carry.state),
-            predictions=facts.output_bytes * (len(shapes.test.x) if shapes.test else 0),
+            predictions=trees.nbytes(facts.outputs) * (len(shapes.test.x) if shapes.test else 0),
             scores=trees.nbytes(outcome["scores"]),
             activations=max(in_training, in_evaluation),
             data=trees.nbytes(shapes),
@@ -229,11 +232,11 @@ class _Facts(NamedTuple):
     recipe: Recipe
     signature: dict[str, str]
     products: list[int]  # The bytes of each product's result, for one example.
-    output_bytes: int
+    outputs: jax.ShapeDtypeStruct
 
 
 def _inspect(recipe: Recipe, state: TrainState, data: Dataset) -> _Facts:
-    loop.warn_of_misfits(recipe, data)
+    loop.warn_of_misfits(recipe, state, data)
     forward = signature.trace_forward(recipe.model, state, data)
     outputs = forward.result
     too_few = outputs.ndim == 2 and outputs.shape[1] < data.num_classes
@@ -249,16 +252,15 @@ def _inspect(recipe: Recipe, state: TrainState, data: Dataset) -> _Facts:
             "with data.num_classes."
         )
     parts = {"libraries": signature.libraries(), "model": forward.signature}
-    parts |= signature.of_metrics(recipe, outputs, data)
+    parts |= signature.of_scores(recipe, outputs, data)
     products = list(signature.product_bytes(forward.jaxpr))
-    return _Facts(recipe, parts, products, trees.nbytes(outputs))
+    return _Facts(recipe, parts, products, outputs)
 
 
-def _described(recipe: Recipe, has_error: bool, data: Dataset) -> dict[str, MetricInfo]:
+def _described(recipe: Recipe, evaluated: Metrics, data: Dataset) -> dict[str, MetricInfo]:
     loss = LOSS | {"unit": ""} if TASKS[data.task].standardised else LOSS
-    others = ({} if has_error else {"rmse": RMSE}) | as_metrics(recipe.metrics)
-    described = {"loss": loss, "error": ERROR} if has_error else {"loss": loss}
-    return described | {
+    described = {"loss": loss, "error": ERROR} | {
         name: MetricInfo(higher_is_better=metric.higher_is_better, unit=metric.unit)
-        for name, metric in others.items()
+        for name, metric in ({"rmse": RMSE} | as_metrics(recipe.metrics)).items()
     }
+    return {name: info for name, info in described.items() if f"train_{name}" in evaluated}

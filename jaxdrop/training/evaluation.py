@@ -7,16 +7,18 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxdrop import limits
 from jaxdrop.core import streams
+from jaxdrop.core.broadcasting import refuse_crossed_examples
 from jaxdrop.core.metrics import RMSE, Linearised, Metric, as_metrics
-from jaxdrop.core.model import Batch, Masks, Metrics, Tree
+from jaxdrop.core.model import Batch, Masks, Metrics, Model, Tree
 from jaxdrop.core.noise import own_dropout
 from jaxdrop.core.tasks import default_error, task_of
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.errors import InputError
 from jaxdrop.training import masking
 from jaxdrop.training.optimizer import scored_params
-from jaxdrop.training.step import Recipe, TrainState
+from jaxdrop.training.step import Recipe, TrainState, checked_loss
 
 BLOCK = 1000  # Examples at a time, which bounds the memory that evaluation needs.
 _BLOCK_OUTPUTS = 250_000  # Likewise, where there are many classes.
@@ -91,11 +93,13 @@ def _score(
 
     def block(rows: jax.Array, x: jax.Array, targets: jax.Array) -> Tree:
         y = outputs(rows, x)
-        task, scores = task_of(y), {"loss": model.loss(y, targets)}
+        task, scores = task_of(y), {"loss": checked_loss(model)(y, targets)}
+        if model.error is not default_error:
+            refuse_crossed_examples(model.error, y, targets, "The model's error")
         if task.error or model.error is not default_error:
             scores["error"] = model.error(y, targets)
         scores = {name: _one_a_row(values, len(x)) for name, values in scores.items()}
-        return scores, task.answers(y), y if metrics or "error" not in scores else None
+        return scores, task.answers(y), y if metrics or not task.error else None
 
     size = min(BLOCK, max(_BLOCK_OUTPUTS // (data.num_classes if data else 1), 1))
     scores, answers, y = _in_blocks(block, (x, targets), size)
@@ -103,22 +107,30 @@ def _score(
     counted = jnp.arange(len(x)) < len(x) - (padding.rows if padding else 0)
     values: Metrics = {}
     biases: Metrics = {}
-    for name, metric in (({} if "error" in scores else {"rmse": RMSE}) | metrics).items():
-        # RMSE does without the target's offset, beside which float32 could lose the errors.
-        in_own_units = _own_units((y, targets), data, offset=metric is not RMSE)
-        found = metric.over(*in_own_units, counted, padding.most if padding else 0)
+    if y is not None and not task_of(y).error:
+        metrics = {"rmse": RMSE} | metrics
+    for name, metric in metrics.items():
+        pair = metric_arguments(metric, model, y, targets, data)
+        found = metric.over(*pair, counted, padding.most if padding else 0)
         (scores if found.ndim else values)[name] = found
         if isinstance(metric, Linearised) and metric.bias:
-            biases[f"{name}/bias"] = metric.bias(y, targets, counted)
+            biases[f"{name}/bias"] = metric.bias(*pair, counted)
     where = counted if padding else None
     values |= {name: jnp.mean(v, dtype=jnp.float32, where=where) for name, v in scores.items()}
     return Evaluation(values, scores | biases, answers)
 
 
-def _own_units(pair: Batch, data: Dataset | None, *, offset: bool) -> Batch:
+def metric_arguments(
+    metric: Metric, model: Model, outputs: jax.Array, targets: jax.Array, data: Dataset | None
+) -> Batch:
+    """Numbers in their own units. With one logit, built-in metrics get 1 for the positive class."""
+    if outputs.ndim == 1 and isinstance(metric, Linearised):
+        return outputs, model.is_positive(targets).astype(jnp.int32)
     if data is None or (fitted := data.preprocessing).target_divisor is None:
-        return pair
-    return jax.tree.map(fitted.own_units if offset else lambda y: y * fitted.target_divisor, pair)
+        return outputs, targets
+    if metric is RMSE:  # Without the offset, beside which float32 could lose the errors.
+        return outputs * fitted.target_divisor, targets * fitted.target_divisor
+    return fitted.own_units(outputs), fitted.own_units(targets)
 
 
 def _one_a_row(scores: jax.Array, rows: int) -> jax.Array:
@@ -134,6 +146,7 @@ def _outputs(
     """Each example is passed alone, so none affects another."""
     if samples < 1 or (samples > 1 and key is None):
         raise InputError(f"samples is {samples}. Give 1, or more together with a key.")
+    limits.check(samples, limits.SAMPLES, "samples", "Use fewer.")
     model, params = recipe.model, scored_params(state.params, state.opt_state, state.lead)
     noise = recipe.noise_at(jnp.maximum(state.step - 1, 0))  # The one that it last trained with.
     if key is not None and noise is None:

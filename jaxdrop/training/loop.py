@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxdrop.core import streams
+from jaxdrop.core import streams, trees
 from jaxdrop.core.model import Batch, Metrics, Tree
 from jaxdrop.data.dataset import SPLITS, Dataset
 from jaxdrop.errors import warn
@@ -16,6 +16,7 @@ from jaxdrop.training.step import Recipe, TrainState, dense_step, train_step
 
 STEP_METRICS = ("loss", "frozen_fraction")
 _BLOCK_SIZES = range(16, 33)
+_TINY_BATCH = 8
 _TAKEN_NAMES = ("arm", "seed", "epoch", "status", "diverged")
 
 Index = int | jax.Array
@@ -36,7 +37,7 @@ def train(
     The history holds `[epochs]` arrays: each metric on each split that the data has, named like
     `validation_error`, and the epoch's mean of `frozen_fraction` and of a step's own metrics.
     """
-    warn_of_misfits(recipe, data)
+    warn_of_misfits(recipe, state, data)
     steps = steps_per_epoch(len(data.train.x), recipe.batch_size)
     zeros = zero_sums(state, recipe, data.train)
 
@@ -166,11 +167,26 @@ def _is_recordable(name: str, value: Tree) -> bool:
     return False
 
 
-def warn_of_misfits(recipe: Recipe, data: Dataset) -> None:
+def warn_of_misfits(recipe: Recipe, state: TrainState, data: Dataset) -> None:
     """Of a recipe and data that would train together, but not as meant."""
     fitted = data.preprocessing
     if recipe.model.integer_inputs and (fitted.center or fitted.scale in ("unit", "standard")):
         warn(
             "The model takes integer ids, but the data is centred or scaled, which changes them. "
             'Load it with center=False and scale="none" (--nocenter --scale=none).'
+        )
+    examples, size = len(data.train.x), recipe.batch_size
+    has_batch_norm = any(name.endswith("/var") for name in trees.flatten(state.buffers))
+    if (
+        has_batch_norm
+        and size != "full"
+        and size < examples
+        and 0 < examples % size <= min(_TINY_BATCH, size / 4)
+    ):
+        sizes = (n for n in range(_TINY_BATCH, 2 * size) if not 0 < examples % n < n / 2)
+        better = min(sizes, key=lambda n: abs(n - size), default=examples)
+        warn(
+            f"Each epoch's last batch has {examples % size} of the {examples:,} training examples. "
+            "BatchNorm's statistics of so few spoil that step, and the evaluation after it. Use "
+            f"--batch_size={better} (batch_size={better})."
         )

@@ -41,8 +41,11 @@ def update(
     for kind, why in _UNFIT.items():
         if trees.nodes_of(kind, opt_state):
             raise InputError(f"The step cannot call this optimizer: {why}. {_REMEDY}")
+    # MultiSteps passes arguments on, though its type does not say so.
+    if not isinstance(getattr(rule.update, "__self__", None), optax.MultiSteps):
+        rule = optax.with_extra_args_support(rule)
     try:
-        return optax.with_extra_args_support(rule).update(grads, opt_state, params, **offered)
+        return rule.update(grads, opt_state, params, **offered)
     except (TypeError, ValueError) as error:
         if "value" in offered and "unexpected keyword argument 'value'" in str(error):
             return update(rule, grads, opt_state, params, active=offered["active"])

@@ -14,10 +14,12 @@ from flax import serialization, struct
 
 from jaxdrop.choices import PRECISIONS
 from jaxdrop.core import streams
+from jaxdrop.core.broadcasting import refuse_crossed_examples
 from jaxdrop.core.metrics import Metric, as_metrics
 from jaxdrop.core.model import Batch, Buffers, Masks, Metrics, Model, Params, Tree
 from jaxdrop.core.noise import Noise
 from jaxdrop.core.objectives import Forward, Objective, mean_loss, with_mixed_targets
+from jaxdrop.core.tasks import Loss, default_loss
 from jaxdrop.errors import InputError, check_choice
 from jaxdrop.training import masking, optimizer
 
@@ -100,7 +102,21 @@ def batch_loss(
         return outputs, optax.tree.cast_like(buffers, state.buffers)
 
     forward = Forward(run, lambda: streams.stream(state.key, streams.OBJECTIVE, state.step))
-    return recipe.objective(forward, with_mixed_targets(model.loss), batch)
+    objective = functools.partial(
+        recipe.objective, forward, with_mixed_targets(checked_loss(model))
+    )
+    if recipe.objective is not mean_loss and getattr(batch[1], "dtype", None) == jnp.float32:
+        refuse_crossed_examples(lambda *batch: objective(batch), *batch, "The objective")
+    return objective(batch)
+
+
+def checked_loss(model: Model) -> Loss:
+    def loss(outputs: jax.Array, targets: jax.Array) -> jax.Array:
+        if model.loss is not default_loss:
+            refuse_crossed_examples(model.loss, outputs, targets, "The model's loss")
+        return model.loss(outputs, targets)
+
+    return loss
 
 
 def descend(
