@@ -75,8 +75,9 @@ def label_smoothing(smoothing: Scalar, inner: Objective = mean_loss) -> Objectiv
 
     def objective(forward: Forward, loss: Loss, batch: Batch) -> tuple[jax.Array, Buffers]:
         def smoothed(logits: jax.Array, targets: Tree) -> jax.Array:
+            of_targets = (1 - smoothing) * loss(logits, targets)
             log_p = log_probabilities(logits, getattr(forward, "task", None), "Label smoothing")
-            return (1 - smoothing) * loss(logits, targets) + smoothing * -log_p.mean(axis=-1)
+            return of_targets + smoothing * -log_p.mean(axis=-1)
 
         return inner(forward, smoothed, batch)
 
