@@ -21,6 +21,7 @@ __all__ = [
     "adversarial",
     "auc",
     "bernoulli",
+    "between",
     "calibration",
     "compare",
     "dense_step",

@@ -18,6 +18,7 @@ from jaxdrop.flax.adapter import from_flax
 from jaxdrop.flax.markers import Mask
 from jaxdrop.inference.classifier import load_classifier
 from jaxdrop.inference.ensemble import load_ensemble
+from jaxdrop.store.ranges import between
 from jaxdrop.store.results import Results, load_results
 from jaxdrop.sweeps.points import grid
 from jaxdrop.sweeps.sweep import sweep

@@ -106,9 +106,9 @@ def test_with_many_classes_a_run_adds_at_most_three_times_its_predictions(python
 def test_saving_copies_nothing_beyond_the_one_copy_that_the_host_gets(monkeypatch):
     peaks, save = [], Trainer.save
 
-    def traced(trainer, path):
+    def traced(trainer, *arguments):
         tracemalloc.start()
-        save(trainer, path)
+        save(trainer, *arguments)
         peaks.append(tracemalloc.get_traced_memory()[1] / (3 * trainer.job.family.bytes.state))
         tracemalloc.stop()
 

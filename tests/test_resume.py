@@ -78,7 +78,7 @@ def test_checkpoints_are_at_most_ten_seconds_apart_unless_they_cost_too_much(
         now[0] += 0.5 * count
         return count
 
-    def slow_save(self, path):
+    def slow_save(self, *_):
         saves.append(now[0])
         now[0] += cost
 

@@ -43,7 +43,7 @@ def contents(folder):
 def plan(workdir, points=({},), *, build=build, dataset=None, seeds=1, epochs=1, **options):
     """What `sweep` would do, with nothing compiled or written."""
     plans = []
-    command = Command([], {}, {}, plans.append, dry_run=True)
+    command = Command(show=plans.append, dry_run=True)
     jd.sweep(
         build,
         points,

@@ -27,7 +27,7 @@ def arguments_for(flags: list[str]) -> dict[str, Any]:
 
 def plan_of(arguments: dict[str, Any], folder: Path | None = None) -> Plan:
     plans: list[Plan] = []
-    jd.sweep(**arguments, workdir=folder, _command=Command([], {}, {}, plans.append, dry_run=True))
+    jd.sweep(**arguments, workdir=folder, _command=Command(show=plans.append, dry_run=True))
     return plans[0]
 
 

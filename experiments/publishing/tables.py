@@ -123,14 +123,14 @@ def _frozen() -> Table:
 def _tuning() -> Table:
     (groups,) = _study("best_mnist_tuning").arms.values()
     rows = [["input keep", "hidden keep", "train CE", "validation CE", "validation %"]]
-    for group in sorted(groups, key=lambda group: group.rank):
+    for group in sorted(groups, key=lambda group: group.rank()):
         keeps = (str(group.point[name]) for name in ("input_keep", "hidden_keep"))
         losses = (jd.summarize(group.final(f"{split}_loss")) for split in ("train", "validation"))
         rows.append(
             [
                 *keeps,
                 *(f"{loss.mean:.4f}" for loss in losses),
-                f"{100 * group.rank[1]:.2f}",
+                f"{100 * group.rank()[1]:.2f}",
             ]
         )
     return rows

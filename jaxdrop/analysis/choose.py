@@ -1,4 +1,4 @@
-"""A study's runs by point, and the choice among points on validation data."""
+"""A study's runs in groups, and the choice among those on validation data."""
 
 import collections
 import dataclasses
@@ -9,21 +9,26 @@ import numpy as np
 
 from jaxdrop.analysis.criterion import Criterion
 from jaxdrop.analysis.statistics import Estimate, summarize
+from jaxdrop.errors import InputError
 from jaxdrop.store.points import DEFAULT_ARM, Point, identity, spell, varying
+from jaxdrop.store.ranges import ranges_in
 from jaxdrop.store.results import Results
 from jaxdrop.store.run import Run
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Group:
-    """One run for each seed: those of one point, or with folds those that each fold chose.
+    """One run for each seed: those of one point, or those that each seed chose.
 
     Attributes:
-        point: Its point, or the one that most folds chose.
+        point: Its point, or the one that most seeds chose. In a search, it has the ranges.
         cell: Its values on the axes of its arm that are not tuned.
         label: Its arm and cell, for people.
         tuned: Its values on the axes that were chosen on validation data.
         rivals: The groups that it was chosen from.
+        set_aside: Those that had too few seeds to compete.
+        trials: Every run of its point's search.
+        budget: How many of those each seed chose from. It is 0 where there is no search.
     """
 
     point: Point
@@ -33,10 +38,32 @@ class Group:
     label: str = ""
     tuned: Point = dataclasses.field(default_factory=dict)
     rivals: Sequence["Group"] = ()
+    set_aside: Sequence["Group"] = ()
+    trials: Sequence[Run] = ()
+    budget: int = 0
 
     @property
     def arm(self) -> str:
         return self.point["arm"]
+
+    @property
+    def tried(self) -> list[Run]:
+        """Every run that it was chosen from."""
+        return [
+            run
+            for rival in self.rivals or [self]
+            for run in rival.trials or rival.runs
+            if not rival.budget or run.settings["trial"] <= rival.budget
+        ]
+
+    @property
+    def tries(self) -> int:
+        """The settings that each seed tried."""
+        return sum(rival.budget or 1 for rival in self.rivals or [self])
+
+    @property
+    def ended_seeds(self) -> set[int]:
+        return {run.seed for run in self.runs if run.status != "unfinished"}
 
     def count(self, status: str) -> int:
         return sum(run.status == status for run in self.runs)
@@ -53,15 +80,16 @@ class Group:
         """The estimate of the study's metric."""
         return self.estimate(f"{split}_{self.criterion.metric}")
 
-    @property
-    def rank(self) -> tuple[float, float]:
-        """Less is better. A seed that diverged, or has no value, ranks worst.
+    def rank(self, seeds: Collection[int] | None = None) -> tuple[float, float]:
+        """On these seeds, less is better. A seed that diverged, or has no value, ranks worst.
 
         An error has a worst value, 100%. Under any other metric, fewer such seeds come first.
         """
-        criterion = self.criterion
-        values = [*self.final(f"validation_{criterion.metric}").values()]
-        lost = len(self.runs) - self.count("unfinished") - len(values)
+        criterion, seeds = self.criterion, self.ended_seeds if seeds is None else seeds
+        values = [
+            v for seed, v in self.final(f"validation_{criterion.metric}").items() if seed in seeds
+        ]
+        lost = len(self.ended_seeds.intersection(seeds)) - len(values)
         if criterion.metric == "error":
             values, lost = values + [1.0] * lost, 0
         if not values:
@@ -70,36 +98,23 @@ class Group:
 
 
 def groups_by_arm(results: Results, criterion: Criterion) -> dict[str, list[Group]]:
-    runs: list[list[Run]] = [[] for _ in results.points]
+    """A group for each point, or for all the trials of one, of which each seed takes its best."""
+    points = [
+        {k: v for k, v in point.items() if k != "trial"} if ranges_in(point) else point
+        for point in results.points
+    ]
+    keys = [identity(point) if ranges_in(point) else i for i, point in enumerate(points)]
+    runs: dict[str | int, list[Run]] = {key: [] for key in keys}
     for run in results.runs:
-        runs[run.point].append(run)
+        runs[keys[run.point]].append(run)
     arms: dict[str, list[Group]] = {}
-    for point, own in zip(results.points, runs, strict=True):
-        arms.setdefault(point["arm"], []).append(Group(point=point, runs=own, criterion=criterion))
+    for key, point in dict(zip(keys, points, strict=True)).items():
+        group = Group(point=point, runs=runs[key], criterion=criterion)
+        if ranges_in(point) and group.runs:
+            fewest = min(collections.Counter(run.seed for run in group.runs).values())
+            group = _best_trials(dataclasses.replace(group, trials=group.runs), fewest)
+        arms.setdefault(point["arm"], []).append(group)
     return arms
-
-
-def best_at_each(groups: Sequence[Group], names: Collection[str]) -> list[Group]:
-    """For each combination of these settings' values, the group that is best on validation data."""
-    cells: dict[str, list[Group]] = {}
-    for group in groups:
-        cells.setdefault(identity([group.point.get(name) for name in names]), []).append(group)
-    return [best_of(rivals) for rivals in cells.values()]
-
-
-def best_of(rivals: Sequence[Group]) -> Group:
-    """With folds, each seed chooses alone: its validation rows are other seeds' test rows."""
-    runs = [run for group in rivals for run in group.runs]
-    if not (runs and runs[0].manifest.data.by_seed):
-        return dataclasses.replace(min(rivals, key=lambda group: group.rank), rivals=rivals)
-    by_seed: dict[int, list[Group]] = {}
-    for run in runs:
-        alone = Group(point=run.settings, runs=[run], criterion=rivals[0].criterion)
-        by_seed.setdefault(run.seed, []).append(alone)
-    chosen = [min(by_seed[seed], key=lambda group: group.rank).runs[0] for seed in sorted(by_seed)]
-    commonest = collections.Counter(run.point for run in chosen).most_common(1)[0][0]
-    point = next(run.settings for run in chosen if run.point == commonest)
-    return dataclasses.replace(rivals[0], point=point, runs=chosen, rivals=rivals)
 
 
 def choose(groups: Sequence[Group], tune: Collection[str]) -> list[Group]:
@@ -117,6 +132,90 @@ def choose(groups: Sequence[Group], tune: Collection[str]) -> list[Group]:
         )
         for group in winners
     ]
+
+
+def at_budget(group: Group, budget: int) -> Group:
+    """The chosen group, had each seed stopped its search after this many trials."""
+    if not group.budget:
+        return group
+    chosen = best_of([_best_trials(g, budget) if g.trials else g for g in group.rivals])
+    tuned = {name: chosen.point.get(name) for name in group.tuned}
+    return dataclasses.replace(
+        chosen, cell=group.cell, label=group.label, tuned=tuned, set_aside=group.set_aside
+    )
+
+
+def best_at_each(groups: Sequence[Group], names: Collection[str]) -> list[Group]:
+    """For each combination of these settings' values, the group that is best on validation data."""
+    cells: dict[str, list[Group]] = {}
+    for group in groups:
+        cells.setdefault(identity([group.point.get(name) for name in names]), []).append(group)
+    return [best_of(rivals) for rivals in cells.values()]
+
+
+def best_of(groups: Sequence[Group]) -> Group:
+    """In a search each seed chooses alone, and so repeats the whole procedure.
+
+    So does a fold, whose validation rows are other folds' test rows.
+    """
+    rivals, seeds = comparable(groups)
+    set_aside = [group for group in groups if group not in rivals and group.ended_seeds]
+    runs, criterion = [run for group in rivals for run in group.runs], groups[0].criterion
+    if rivals[1:]:
+        _check_defined(runs, criterion)
+    if not (runs and (runs[0].manifest.searched or runs[0].manifest.data.by_seed)):
+        best = min(rivals, key=lambda group: group.rank(seeds))
+        return dataclasses.replace(best, rivals=rivals, set_aside=set_aside)
+    chosen = _each_seeds_best(runs, criterion)
+    source = {id(run): group for group in rivals for run in group.runs}
+    commonest = collections.Counter(source[id(run)] for run in chosen).most_common(1)[0][0]
+    budget = max(group.budget for group in rivals)
+    return dataclasses.replace(
+        commonest, runs=chosen, rivals=rivals, set_aside=set_aside, budget=budget
+    )
+
+
+def comparable(groups: Sequence[Group]) -> tuple[list[Group], set[int]]:
+    """The groups that share enough seeds to be ranked on them, and those seeds.
+
+    Enough is half of what the fullest has, and two if that has two. One lucky seed must not win.
+    """
+    fullest_first = sorted(groups, key=lambda group: -len(group.ended_seeds))
+    shared, kept = fullest_first[0].ended_seeds, set()
+    enough = max(len(shared) / 2, min(len(shared), 2))
+    for group in fullest_first:
+        if len(shared & group.ended_seeds) >= enough:
+            shared, kept = shared & group.ended_seeds, kept | {group}
+    return [group for group in groups if group in kept], shared
+
+
+def _best_trials(group: Group, budget: int) -> Group:
+    tried = [run for run in group.trials if run.settings["trial"] <= budget]
+    _check_defined(tried, group.criterion)
+    return dataclasses.replace(group, runs=_each_seeds_best(tried, group.criterion), budget=budget)
+
+
+def _each_seeds_best(runs: Sequence[Run], criterion: Criterion) -> list[Run]:
+    def rank(run: Run) -> tuple:
+        if not run.manifest.searched:
+            return Group(point=run.settings, runs=[run], criterion=criterion).rank()
+        # A seed whose search is unfinished has not chosen yet.
+        return run.status != "unfinished", criterion.trial_rank(run)
+
+    by_seed: dict[int, list[Run]] = {}
+    for run in runs:
+        by_seed.setdefault(run.seed, []).append(run)
+    return [min(by_seed[seed], key=rank) for seed in sorted(by_seed)]
+
+
+def _check_defined(runs: Sequence[Run], criterion: Criterion) -> None:
+    column = f"validation_{criterion.metric}"
+    finished = [run for run in runs if run.status == "ok"]
+    if finished and all(math.isnan(criterion.value(run, column)) for run in finished):
+        raise InputError(
+            f"No run of arm {runs[0].settings['arm']!r} has a validation {criterion.name}, so that "
+            "cannot choose among its settings. Use another metric."
+        )
 
 
 def _label(arm: str, cell: Point) -> str:
@@ -137,8 +236,14 @@ def independent_axes(points: Sequence[Point]) -> list[str]:
     return axes
 
 
-def describe(settings: Point) -> str:
-    return " ".join(f"{name}={spell(value)}" for name, value in settings.items())
+def describe(settings: Point, digits: int = 7) -> str:
+    return " ".join(f"{name}={spell(rounded(value, digits))}" for name, value in settings.items())
+
+
+def rounded(value: object, digits: int) -> object:
+    if isinstance(value, list):
+        return [rounded(item, digits) for item in value]
+    return float(f"{value:.{digits}g}") if isinstance(value, float) else value
 
 
 def in_words(text: str) -> str:

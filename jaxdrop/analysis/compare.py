@@ -30,6 +30,7 @@ class Comparison:
         diverged: The number of runs that diverged, on this side and on the baseline's.
         covers: "examples" if the interval covers seeds and examples, or "seeds".
         caveat: Why it covers less than was asked for, or what it leaves out.
+        p_equivalent: For a difference within the margin, adjusted likewise; NaN without a margin.
     """
 
     label: str
@@ -42,6 +43,7 @@ class Comparison:
     diverged: tuple[int, int] = (0, 0)
     covers: str = "seeds"
     caveat: str = ""
+    p_equivalent: float = math.nan
 
 
 class _SeedsOnly(Exception):
@@ -62,10 +64,12 @@ def paired(group: Group, base: Group, covers: str) -> Comparison:
         return comparison
     runs, bases = ({run.seed: run for run in side.runs} for side in (group, base))
     pairs = {seed: (runs[seed], bases[seed]) for seed in differences}
-    folds = group.runs[0].manifest.data.folds
+    data = group.runs[0].manifest.data
     try:
-        if folds:
-            return _over_folds(comparison, pairs, group.criterion, folds, [*runs, *bases])
+        if data.by_seed and not data.folds:
+            raise _SeedsOnly("the seeds do not share their test examples")
+        if data.folds:
+            return _over_folds(comparison, pairs, group.criterion, data.folds, [*runs, *bases])
         scores = np.stack([_differences(*pair, group.criterion) for pair in pairs.values()])
         groups = _units(pairs[min(pairs)][0].per_example("examples/group"), scores.shape[1])
     except _SeedsOnly as why:
@@ -86,8 +90,12 @@ def _over_folds(
     """A shuffle counts only if it is whole, so that every row counts equally."""
     shuffles = sorted({(seed - 1) // folds for seed in seeds})
     members = {n: range(n * folds + 1, (n + 1) * folds + 1) for n in shuffles}
-    whole = [own for own in members.values() if all(seed in pairs for seed in own)]
-    broken = [f"seeds {own[0]} to {own[-1]}" for own in members.values() if own not in whole]
+    whole = [shuffle for shuffle in members.values() if all(seed in pairs for seed in shuffle)]
+    broken = [
+        f"seeds {shuffle[0]} to {shuffle[-1]}"
+        for shuffle in members.values()
+        if shuffle not in whole
+    ]
     caveat = (
         f"Not in the differences, for a missing or diverged fold: {', '.join(broken)}."
         if broken
@@ -96,16 +104,19 @@ def _over_folds(
     if not whole:
         return dataclasses.replace(comparison, difference=None, caveat=caveat)
 
-    def by_row(own: range, values: list[np.ndarray]) -> np.ndarray:
-        rows = np.concatenate([_kept(pairs[seed][0], "examples/row") for seed in own])
+    def by_row(shuffle: range, values: list[np.ndarray]) -> np.ndarray:
+        rows = np.concatenate([_kept(pairs[seed][0], "examples/row") for seed in shuffle])
         return np.concatenate(values)[np.argsort(rows)[np.sum(rows < 0) :]]
 
     scores = np.stack(
-        [by_row(own, [_differences(*pairs[s], criterion) for s in own]) for own in whole]
+        [
+            by_row(shuffle, [_differences(*pairs[s], criterion) for s in shuffle])
+            for shuffle in whole
+        ]
     )
     named = [pairs[seed][0].per_example("examples/group") for seed in whole[0]]
     groups = None if named[0] is None else by_row(whole[0], named)  # type: ignore[arg-type]
-    used = {seed: comparison.differences[seed] for own in whole for seed in own}
+    used = {seed: comparison.differences[seed] for shuffle in whole for seed in shuffle}
     by_seed = np.array(list(used.values()))
     bias = _bias([pairs[seed] for seed in used], criterion)
     return dataclasses.replace(
@@ -125,7 +136,7 @@ def _units(groups: np.ndarray | None, examples: int) -> np.ndarray | None:
 
 def _differences(run: Run, base: Run, criterion: Criterion) -> np.ndarray:
     part = f"scores/{criterion.metric}"
-    ours, theirs = (_kept(own, part, best=_counts_early(own, criterion)) for own in (run, base))
+    ours, theirs = (_kept(side, part, best=_counts_early(side, criterion)) for side in (run, base))
     return ours.astype(float) - theirs
 
 
@@ -180,6 +191,10 @@ def judge(
         else:
             verdict, needed = "undecided", statistics.seeds_needed(d, margin, len(tested))
         results[i] = dataclasses.replace(
-            comparisons[i], p_value=float(p_value), verdict=verdict, seeds_needed=needed
+            comparisons[i],
+            p_value=float(p_value),
+            p_equivalent=float(p_within) if margin else math.nan,
+            verdict=verdict,
+            seeds_needed=needed,
         )
     return results

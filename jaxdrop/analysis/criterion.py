@@ -4,7 +4,7 @@ import dataclasses
 import math
 
 from jaxdrop.analysis.statistics import Estimate
-from jaxdrop.store.history import best_position
+from jaxdrop.store.history import best_position, trial_rank
 from jaxdrop.store.run import Run
 
 _NAMES = {"rmse": "RMSE", "auc": "AUC", "calibration": "calibration error"}
@@ -40,6 +40,9 @@ class Criterion:
             return len(run.history["epoch"]) - 1
         return int(best_position(run.history[f"validation_{self.metric}"], self.higher_is_better))
 
+    def trial_rank(self, run: Run) -> tuple:
+        return trial_rank(run.history, run.settings, self.metric, self.higher_is_better, self.best)
+
     def value(self, run: Run, column: str) -> float:
         """NaN for a run that did not reach its last epoch."""
         return float(run.history[column][self.position(run)]) if run.status == "ok" else math.nan
@@ -51,10 +54,15 @@ class Criterion:
         sign = "+" if signed else ""
         return f"{self.factor * value:{sign}.{2 if self.unit == '%' else digits}f}"
 
+    def ends(self, d: Estimate, scale: float, *, signed: bool = False) -> str:
+        if math.isinf(d.high):
+            return "unbounded, since the seeds tie"
+        return " to ".join(self.number(end, scale, signed=signed) for end in (d.low, d.high))
+
     def interval(self, d: Estimate) -> str:
-        scale = max(abs(d.low), abs(d.high)) if d.n > 1 else None
-        mean, low, high = (self.number(x, scale, signed=True) for x in (d.mean, d.low, d.high))
-        return mean + (f" ({low} to {high})" if d.n > 1 else "")
+        scale = max(abs(d.low), abs(d.high)) if math.isfinite(d.high) else d.mean
+        mean = self.number(d.mean, scale, signed=True)
+        return f"{mean} ({self.ends(d, scale, signed=True)})" if d.n > 1 else mean
 
 
 ERROR = Criterion(metric="error", higher_is_better=False, unit="%")

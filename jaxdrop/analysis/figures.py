@@ -1,36 +1,52 @@
 """The report's figures. Each function yields `(name, caption, figure)` if it has the data."""
 
 import math
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from jaxdrop.analysis import style
-from jaxdrop.analysis.choose import Group, best_at_each, in_words, independent_axes
+from jaxdrop.analysis import search_figures, style
+from jaxdrop.analysis.choose import (
+    Group,
+    best_at_each,
+    best_of,
+    describe,
+    in_words,
+    independent_axes,
+    rounded,
+)
 from jaxdrop.analysis.statistics import Estimate, summarize
 from jaxdrop.analysis.study import Study
+from jaxdrop.analysis.style import Figures
 from jaxdrop.analysis.wording import coverage
 from jaxdrop.errors import InputError
 from jaxdrop.store.points import spell
 
-Figures = Iterator[tuple[str, str, Figure]]
 _ROWS = 24
 _TICKS = 7
 
 
 def all_figures(study: Study) -> Figures:
-    for draw in (curves, seeds, along_axes, heat_maps, features):
+    for draw in (
+        seeds,
+        search_figures.budget,
+        search_figures.trials,
+        curves,
+        along_axes,
+        heat_maps,
+        features,
+    ):
         yield from draw(study)
 
 
 def _shown(study: Study, most: int) -> tuple[list[Group], str]:
     """The groups that have finished runs; if too many, the best on validation data."""
     groups = [group for group in study.groups if group.count("ok")]
-    best = set(sorted(groups, key=lambda group: group.rank)[:most])
+    best = set(sorted(groups, key=lambda group: group.rank())[:most])
     note = f" Only the {most} of {len(groups)} rows that are best on validation data are shown."
     return [group for group in groups if group in best], note if groups[most:] else ""
 
@@ -93,10 +109,8 @@ def seeds(study: Study) -> Figures:
             ends = criterion.factor * np.array([pair.difference.low, pair.difference.high])
             panel.plot(ends, [i, i], color="black", linewidth=1.6)
         panel.axvline(0, color="#555555", linewidth=0.8)
-        unit = criterion.unit.replace("%", "points")
         side = "right" if criterion.higher_is_better else "left"
-        side = f"{unit}; {side}" if unit else side
-        _name_rows(panel, labels, f"less {style.short(study.baseline, 26)}\n({side} is better)")
+        _name_rows(panel, labels, style.difference_title(criterion, study.baseline, better=side))
         covered = " or ".join(sorted({coverage(study, pair.covers) for pair in pairs.values()}))
         caption += f" Below, differences paired by seed, with 95% intervals over {covered}."
         if study.margin:
@@ -130,30 +144,46 @@ def _ordered(groups: Sequence[Group], name: str) -> list[Any]:
     return sorted(values) if all(type(value) in (int, float) for value in values) else values
 
 
-def _ticks(values: list[Any], places: Sequence[float]) -> tuple[Sequence[float], list[str]]:
-    step = math.ceil(len(values) / _TICKS)
-    texts = [
-        f"{value:.3g}" if isinstance(value, float) else in_words(spell(value)) for value in values
-    ]
-    return places[::step], texts[::step]
+def _ticks(
+    values: list[Any], places: Sequence[float], logarithmic: bool = False
+) -> tuple[list[float], list[str]]:
+    """As many as have room."""
+    along, kept = np.log(places) if logarithmic else np.asarray(places), [0]
+    for i in range(1, len(values)):
+        if along[i] - along[kept[-1]] >= np.ptp(along) / _TICKS:
+            kept.append(i)
+    return [places[i] for i in kept], [in_words(spell(rounded(values[i], 3))) for i in kept]
+
+
+def _slice(groups: Sequence[Group], name: str, axes: Sequence[str]) -> tuple[list[Group], str]:
+    """The groups along one axis, with the others at the best point's values; and those, in words."""
+    if not (others := [other for other in axes if other != name]):
+        return best_at_each(groups, [name]), ""
+    best = {other: best_of(groups).point.get(other) for other in others}
+    along = [group for group in groups if best == {k: group.point.get(k) for k in best}]
+    if len(along) > 1:
+        return best_at_each(along, [name]), describe(best, 3)
+    return best_at_each(groups, [name]), f"the best {' and '.join(others)} for each"
 
 
 def along_axes(study: Study) -> Figures:
     axes, criterion = _axes_by_arm(study), study.criterion
     splits = [split for split in study.data.sizes if split != "train"]
     found_axes = dict.fromkeys(n for names in axes.values() for n in names) if splits else ()
-    for number, name in enumerate(found_axes, 1):
+    for name in found_axes:
         arms = [arm for arm in axes if name in axes[arm]][: len(style.COLOURS)]
         values = _ordered([group for arm in arms for group in study.arms[arm]], name)
         numeric = all(type(value) in (int, float) for value in values)
         places = values if numeric else range(len(values))
+        slices = {arm: _slice(study.arms[arm], name, axes[arm]) for arm in arms}
+        logarithmic = numeric and style.suits_a_log_scale(values)
         figure, panels = style.panels(len(splits), 1.8)
         for panel, split in zip(panels, splits, strict=True):
             lines = {}
             for arm in arms:
                 found: dict[float, Estimate] = {
                     places[values.index(group.point.get(name))]: error
-                    for group in best_at_each(study.arms[arm], [name])
+                    for group in slices[arm][0]
                     if (error := group.on(split))
                 }
                 x, look = sorted(found), style.look(list(study.arms).index(arm))
@@ -162,20 +192,22 @@ def along_axes(study: Study) -> Figures:
                     for part in ("low", "mean", "high")
                 )
                 panel.vlines(x, low, high, color=look["color"], linewidth=1)
-                lines[style.short(arm)] = panel.plot(x, mean, **look)[0]
-            if numeric and style.suits_a_log_scale(values):
+                lines[style.short(f"{arm} {slices[arm][1]}")] = panel.plot(x, mean, **look)[0]
+            if logarithmic:
                 panel.set_xscale("log")
-            panel.set_xticks(*_ticks(values, places))
+            panel.set_xticks(*_ticks(values, places, logarithmic))
             panel.set_xticks([], minor=True)
             panel.set(ylabel=style.short(criterion.title(split), 26), xlabel=in_words(name))
             style.log_y_if_wide(panel)
         style.legend(figure, lines)
-        others = any(axes[arm][1:] for arm in arms)
-        rest = " Other axes are at their best on validation data." if others else ""
+        held = "; ".join(f"{arm} at {in_words(at)}" for arm, (_, at) in slices.items() if at)
+        rest = f" Other axes are at their best on validation data: {held}." if held else ""
+        if held and len(arms) == 1:
+            panels[0].set_title(in_words(slices[arms[0]][1]))
         caption = (
             f"Mean {criterion.name} against {in_words(name)}, with 95% intervals over seeds alone."
         )
-        yield f"axis_{number}", caption + rest, figure
+        yield "by_" + re.sub(r"\W", "_", name), caption + rest, figure
 
 
 def heat_maps(study: Study) -> Figures:

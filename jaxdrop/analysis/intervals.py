@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxdrop.analysis.statistics import Estimate, estimate
+from jaxdrop.analysis.statistics import ALPHA, Estimate, estimate
 
 
 def over_seeds_and_examples(
@@ -20,6 +20,8 @@ def over_seeds_and_examples(
     r = _interaction(d)
     v = max(a + b - r, a, b)
     df = v**2 / (a**2 / (seeds - 1) + b**2 / (units - 1)) if v else seeds - 1
+    if seeds == 2 and v:
+        df = _df_with_two_seeds(max(a, r) / v, units)
     return estimate(float(mean), by_seed, variance=v, df=df, floor=max(b - r, 0), bias=bias)
 
 
@@ -31,7 +33,21 @@ def over_folds(
     a, b = by_seed.var(ddof=1) / len(by_seed), d.mean(axis=0).var(ddof=1) / d.shape[1]
     floor = max(b - _interaction(d), 0) if len(d) > 1 else b
     df = len(by_seed) - 1 if a > b else units - 1
+    if len(by_seed) == 2 and b:
+        df = _df_with_two_seeds(a / max(a, b), units)
     return estimate(float(d.mean()), by_seed, variance=max(a, b), df=df, floor=floor, bias=bias)
+
+
+def _df_with_two_seeds(share: float, units: float) -> float:
+    """Two seeds agree by chance too often for Satterthwaite's formula.
+
+    So their `share` of the variance gets its own t, with one degree of freedom.
+    """
+    from scipy import special
+
+    of_seeds, of_examples = special.stdtrit([1, units - 1], 1 - ALPHA / 2)
+    t = np.sqrt(np.interp(share, [0, 1], [of_examples**2, of_seeds**2]))
+    return float(special.stdtridf(1 - ALPHA / 2, t))
 
 
 def _interaction(d: np.ndarray) -> float:

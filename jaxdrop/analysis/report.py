@@ -1,26 +1,32 @@
 """The report: verdicts, table and figures, as one page and as files for a paper."""
 
-import base64
+from __future__ import annotations
+
 import dataclasses
-import io
 import os
 import shlex
-import warnings
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from jaxdrop.analysis import tables, wording
 from jaxdrop.analysis.compare import Comparison
+from jaxdrop.analysis.notes import notes
+from jaxdrop.analysis.page import Page, with_figures, write_page
 from jaxdrop.analysis.study import Study
 from jaxdrop.errors import InputError
 from jaxdrop.store.files import write_atomically
+from jaxdrop.store.folder import remember_margin
 from jaxdrop.store.formats import without_implied
-from jaxdrop.store.points import setting_names, spell, varying
+from jaxdrop.store.points import Row, spell, varying
 from jaxdrop.store.results import Results
 from jaxdrop.store.tidy import RESULTS
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _ROWS_ON_SCREEN = 40
+_DIVERGED_SHOWN = 100
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -36,9 +42,16 @@ class Report:
     comparisons: list[Comparison]
     text: str
     path: Path
+    rows: list[Row] = dataclasses.field(default_factory=list, repr=False)
 
     def __str__(self) -> str:
         return f"{self.text}\n\nreport: {self.path}"
+
+    def to_dataframe(self) -> pd.DataFrame:
+        """A row for each comparison, as in `comparisons.csv`. Errors are fractions."""
+        import pandas as pd
+
+        return pd.DataFrame(self.rows, columns=tables.COMPARISON_COLUMNS)
 
 
 def report(
@@ -51,8 +64,9 @@ def report(
     metric: str | None = None,
     select: str | None = None,
     covers: str | None = None,
+    figures: bool = True,
 ) -> Report:
-    """Judges a study, and writes `report.html`, `table.md`, `table.tex` and `figures/`.
+    """Judges a study, and writes `report.html`, its tables and its figures.
 
     An option that is not given is taken from the sweep or command, if that set it.
 
@@ -60,6 +74,7 @@ def report(
         baseline: The arm that the others are compared with; by default the first.
         margin: Differences within this are equivalent, in the metric's unit. For the error that
             is percentage points, and 0.1 by default; other metrics have no default.
+            The folder remembers it.
         tune: The axes on which each arm gets its best value on validation data; by default
             `learning_rate`.
         output: The folder to write to; by default the results' own.
@@ -67,56 +82,60 @@ def report(
             other that the runs recorded.
         select: "last", or "best": each run counts at its best epoch by the validation metric.
         covers: "examples", for intervals over seeds and test examples; or "seeds".
+        figures: False leaves them out, which is much quicker.
     """
-    import jinja2
-
     if not isinstance(results, Results):
         raise InputError(f"{results!r} is not a Results. Pass load_results(workdir).")
-    manifest, tune = results.manifest, [tune] if isinstance(tune, str) else tune
     choices = {"metric": metric, "select": select, "covers": covers}
+    tune = [tune] if isinstance(tune, str) else tune
     study = Study(results, baseline=baseline, margin=margin, tune=tune, **choices)
+    folder = Path(output).expanduser() if output else results.workdir
+    folder.mkdir(parents=True, exist_ok=True)
     if output is None:
         _restore_table(results)
-    folder = Path(output).expanduser() if output else results.workdir
-    (folder / "figures").mkdir(parents=True, exist_ok=True)
+        if margin is not None:
+            remember_margin(folder, study.criterion.metric, margin)
 
-    table = tables.study_table(study)
+    table, rows = tables.study_table(study), tables.comparison_rows(study)
     write_atomically(folder / "table.md", tables.as_markdown(table))
     write_atomically(folder / "table.tex", tables.as_latex(table, tables.caption(study)))
-    shown, hidden = table[: _ROWS_ON_SCREEN + 1], len(table[_ROWS_ON_SCREEN + 1 :])
-    verdicts = wording.verdicts(study)
-    notes = wording.notes(study) + ([f"table.md has {hidden:,} more rows."] if hidden else [])
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # Once is enough: see the note.
-        figures = _save_figures(study, folder / "figures")
-    if figures and _lacks_letters("".join(group.label for group in study.groups)):
-        notes.append("The figures' font lacks some letters; set matplotlib's font.family.")
-
-    commands = dict.fromkeys(_shell(c) for m in results.manifests.values() for c in m.commands)
-    axes = varying(results.points)
-    page = jinja2.Environment(loader=jinja2.PackageLoader("jaxdrop.analysis", "."), autoescape=True)
-    html = page.get_template("report.html").render(
-        manifest=manifest,
-        runs=len(results.runs),
-        verdicts=verdicts,
-        notes=notes,
-        table=shown,
-        figures=figures,
-        commands=commands,
-        settings={
-            name: spell(value)
-            for name in setting_names([without_implied(results.points[0], manifest.implied)])[1:]
-            if name not in axes and (value := results.points[0].get(name)) is not None
-        },
-        diverged=[
-            (run, {k: spell(run.settings.get(k)) for k in axes})
-            for run in results.runs
-            if run.status == "diverged"
-        ],
+    write_atomically(folder / "comparisons.csv", tables.as_csv(rows, tables.COMPARISON_COLUMNS))
+    hidden = len(table[_ROWS_ON_SCREEN + 1 :])
+    page = Page(
+        title=f"{study.data.name}: {len(results.runs):,} run{'s' if results.runs[1:] else ''}",
+        verdicts=wording.verdicts(study),
+        notes=notes(study) + ([f"table.md has {hidden:,} more rows."] if hidden else []),
+        table=table[: _ROWS_ON_SCREEN + 1],
+        budgets=tables.budget_table(study),
     )
-    write_atomically(folder / "report.html", html)
-    text = "\n\n".join(filter(None, [tables.as_text(shown), "\n".join(verdicts), "\n".join(notes)]))
-    return Report(comparisons=study.comparisons, text=text, path=folder / "report.html")
+    if figures:
+        from jaxdrop.analysis.figures import all_figures
+
+        page = with_figures(page, all_figures(study), folder, [g.label for g in study.groups])
+    path = write_page(page, folder, **_provenance(results))
+    return Report(comparisons=study.comparisons, text=page.text, path=path, rows=rows)
+
+
+def _provenance(results: Results) -> dict[str, object]:
+    """What the page says of where its runs came from."""
+    manifest, first = results.manifest, results.points[0]
+    axes = [name for name in varying(results.points) if name != "trial" or not results.searched]
+    named = [*axes, "trial"] if results.searched else axes
+    commands = dict.fromkeys(_shell(c) for m in results.manifests.values() for c in m.commands)
+    shared = without_implied(first, manifest.implied)
+    diverged = [run for run in results.runs if run.status == "diverged"]
+    return {
+        "manifest": manifest,
+        "commands": commands,
+        "settings": {
+            k: spell(v) for k, v in shared.items() if k not in ("arm", *named) and v is not None
+        },
+        "diverged": [
+            (run, {k: spell(run.settings.get(k)) for k in named})
+            for run in diverged[:_DIVERGED_SHOWN]
+        ],
+        "more_diverged": len(diverged[_DIVERGED_SHOWN:]),
+    }
 
 
 def _restore_table(results: Results) -> None:
@@ -127,29 +146,6 @@ def _restore_table(results: Results) -> None:
         results.write_table()
 
 
-def _lacks_letters(text: str) -> bool:
-    from matplotlib import font_manager
-
-    font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
-    return not all(font.get_char_index(ord(letter)) for letter in text)
-
-
-def _shell(lines: list[str]) -> str:
-    return " \\\n    ".join(["jaxdrop run", *map(shlex.quote, lines)])
-
-
-def _save_figures(study: Study, folder: Path) -> list[dict[str, Any]]:
-    import matplotlib
-
-    from jaxdrop.analysis import figures, style
-
-    saved = []
-    with matplotlib.rc_context(style.RC):
-        for name, caption, figure in figures.all_figures(study):
-            for kind in ("pdf", "png"):
-                picture = io.BytesIO()
-                figure.savefig(picture, format=kind)
-                figure.set_layout_engine("none")  # It is laid out now, and that is half the work.
-                write_atomically(folder / f"{name}.{kind}", picture.getvalue())
-            saved.append({"caption": caption, "png": base64.b64encode(picture.getvalue()).decode()})
-    return saved
+def _shell(flags: list[str]) -> str:
+    """Every command of a study names one folder, so that together they rebuild it."""
+    return " \\\n    ".join(["jaxdrop run", *map(shlex.quote, flags), "--workdir=runs/replay"])

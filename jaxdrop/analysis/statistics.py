@@ -71,6 +71,8 @@ def estimate(
 
     se, n = math.sqrt(variance), len(by_seed)
     half = float(special.stdtrit(df, 1 - ALPHA / 2)) * se
+    if n == 2 and mean and _are_tied(se, n, mean):  # That happens by chance, and bounds nothing.
+        half = math.inf
     return Estimate(
         mean=mean,
         low=min(mean, mean - bias) - half,
@@ -128,13 +130,18 @@ def _sizes(mean: float, bias: float) -> tuple[float, float]:
     return least if mean * (mean - bias) > 0 else 0.0, most
 
 
+def _are_tied(se: float, n: int, size: float) -> bool:
+    """Whether values of this size have no spread beyond float32's rounding."""
+    return se * math.sqrt(n) <= 1e-4 * abs(size)
+
+
 def _one_sided(distance: float, se: float, df: float, n: int) -> float:
     """The p-value of a mean that lies `distance` beyond a null value."""
     from scipy import special
 
-    # Error counts tie easily, and a t test would call two tied seeds certain. Without any
-    # spread (beyond float32's rounding), only the sign test's evidence remains.
-    if se * math.sqrt(n) <= 1e-4 * abs(distance):
+    # Error counts tie easily, and a t test would call tied seeds certain. Only the sign test's
+    # evidence remains.
+    if _are_tied(se, n, distance):
         return 0.5**n if distance > 0 else 1.0
     return float(special.stdtr(df, -distance / se))
 
@@ -162,7 +169,7 @@ def seeds_needed(d: Estimate, margin: float | None, comparisons: int) -> int | N
     alpha, (size, most) = ALPHA / comparisons, _sizes(d.mean, d.bias)
 
     def enough(n: int) -> bool:
-        if d.se * math.sqrt(d.n) <= 1e-4 * size:
+        if _are_tied(d.se, d.n, size):
             return 2 * 0.5**n < alpha
         se = math.sqrt(d.se_floor**2 + max(d.se**2 - d.se_floor**2, 0) * d.n / n)
         df = max(d.df, min(n - 1, 100)) if d.se_floor else n - 1

@@ -1,22 +1,27 @@
 """Did it help? A study's choices made, and each arm compared with the baseline."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from jaxdrop.analysis.choose import Group, choose, groups_by_arm
-from jaxdrop.analysis.compare import judge, paired
+import numpy as np
+
+from jaxdrop.analysis import pairing, tuning
+from jaxdrop.analysis.choose import Group, choose, comparable, groups_by_arm
+from jaxdrop.analysis.compare import Comparison, judge, paired
 from jaxdrop.analysis.criterion import Criterion
 from jaxdrop.choices import COVERS, SELECTIONS
+from jaxdrop.core.tasks import TASKS
 from jaxdrop.errors import InputError, check_choice, suggest
-from jaxdrop.store.points import Point, identity, setting_names
+from jaxdrop.store.folder import read_margins
+from jaxdrop.store.points import Point, setting_names
 from jaxdrop.store.results import Results
 
 MARGIN = 0.1  # For the error, in percentage points. No other metric has a default.
 TUNE = ("learning_rate",)
-# Settings that change what is asked, not how it is answered.
-_TASK_SETTINGS = ("positive_class",)
+_CURVES = 8
 
 
 def check_options(points: Sequence[Point], options: Mapping[str, Any]) -> None:
@@ -38,7 +43,9 @@ class Study:
     Attributes:
         arms: Every point's group, by arm.
         groups: The chosen ones: one for each arm and value of its axes that are not tuned.
-        other_task: The labels of those that solve another task than the baseline.
+        superseded: Chosen ones whose runs were since made longer. Some may be in `groups` too.
+        other_task: Those of `groups` that solve another task than the baseline.
+        pairs: The two sides of each of the `comparisons`.
     """
 
     def __init__(self, results: Results, **given: Any) -> None:
@@ -48,69 +55,86 @@ class Study:
         self.criterion = _criterion(results, options["metric"], options.get("select") == "best")
         self.covers, self.folds = options.get("covers", "examples"), self.data.folds
         self.margin = options.get("margin", MARGIN if options["metric"] == "error" else None)
-        self.arms = groups_by_arm(results, self.criterion)
-        self.baseline = options.get("baseline") or next(iter(self.arms))
         # Without validation data there is nothing fair to choose on, so every value is shown.
         self.can_choose = "validation" in self.data.sizes
         self.tune: Collection[str] = options.get("tune", TUNE) if self.can_choose else ()
-        self.groups = [g for groups in self.arms.values() for g in choose(groups, self.tune)]
+        self.arms = groups_by_arm(results, self.criterion)
+        self.baseline = options.get("baseline") or next(iter(self.arms))
 
-        bases = [group for group in self.groups if group.arm == self.baseline]
-        met = [
-            (group, base)
-            for group in self.groups
-            if group.arm != self.baseline
-            for base in bases
-            if self._meet(group, base)
+        chosen = [group for groups in self.arms.values() for group in choose(groups, self.tune)]
+        self.superseded = pairing.superseded(chosen, results.length_axes)
+        met = pairing.pairs(chosen, self.superseded, self.baseline)
+        self.pairs = [(group, base) for group, base in met if self._same_task(group, base)]
+        # A group is shown as it was compared, at the largest budget that it was compared at.
+        sides = sorted((side for pair in self.pairs for side in pair), key=lambda g: g.budget)
+        compared = {side.label: side for side in sides}
+        self.groups = [
+            compared.get(g.label, g)
+            for g in chosen
+            if g.label in compared or g not in self.superseded
         ]
-        self.other_task = {g.label: None for g, base in met if not self._same_task(g, base)}
-        pairs = [paired(*sides, self.covers) for sides in met if self._same_task(*sides)]
+        bases = [group for group in chosen if group.arm == self.baseline]
+        self.other_task = [g for g in self.groups if not any(self._same_task(g, b) for b in bases)]
         margin = self.margin and self.margin / self.criterion.factor
+        unjudged = [paired(group, base, self.covers) for group, base in self.pairs]
         self.comparisons = [
             dataclasses.replace(c, seeds_needed=-(-c.seeds_needed // self.folds) * self.folds)
             if c.seeds_needed and self.folds
             else c
-            for c in judge(pairs, margin, self.criterion.sign)
+            for c in judge(unjudged, margin, self.criterion.sign)
         ]
 
-    def _meet(self, group: Group, base: Group) -> bool:
-        """At equal values of their shared axes. Unequal lengths meet in the folder's order."""
-        ours, theirs = (dict(side.cell) for side in (group, base))
-        if "epochs" in ours and "epochs" in theirs:
-            a, b = (
-                [*dict.fromkeys(g.point["epochs"] for g in self.arms[s.arm])] for s in (group, base)
-            )
-            if len(a) == len(b) and set(a) != set(b):
-                ours["epochs"] = b[a.index(ours["epochs"])]
-        shared = ours.keys() & theirs.keys()
-        return all(identity(ours[name]) == identity(theirs[name]) for name in shared)
+    def contenders(self, arm: str | None = None) -> list[Group]:
+        """The groups of an arm, or of the baseline's task, with the best on validation data first."""
+        old = {group.label for group in self.superseded}
+        groups = [g for g in self.groups if g.label not in old and arm in (None, g.arm)]
+        first = next(g for g in self.groups if g.arm == (arm or self.baseline))
+        rivals, seeds = comparable([group for group in groups if self._same_task(group, first)])
+        return sorted(rivals, key=lambda group: group.rank(seeds))
+
+    @functools.cached_property
+    def by_budget(self) -> list[dict[int, Comparison]]:
+        """For the first few comparisons of searches, what fewer trials would have given."""
+        curves = (tuning.by_budget(*pair, self.covers) for pair in self.pairs[:_CURVES])
+        return [curve for curve in curves if curve]
+
+    def mean(self, group: Group, split: str) -> float:
+        """Of the metric. Where differences count every test row equally, so does this."""
+        values = group.final(f"{split}_{self.criterion.metric}")
+        weights = None
+        if self.folds and self.covers == "examples" and split == "test":
+            rows = [run.per_example("examples/row") for run in group.runs if run.seed in values]
+            weights = [np.sum(ids >= 0) for ids in rows if ids is not None]
+        usable = weights if weights and len(weights) == len(values) else None
+        return float(np.average(list(values.values()), weights=usable)) if values else math.nan
+
+    def guess(self) -> float | None:
+        """The task's default metric for a model that ignores its inputs, if all arms have one task."""
+        one_against_rest = any(group.point.get("positive_class") for group in self.groups)
+        return None if one_against_rest and len(self.data.classes) > 2 else self.data.guess
 
     def _same_task(self, a: Group, b: Group) -> bool:
         """Telling one class from the rest is not telling all apart, unless there are only two."""
-        same = all(a.point.get(name) == b.point.get(name) for name in _TASK_SETTINGS)
+        same = a.point.get("positive_class") == b.point.get("positive_class")
         return same or len(self.data.classes) == 2
-
-    def guess(self) -> float | None:
-        """The test error of always answering with the majority, or the RMSE of the mean."""
-        one_against_rest = any(g.point.get(k) for g in self.groups for k in _TASK_SETTINGS)
-        return None if one_against_rest and len(self.data.classes) > 2 else self.data.guess
 
 
 def _with_remembered(results: Results, given: dict[str, Any]) -> dict[str, Any]:
-    remembered: dict[str, Any] = {"metric": "error" if "error" in results.metrics else "rmse"}
-    remembered |= {"select": "best"} if results.manifest.best_by else {}
-    remembered |= {"metric": results.manifest.best_by} if results.manifest.best_by else {}
-    remembered |= results.manifest.analysis
-    if given.get("metric", remembered["metric"]) != remembered["metric"]:
-        remembered.pop("margin", None)  # It was in another metric's unit.
-    return remembered | given
+    manifest = results.manifest
+    remembered: dict[str, Any] = {"metric": manifest.best_by or TASKS[manifest.data.task].metric}
+    remembered |= {"select": "best"} if manifest.best_by else {}
+    remembered |= manifest.analysis
+    # A margin is in its metric's unit. The last report's replaces the sweep's.
+    margins = {remembered["metric"]: remembered.pop("margin", None)} | read_margins(results.workdir)
+    margin = margins.get(given.get("metric", remembered["metric"]))
+    return remembered | ({"margin": margin} if margin else {}) | given
 
 
 def _criterion(results: Results, metric: str, best: bool) -> Criterion:
     if metric not in results.metrics:
         raise InputError(
             f"The runs did not record the metric {metric!r}. {suggest(metric, results.metrics)} "
-            "calibration and auc are recorded if the sweep itself is given them as its metric."
+            "calibration, auc and your own are recorded if the sweep is given them as its metric."
         )
     if best and "validation" not in results.manifest.data.sizes:
         raise InputError("select=best needs a validation split, and these runs have none.")

@@ -1,14 +1,19 @@
 """What all figures share."""
 
 import textwrap
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from jaxdrop.analysis.choose import in_words
+from jaxdrop.analysis.criterion import Criterion
+
+Figures = Iterator[tuple[str, str, Figure]]  # Each with its name and its caption.
 
 COLUMN_INCHES = 3.4
 # Okabe and Ito's palette. Markers differ too, so that nothing rests on colour alone.
@@ -37,10 +42,40 @@ def look(index: int) -> dict[str, Any]:
     return {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
 
 
-def panels(count: int, height: float) -> tuple[Figure, list[Axes]]:
-    """Panels of this height, one above another, in the width of one column of a paper."""
-    figure = Figure(figsize=(COLUMN_INCHES, count * height), layout="constrained")
-    return figure, list(figure.subplots(count, 1, squeeze=False).flat)
+def panels(count: int, height: float, *, columns: int = 1) -> tuple[Figure, list[Axes]]:
+    """Panels of this height, in the width of one column of a paper. Side by side they share y."""
+    columns = min(columns, count)
+    rows = -(-count // columns)
+    figure = Figure(figsize=(COLUMN_INCHES, rows * height), layout="constrained")
+    made = list(figure.subplots(rows, columns, squeeze=False, sharey=columns > 1).flat)
+    for spare in made[count:]:
+        spare.remove()
+    return figure, made[:count]
+
+
+def difference_title(criterion: Criterion, baseline: str, *, better: str = "") -> str:
+    """`better` says on which side that lies; by default, for a vertical axis."""
+    better = better or ("higher" if criterion.higher_is_better else "lower")
+    unit = criterion.unit.replace("%", "points")
+    return (
+        f"difference from {short(baseline, 26)}\n({f'{unit}; ' if unit else ''}{better} is better)"
+    )
+
+
+def search_x(panel: Axes, scale: str) -> None:
+    """A narrow panel's horizontal axis, on a range's scale and with few plain numbers."""
+    if scale == "linear":
+        panel.xaxis.set_major_locator(MaxNLocator(3))
+        return
+    panel.set_xscale("log" if scale == "log" else "logit")
+    low, high = panel.get_xlim()
+    if scale == "log" and high > 10 * low:
+        panel.xaxis.set_major_locator(LogLocator(numticks=3))
+    else:
+        ends = [low, high]
+        panel.set_xticks([x for x in (0.1, 0.5, 0.9, 0.99, 0.999) if low < x < high] or ends)
+    panel.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.3g}"))
+    panel.set_xticks([], minor=True)
 
 
 def short(label: str, width: int = 20) -> str:
@@ -55,16 +90,18 @@ def suits_a_log_scale(values: list[float]) -> bool:
     return bool(ratios.std() / ratios.mean() < steps.std() / steps.mean())
 
 
-def log_y_if_wide(panel: Axes) -> None:
+def log_y_if_wide(panel: Axes, lines: Sequence[Line2D] = ()) -> None:
     """A logarithmic scale with plain numbers, if the lines span more than a factor of four."""
-    values = [y for line in panel.lines for y in np.asarray(line.get_ydata())]
+    values = [
+        y for line in lines or panel.lines for y in np.asarray(line.get_ydata()) if np.isfinite(y)
+    ]
     if values and min(values) > 0 and max(values) > 4 * min(values):
         panel.set_yscale("log")
         panel.set_ylim(min(values) / 1.25, max(values) * 1.25)
         ticks = (1.0, 2.0, 5.0) if max(values) < 500 * min(values) else (1.0,)
         panel.yaxis.set_major_locator(LogLocator(subs=ticks))
         panel.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-        panel.yaxis.set_minor_formatter(NullFormatter())
+        panel.yaxis.set_minor_locator(NullLocator())
 
 
 def legend(figure: Figure, lines: dict[str, Any]) -> None:

@@ -1,14 +1,24 @@
 """The study's table, as plain text, Markdown and LaTeX. Users' names stay text in each."""
 
+import csv
+import io
+import math
 import re
 import textwrap
+from collections.abc import Sequence
 
 from jaxdrop.analysis.choose import Group, describe, in_words
 from jaxdrop.analysis.compare import Comparison
 from jaxdrop.analysis.study import Study
-from jaxdrop.analysis.wording import coverage
+from jaxdrop.analysis.wording import coverage, effort
+from jaxdrop.store.points import Row
+from jaxdrop.store.tidy import cell
 
 Table = list[list[str]]  # The first row is the header.
+COMPARISON_COLUMNS = (
+    *("arm", "baseline", "label", "baseline_label", "metric", "pairs", "mean", "low", "high"),
+    *("p_value", "p_equivalent", "margin", "verdict", "covers", "tuning"),
+)
 _LATEX = {
     "\\": r"\textbackslash{}",
     "^": r"\textasciicircum{}",
@@ -28,30 +38,59 @@ def study_table(study: Study) -> Table:
     criterion = study.criterion
     named = f"{criterion.name} %" if criterion.unit == "%" else criterion.name
     what = "%" if criterion.metric == "error" else named
+    searched = study.results.searched
     header = [
-        *("arm", "most chosen" if study.folds else "chosen", "seeds", "diverged", "unfinished"),
+        *("arm", "most chosen" if study.folds or searched else "chosen", "seeds", "trials"),
+        *("diverged trials", "diverged", "unfinished"),
         *(f"{split} {what} ± sd" for split in ("validation", "test")),
         *("against", "difference (95% interval)", "verdict"),
     ]
-    comparisons: dict[str, list[Comparison]] = {}
+    by_label: dict[str, list[Comparison]] = {}
     for comparison in study.comparisons:
-        comparisons.setdefault(comparison.label, []).append(comparison)
+        by_label.setdefault(comparison.label, []).append(comparison)
     rows = []
     for group in study.groups:
+        diverged = [run.status == "diverged" for run in group.tried] if searched else []
         start = [
             group.label,
-            describe(group.tuned),
+            describe(group.tuned, 4),
             str(len(group.runs)),
+            str(group.budget or 1) if searched else "",
+            f"{sum(diverged) / len(diverged):.0%}" if diverged else "",
             *(str(group.count(status) or "") for status in ("diverged", "unfinished")),
-            *(_mean_and_sd(group, split) for split in ("validation", "test")),
+            *(_mean_and_sd(study, group, split) for split in ("validation", "test")),
         ]
-        own = comparisons.get(group.label, [])
+        judged = by_label.get(group.label, [])
         role = "baseline" if study.comparisons and group.arm == study.baseline else ""
-        ambiguous = len(own) > 1 or "epochs=" in group.label
-        for end in [_judgement(study, c, ambiguous) for c in own] or [["", "", role]]:
+        ambiguous = len(judged) > 1 or "epochs=" in group.label
+        for end in [_judgement(study, c, ambiguous) for c in judged] or [["", "", role]]:
             rows.append(start + end)
     filled = [i for i in range(len(header)) if any(row[i] for row in rows)]
     return [[row[i] for i in filled] for row in (header, *rows)]
+
+
+def budget_table(study: Study) -> Table:
+    """Empty without a search."""
+    rows = [
+        [c.label, str(budget), str(len(c.differences)), study.criterion.interval(c.difference)]
+        for curve in study.by_budget
+        for budget, c in curve.items()
+        if c.difference
+    ]
+    return [["arm", "first trials", "pairs", "difference (95% interval)"], *rows] if rows else []
+
+
+def comparison_rows(study: Study) -> list[Row]:
+    """Each comparison, in the units that are stored: an error and its margin are fractions."""
+    margin = study.margin / study.criterion.factor if study.margin else math.nan
+    return [
+        {"arm": group.arm, "baseline": base.arm, "label": c.label, "baseline_label": c.baseline}
+        | {"metric": study.criterion.metric, "pairs": len(c.differences)}
+        | {name: getattr(c.difference, name, math.nan) for name in ("mean", "low", "high")}
+        | {"p_value": c.p_value, "p_equivalent": c.p_equivalent, "margin": margin}
+        | {"verdict": c.verdict, "covers": c.covers, "tuning": effort(group, base)}
+        for c, (group, base) in zip(study.comparisons, study.pairs, strict=True)
+    ]
 
 
 def caption(study: Study) -> str:
@@ -64,13 +103,14 @@ def caption(study: Study) -> str:
         text += (
             f" Differences are paired by seed; their 95% intervals cover {' or '.join(covered)}."
         )
-    return text
+    how = " or ".join(list(dict.fromkeys(effort(*pair) for pair in study.pairs))[:3])
+    return f"{text} Arms are compared {how}." if how else text
 
 
-def _mean_and_sd(group: Group, split: str) -> str:
+def _mean_and_sd(study: Study, group: Group, split: str) -> str:
     if not (found := group.on(split)):
         return ""
-    mean, sd = (group.criterion.number(x, found.mean) for x in (found.mean, found.sd))
+    mean, sd = (group.criterion.number(x, found.mean) for x in (study.mean(group, split), found.sd))
     return f"{mean} ± {sd}" if found.n > 1 else mean
 
 
@@ -88,12 +128,20 @@ def as_text(table: Table) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
 
 
+def as_csv(rows: list[Row], columns: Sequence[str]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(columns)
+    writer.writerows([cell(row[name]) for name in columns] for row in rows)
+    return text.getvalue()
+
+
 def as_markdown(table: Table) -> str:
     def escape(text: str) -> str:
         text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
         return re.sub(r"[\\`*|\[\]$~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
 
-    header, *rows = ([escape(cell) for cell in row] for row in table)
+    header, *rows = (list(map(escape, row)) for row in table)
     return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))
 
 
@@ -108,7 +156,7 @@ def as_latex(table: Table, caption: str) -> str:
         lines = map(escaped, textwrap.wrap(text, 14))
         return r"\begin{tabular}[b]{@{}l@{}}" + r"\\".join(lines) + r"\end{tabular}"
 
-    rows = [[escaped(re.sub(r" \(needs .*", "", cell)) for cell in row] for row in table[1:]]
+    rows = [[escaped(re.sub(r" \(needs .*", "", text)) for text in row] for row in table[1:]]
     header, *body = (" & ".join(row) + r" \\" for row in ([*map(stacked, table[0])], *rows))
     lines = [
         r"% Needs \usepackage{booktabs}. With graphicx, a wide table shrinks to fit.",

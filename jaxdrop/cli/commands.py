@@ -6,7 +6,7 @@ import os
 import re
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, cast
 
@@ -27,16 +27,18 @@ from jaxdrop.settings.arms import parse_arm, parse_level
 from jaxdrop.settings.build import BUILD_VERSION, build, static_settings
 from jaxdrop.settings.crossing import expand, fit_to_data
 from jaxdrop.settings.declarations import SETTINGS, implied
+from jaxdrop.settings.search import DEFAULT_RANGES
 from jaxdrop.store import tidy
 from jaxdrop.store.files import replacing
 from jaxdrop.store.folder import shards_in
 from jaxdrop.store.formats import load_manifest, without_implied
 from jaxdrop.store.manifest import MANIFEST, Choices, Manifest
 from jaxdrop.store.points import Point, digest, identity
+from jaxdrop.store.ranges import Range
 from jaxdrop.store.results import Results, load_results
 from jaxdrop.sweeps.devices import split_cpu
 from jaxdrop.sweeps.plan import Plan
-from jaxdrop.sweeps.points import clean_points, clean_seeds
+from jaxdrop.sweeps.points import clean_points, clean_seeds, default_seeds
 from jaxdrop.sweeps.sweep import Command, sweep
 
 # Flags that are arguments of the same name.
@@ -48,6 +50,7 @@ _SWEEP_FLAGS = (
     "deterministic",
     "save_weights",
     "save_predictions",
+    "trials",
 )
 
 
@@ -58,13 +61,16 @@ def run(options: Options) -> None:
         for command in (*options.earlier, options):
             root, results = _sweep(command, root)
         if not options.dry_run:
-            print(f"\n{write_report(results, margin=options.margin)}")
+            print(f"\n{write_report(results, margin=options.margin, figures=options.figures)}")
 
 
 def _sweep(options: Options, root: Path | None) -> tuple[Path, Results]:
     arguments = sweep_arguments(options)
     split_cpu(len(clean_seeds(arguments["seeds"], 1, arguments["shard"])) or 1)
     workdir = root or Path(options.workdir or _derived_workdir(options, arguments)).expanduser()
+    ranges = DEFAULT_RANGES | _saved_ranges(workdir) if options.trials else {}
+    if ranges not in ({}, DEFAULT_RANGES):  # The folder began with another version's.
+        arguments = sweep_arguments(options, ranges)
 
     def show(plan: Plan) -> None:
         is_new = not (options.workdir or plan.manifest.chunks)
@@ -73,7 +79,14 @@ def _sweep(options: Options, root: Path | None) -> tuple[Path, Results]:
             terminal.show_needs(plan)
 
     flags = options.replay() or ["--dataset=digits"]
-    command = Command(flags, implied(), _choices(options), show, options.dry_run)
+    command = Command(
+        flags=flags,
+        implied=implied(),
+        default_ranges=ranges,
+        choices=_choices(options),
+        show=show,
+        dry_run=options.dry_run,
+    )
     return workdir, sweep(**arguments, workdir=workdir, _command=command)
 
 
@@ -81,7 +94,9 @@ def report(options: Options) -> None:
     results = load_results(*options.positional)
     if not (results.workdir / MANIFEST).exists():  # A folder of shards has no table of its own.
         results.write_table()
-    print(write_report(results, **_choices(options), output=options.output))
+    print(
+        write_report(results, **_choices(options), output=options.output, figures=options.figures)
+    )
 
 
 def predict(options: Options) -> None:
@@ -109,10 +124,13 @@ def predict(options: Options) -> None:
     print(f"Wrote {len(table):,} predictions to {output}, from {seeds} of {ensemble.label}.")
 
 
-def sweep_arguments(options: Options) -> dict[str, Any]:
+def sweep_arguments(
+    options: Options, ranges: Mapping[str, Range] = DEFAULT_RANGES
+) -> dict[str, Any]:
     """Checks every flag, the cheap ones before the data is loaded."""
     texts = {name: text for name, text in options.given.items() if name in SETTINGS}
-    points = expand(parse_level(texts, "globally"), dict(map(parse_arm, options.arm)), options.task)
+    common, arms = parse_level(texts, "globally"), dict(map(parse_arm, options.arm))
+    points = expand(common, arms, options.task, ranges if options.trials else {})
     seeds = clean_seeds(_seeds(options), len(points), None)
     check_options(points, _choices(options))
     data = load_dataset(options.dataset, **{name: getattr(options, name) for name in _DATA_FLAGS})
@@ -136,7 +154,7 @@ def _seeds(options: Options) -> int | list[int]:
     if options.seeds is None:
         if options.num_seeds is not None and options.num_seeds < 1:
             raise InputError(f"--num_seeds is {options.num_seeds}. Give a positive whole number.")
-        return options.num_seeds or max(options.folds or 1, 1)
+        return options.num_seeds or default_seeds(max(options.folds or 1, 1), options.trials) or 1
     if options.num_seeds is not None:
         raise InputError("Both --seeds and --num_seeds are set. Use one or the other.")
     if not re.fullmatch(r"\s*\d+\s*(,\s*\d+\s*)*", options.seeds):
@@ -153,15 +171,24 @@ def _shard(text: str | None) -> tuple[int, int] | None:
 
 
 def _derived_workdir(options: Options, arguments: dict[str, Any]) -> Path:
-    """The derived name leaves the seeds out, so that more of them grow the same folder."""
+    """The derived name leaves the seeds and trials out, so that more of them grow the same folder.
+
+    It leaves out the ends of default ranges too, which another version may have moved.
+    """
     data = arguments["data"]
     name = re.sub(r"\W+", "_", options.experiment or data.name)
     points = [without_implied(point, implied()) for point in arguments["points"]]
+    points = [p | {k: "searched" for k in p if p[k] in DEFAULT_RANGES.values()} for p in points]
     study = [describe(data).checksum, options.precision, points]
     metric, best = options.metric or TASKS[data.task].metric, options.select == "best"
     if best or metric in BUILT_IN:  # These change what the runs record.
         study += [metric, metric if best else None]
     return Path("runs", f"{name}-{digest(study)[:8]}")
+
+
+def _saved_ranges(root: Path) -> dict[str, Range]:
+    folders = [f for f in (root, *shards_in(root).values()) if (f / MANIFEST).exists()]
+    return load_manifest(folders[0]).default_ranges if folders else {}
 
 
 def _shorter_study(root: Path, plan: Plan) -> Path | None:

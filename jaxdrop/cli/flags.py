@@ -18,7 +18,7 @@ from jaxdrop.settings.arms import SPLIT_KEEP, parse_arm
 from jaxdrop.settings.declarations import SETTINGS
 
 # Flags that say where and how to run a study, rather than what the study is.
-_LOCAL = ("experiment", "workdir", "shard", "dry_run", "max_parallel")
+_LOCAL = ("experiment", "workdir", "shard", "dry_run", "max_parallel", "figures")
 # Ways to say one thing: the command line's replaces a flag file's.
 _ALTERNATIVES = (
     (("keep",), SPLIT_KEEP),
@@ -75,6 +75,7 @@ def _define(command: str) -> flags.FlagValues:
     text("metric", None, "What is tuned on and judged: error (or rmse), loss, calibration or auc.")
     choice("select", None, SELECTIONS, "Each run counts at its last epoch, or its best.")
     choice("covers", None, COVERS, "Intervals cover seeds and test examples, or seeds alone.")
+    switch("figures", True, "Draw the report's figures; --nofigures is quicker.")
     if command == "report":
         text("output", None, "The folder to write to; by default the first workdir.")
         return values
@@ -96,7 +97,8 @@ def _define(command: str) -> flags.FlagValues:
     choice("scale", "auto", SCALES, "Feature scaling. auto scales pixels and encoded tables.")
     switch("center", True, "Subtract each feature's mean over the training split.")
     switch("validation", True, "Hold out a validation split; --novalidation trains on it.")
-    count("num_seeds", "Use seeds 1 to N (1).")
+    count("trials", "Search: each seed tries N draws of every arm's ranges, and takes its best.")
+    count("num_seeds", "Use seeds 1 to N (1, or 10 with --trials).")
     text("seeds", None, "The seeds, as a list: 3,5,8.")
     choice("precision", "float32", PRECISIONS, "Of the products in training.")
     text("workdir", None, "The run folder; by default one under runs/, named from the settings.")
@@ -112,6 +114,7 @@ def _define(command: str) -> flags.FlagValues:
 
 def describe(command: str) -> str:
     rules = "A slash separates per-layer values. A comma makes an axis: --learning_rate=0.03,0.1."
+    rules += "\nWith --trials, A..B is a range to search; @log, @linear or @log1m gives its scale."
     listing = _define(command).get_help(include_special_flags=False).strip()
     return f"{rules}\n\n{listing}" if command == "run" else listing
 

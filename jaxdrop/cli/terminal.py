@@ -11,6 +11,7 @@ from jaxdrop.settings.build import KEEPS
 from jaxdrop.settings.crossing import equal_arms
 from jaxdrop.store.formats import without_implied
 from jaxdrop.store.points import spell, varying
+from jaxdrop.store.ranges import ranges_in
 from jaxdrop.sweeps.capacity import disk
 from jaxdrop.sweeps.devices import device_kind, unused_gpu
 from jaxdrop.sweeps.execute import program_for, within_memory
@@ -43,12 +44,14 @@ def show_study(plan: Plan, shorter: Path | None = None) -> None:
         for name, line in (dict(examples.account) | {"classes": listed(classes)}).items():
             if line:
                 _field(name, line)
+    untried = [p | {"trial": 1} for p in spec.points if p.get("trial", 1) == 1]
     for arm in dict.fromkeys(point["arm"] for point in spec.points):
-        points = [point for point in spec.points if point["arm"] == arm]
+        points = [point for point in untried if point["arm"] == arm]
         axes = varying(points)
+        searched = [name.partition("/")[0] for name in ranges_in(points[0])]
         always = ("model", "hidden", "positive_class", "train_size", *KEEPS)
         tricks = [name for name in without_implied(points[0], spec.implied) if name in spec.implied]
-        names = dict.fromkeys([*axes, *varying(spec.points), *always, *tricks])
+        names = dict.fromkeys([*axes, *varying(untried), *searched, *always, *tricks])
         fixed = [
             f"{name}={spell(points[0][name])}"
             for name in names
@@ -57,12 +60,14 @@ def show_study(plan: Plan, shorter: Path | None = None) -> None:
         _field("arm", f"{arm}: {' '.join(fixed)}")
         for name in axes:
             _field("  axis", f"{name} = {', '.join(dict.fromkeys(spell(p[name]) for p in points))}")
-    for a, b in equal_arms(spec.points):
+    for a, b in equal_arms(untried):
         show_warning(
             f"Arms {a!r} and {b!r} have the same settings, since a name alone changes nothing. "
             "Say what differs, as in --arm=plain:keep=1."
         )
-    _field("seeds", listed(spec.seeds))
+    _field(
+        "seeds", listed(spec.seeds) + (f", each with {spec.trials} trials" if spec.trials else "")
+    )
     longer = sum(len(job.saved) for jobs in plan.jobs.values() for job in jobs if job.lengthens)
     continued = f", {longer:,} of them on from shorter runs" if longer else ""
     asked, left = len(spec.points) * len(spec.seeds), sum(plan.runs_left.values())

@@ -98,7 +98,8 @@ def load_classifier(
     """
     if not isinstance(run, Run):
         raise InputError(f"{run!r} is not a run. Pick one: load_results(workdir).run(seed=1).")
-    settings, manifest = run.settings, run.manifest
+    manifest = run.manifest
+    settings = {k: v for k, v in run.settings.items() if k != "trial" or not manifest.searched}
     if build is None and manifest.build_version != built_in.BUILD_VERSION:
         raise InputError("This run came from your own build. Pass it: load_classifier(run, build).")
     if from_file := build is None and settings["model"] not in BUILT_IN_MODELS:

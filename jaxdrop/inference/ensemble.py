@@ -8,13 +8,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxdrop.analysis.choose import describe
+from jaxdrop import limits
+from jaxdrop.analysis.choose import at_budget, describe
 from jaxdrop.analysis.study import Study
 from jaxdrop.core.noise import own_dropout
 from jaxdrop.data.tables.encoding import encode, warn_of_gaps
 from jaxdrop.errors import InputError, check_choice, listed, warn
 from jaxdrop.inference.classifier import Classifier, load_classifier
 from jaxdrop.inference.prediction import Prediction, averaged
+from jaxdrop.store.points import identity
 from jaxdrop.store.results import Results, load_results
 from jaxdrop.store.run import Run
 from jaxdrop.sweeps.spec import Build
@@ -27,12 +29,12 @@ class Ensemble:
     Attributes:
         label: The arm and its settings, for people.
         runs: Their weights are read one run at a time.
-        recipes: A loaded run of each of their points, by `Run.point`.
+        recipes: A loaded run for each of their different settings.
     """
 
     label: str
     runs: list[Run]
-    recipes: dict[int, Classifier]
+    recipes: dict[str, Classifier]
 
     def predict(
         self,
@@ -60,7 +62,7 @@ class Ensemble:
         def passes() -> Iterator[np.ndarray]:
             rows = seen = None
             for run in self.runs:
-                member = self.recipes[run.point].with_run(run)
+                member = self.recipes[identity(run.settings)].with_run(run)
                 if run.fitted_path != seen:  # Each fold has its own; the first speaks for all.
                     rows, seen = _rows(member, x, quietly=seen is not None), run.fitted_path
                 run_key = None if key is None else jax.random.fold_in(key, run.seed)
@@ -85,14 +87,13 @@ def load_ensemble(
     study = Study(
         results if isinstance(results, Results) else load_results(results), covers="seeds"
     )
-    arms = list(study.arms) if arm is None else [check_choice("arm", arm, study.arms)]
-    rivals = [group for group in study.groups if group.arm in arms]
-    if rivals[1:] and not study.can_choose:
+    best, *others = study.contenders(arm and check_choice("arm", arm, study.arms))
+    if others and not study.can_choose:
         raise InputError(
-            f"Without validation data, nothing chooses among {listed(g.label for g in rivals)}. "
+            f"Without validation data, nothing chooses among {listed(g.label for g in (best, *others))}. "
             "Name an arm without axes, or pick a run and use load_classifier."
         )
-    group = min(rivals, key=lambda group: group.rank)
+    group = at_budget(best, limits.TRIALS)  # A verdict may have left out its later trials.
     asked = [run for run in group.runs if seed in (None, run.seed)]
     if not (runs := [run for run in asked if run.status == "ok"]):
         finished = listed(run.seed for run in group.runs if run.status == "ok") or "none"
@@ -102,7 +103,7 @@ def load_ensemble(
     why = {"ok": "its chunk was deleted"}
     if lost := [f"{r.seed} ({why.get(r.status, r.status)})" for r in asked if r not in runs]:
         warn(f"Seeds that are left out of the average: {listed(lost)}.")
-    one_each = {run.point: run for run in runs}
+    one_each = {identity(run.settings): run for run in runs}
     return Ensemble(
         label=f"{group.label} {describe(group.tuned)}".strip(),
         runs=runs,

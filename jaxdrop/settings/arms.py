@@ -17,6 +17,8 @@ def parse_axis(name: str, text: str) -> list[Any]:
     for part in text.split(","):
         try:
             values.append(SETTINGS[name].parse(part.strip()))
+        except InputError as error:
+            raise InputError(f"{name}={text} is not valid. {error}") from None
         except ValueError as error:
             raise InputError(f"{name}={text} is not valid. Give {error}.") from None
     lists = [value for value in values if isinstance(value, list)]

@@ -6,38 +6,50 @@ from collections.abc import Collection, Iterator, Mapping
 
 from jaxdrop import limits
 from jaxdrop.core.matched import matched_momentum
+from jaxdrop.core.tasks import TASKS
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.data.targets import class_name
 from jaxdrop.errors import InputError, check_choice, warn
 from jaxdrop.settings.arms import SPLIT_KEEP, Axes
 from jaxdrop.settings.build import site_keeps
 from jaxdrop.settings.declarations import SETTINGS
+from jaxdrop.settings.search import with_default_ranges
 from jaxdrop.settings.values import BUILT_IN_MODELS
 from jaxdrop.store.points import DEFAULT_ARM, Point, identity, spell
+from jaxdrop.store.ranges import Range, at_share
 from jaxdrop.sweeps.points import FEWER_RUNS, grid
 from jaxdrop.training.loop import steps_per_epoch
 
 
-def expand(common: Axes, arms: Mapping[str, Axes], task: str) -> list[Point]:
-    """Every point of every arm. A setting that does not apply to a point is None."""
+def expand(
+    common: Axes, arms: Mapping[str, Axes], task: str, ranges: Mapping[str, Range]
+) -> list[Point]:
+    """Every point of every arm. A setting that does not apply to a point is None.
+
+    In a search, `ranges` has the default ones.
+    """
     defaults = {name: [setting.parse(setting.default)] for name, setting in SETTINGS.items()}
     merged, given = {}, {}
-    for arm, own in (arms or {DEFAULT_ARM: {}}).items():
-        axes = {"arm": [arm]} | defaults | common | own
-        if own.keys() & set(SPLIT_KEEP):
+    for arm, overrides in (arms or {DEFAULT_ARM: {}}).items():
+        axes = {"arm": [arm]} | defaults | common | overrides
+        if overrides.keys() & set(SPLIT_KEEP):
             axes["keep"] = [None]
             built_in = set(axes["model"]) <= set(BUILT_IN_MODELS)
-            if built_in and "keep" in common and (unset := set(SPLIT_KEEP) - own.keys()):
+            if built_in and "keep" in common and (unset := set(SPLIT_KEEP) - overrides.keys()):
                 warn(
                     f"Arm {arm!r} replaces --keep at every site, so its {unset.pop()} is the "
                     "default. Set both input_keep and hidden_keep in the arm to choose."
                 )
         if None not in axes["keep"]:
             axes |= {name: [None] for name in SPLIT_KEEP}
-        merged[arm], given[arm] = axes, {*common, *own}
+        merged[arm], given[arm] = axes, {*common, *overrides}
     total = sum(math.prod(map(len, axes.values())) for axes in merged.values())
     limits.check(total, limits.RUNS, "runs", FEWER_RUNS)
-    points = (_settled(p, given[arm], task) for arm, axes in merged.items() for p in grid(**axes))
+    points = [point for axes in merged.values() for point in grid(**axes)]
+    if ranges:
+        numbers = TASKS[task].standardised
+        points = [with_default_ranges(p, given[p["arm"]], numbers, ranges) for p in points]
+    points = [_settled(point, given[point["arm"]], task) for point in points]
     return list({identity(point): point for point in points}.values())
 
 
@@ -74,10 +86,11 @@ def _settled(point: Point, given: Collection[str], task: str) -> Point:
                 f"{point['arm']!r} has {layers} {unit}. Give one value, or {layers}."
             )
     if point["update"] == "matched":  # Checked here, since `build` gets these traced.
-        lowest = min(
-            point["momentum"], 1 if point["final_momentum"] is None else point["final_momentum"]
+        low = at_share(point, 0)
+        decay = min(
+            value for value in (low["momentum"], low["final_momentum"]) if value is not None
         )
-        matched_momentum(1.0, lowest, keep=site_keeps(point))
+        matched_momentum(1.0, decay, keep=site_keeps(low))
     if is_mlp:
         limits.check(max(point["hidden"]), limits.WIDTH, "hidden units", "Use a narrower layer.")
         if point["init_scale"] == 0:
@@ -86,18 +99,24 @@ def _settled(point: Point, given: Collection[str], task: str) -> Point:
 
 
 def _refuse_what_cannot_work(p: Point, task: str) -> None:
-    own, adamw = p["model"] not in BUILT_IN_MODELS, p["optimizer"] == "adamw"
+    from_file, adamw = p["model"] not in BUILT_IN_MODELS, p["optimizer"] == "adamw"
     by_batch = p["noise"] in ("bernoulli", "fixed_count") and p["mask_per"] == "batch"
     matchable = by_batch and p["noise_window"] == [0, 1] and p["momentum_form"] != "nesterov"
     clashes = {
         "update": (
-            p["update"] == "matched" and (own or adamw or not matchable),
+            p["update"] == "matched" and (from_file or adamw or not matchable),
             "it needs a built-in model, classical or damped momentum, and units that are dropped "
             "throughout, with mask_per=batch",
         ),
-        "input_keep": (own and p["input_keep"], "a file's model has only sites. Use keep"),
-        "init_scale": (own and p["init_scale"] is not None, "a file's model initialises itself"),
-        "max_norm": (own and isinstance(p["max_norm"], list), "a file's model takes one limit"),
+        "input_keep": (from_file and p["input_keep"], "a file's model has only sites. Use keep"),
+        "init_scale": (
+            from_file and p["init_scale"] is not None,
+            "a file's model initialises itself",
+        ),
+        "max_norm": (
+            from_file and isinstance(p["max_norm"], list),
+            "a file's model takes one limit",
+        ),
         "batch_norm": (p["batch_norm"] and p["model"] != "mlp", "it is for the MLP only"),
         "batch_size": (
             p["batch_norm"] and p["batch_size"] == 1,

@@ -68,7 +68,7 @@ SETTINGS = {
     ),
     "learning_rate": Setting(
         "none",
-        v.or_word(v.non_negative),
+        v.or_word(v.rate),
         "The rate, for the batch's mean loss. none is 0.1 for momentum (0.01 in regression), and "
         "0.001 for adamw.",
     ),
@@ -77,13 +77,13 @@ SETTINGS = {
         v.one_of(("constant", "cosine", "linear", "exponential")),
         "constant; a cosine or linear fall of the rate to 0; or an exponential one to a hundredth.",
     ),
-    "momentum": Setting("0.9", v.below_one, "The share of the velocity that survives a step."),
+    "momentum": Setting("0.9", v.momentum, "The share of the velocity that survives a step."),
     "momentum_form": Setting(
         "classical",
         v.one_of(("classical", "nesterov", "damped")),
         "classical, nesterov, or damped, which multiplies the rate by 1 - momentum.",
     ),
-    "weight_decay": Setting("0", v.non_negative, "Added, times the kernel, to its gradient."),
+    "weight_decay": Setting("0", v.rate, "Added, times the kernel, to its gradient."),
     "max_norm": Setting(
         "none",
         v.or_word(v.one_or_per_layer(v.positive)),
@@ -104,7 +104,7 @@ SETTINGS = {
     ),
     "final_momentum": Setting(
         "none",
-        v.or_word(v.below_one),
+        v.or_word(v.momentum),
         "The end of a linear ramp from --momentum over the first sixth of training.",
         before="none",
     ),

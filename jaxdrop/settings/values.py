@@ -5,17 +5,33 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from jaxdrop.choices import FIXED_SHAPES
+from jaxdrop.errors import InputError
+from jaxdrop.store.points import is_range
+from jaxdrop.store.ranges import between
+
 Parser = Callable[[str], Any]
 BUILT_IN_MODELS = ("mlp", "softmax", "linear", "logistic")
 
 
-def _number(kind: type, accept: Callable[[Any], bool], expected: str) -> Parser:
+def _number(
+    kind: type, accept: Callable[[Any], bool], expected: str, scale: str = "linear"
+) -> Parser:
+    """A float may also be a range, `A..B` or `A..B@SCALE`."""
+
     def parse(text: str) -> Any:
+        if ".." in text:
+            if kind is int:
+                raise InputError(f"{text} is a range of whole numbers. {FIXED_SHAPES}")
+            ends, _, chosen = text.partition("@")
+            low, _, high = ends.partition("..")
+            if ".." not in high and not high.startswith("."):
+                return between(parse(low), parse(high), scale=chosen or scale)
         try:
             value = kind(text)
         except ValueError:
             raise ValueError(expected) from None
-        if not (accept(value) and value < math.inf):
+        if not (accept(value) and abs(value) < math.inf):
             raise ValueError(expected)
         return value
 
@@ -26,7 +42,10 @@ count = _number(int, lambda v: v > 0, "a positive whole number")
 whole = _number(int, lambda v: v >= 0, "a whole number that is 0 or more")
 positive = _number(float, lambda v: v > 0, "a number above 0")
 non_negative = _number(float, lambda v: v >= 0, "a number that is 0 or more")
-below_one = _number(float, lambda v: 0 <= v < 1, "a number from 0 up to, but not including, 1")
+rate = _number(float, lambda v: v >= 0, "a number that is 0 or more", "log")
+_BELOW_ONE = "a number from 0 up to, but not including, 1"
+below_one = _number(float, lambda v: 0 <= v < 1, _BELOW_ONE)
+momentum = _number(float, lambda v: 0 <= v < 1, _BELOW_ONE, "log1m")
 keep = _number(float, lambda v: 0 < v <= 1, "the probability of staying on: above 0, at most 1")
 
 
@@ -51,6 +70,8 @@ def or_word(parse: Parser, word: str = "none", meaning: Any = None) -> Parser:
     def either(text: str) -> Any:
         try:
             return meaning if text == word else parse(text)
+        except InputError:
+            raise
         except ValueError as error:
             raise ValueError(f"{error}, or {word}") from None
 
@@ -70,6 +91,7 @@ def truth(text: str) -> bool:
 def window(text: str) -> list[float]:
     expected = "START/END, two rising shares of training from 0 to 1, as in 0/0.2"
     ends = per_layer(_number(float, lambda v: 0 <= v <= 1, expected))(text)
-    if len(ends) != 2 or ends[0] >= ends[1]:
+    bounds = [end["between"] if is_range(end) else [end] for end in ends]
+    if len(ends) != 2 or max(bounds[0]) >= min(bounds[1]):
         raise ValueError(expected)
     return ends

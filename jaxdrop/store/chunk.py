@@ -1,6 +1,7 @@
 """A chunk and its file. No other module knows the names in it; docs/sweeps.md lists them."""
 
 import dataclasses
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ Rows = dict[str, Any]  # By name, an array or a list of arrays, with one row a r
 _NAMING_FIELDS = ("rows", "height", "width", "static", "varying")
 _WEIGHTS = ("params/", "buffers/")
 _STATE = (*_WEIGHTS, "opt_state", "key", "step", "sums/")
+_HEAVY = re.compile("(best/|scored/)?(params|buffers)/|opt_state|key$")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -66,6 +68,14 @@ class SavedRun(NamedTuple):
     path: Path
     row: int
 
+    @property
+    def own_file(self) -> Path:
+        """A search's chunks hold no weights. A trial that keeps them is also saved here."""
+        return self.path.parents[1] / "chosen" / f"{self.path.stem}-{self.row}.safetensors"
+
+    def with_weights(self) -> "SavedRun":
+        return SavedRun(self.own_file, 0) if self.own_file.exists() else self
+
     def read(self, prefix: str) -> Arrays:
         found = each_array(self.path, lambda name: name.startswith(prefix), [self.row])
         return {name.removeprefix(prefix): array[0] for name, array in found}
@@ -86,16 +96,26 @@ def save(
     state: Rows,
     last: Rows,
     best: Rows,
+    with_weights: Sequence[int] | None = None,
 ) -> None:
-    """`last` and `best` are outcomes: what was scored at those epochs, and its scores."""
-    arrays = {"finished": np.full(len(initial_loss), finished), "initial_loss": initial_loss}
+    """`last` and `best` are outcomes: what was scored at those epochs, and its scores.
+
+    If only some rows are saved `with_weights`, those get their own files.
+    """
+    arrays: Rows = {"finished": np.full(len(initial_loss), finished), "initial_loss": initial_loss}
     groups = {"history/": history, "": state, "best/": best}
     named = {
         prefix + name: rows for prefix, group in groups.items() for name, rows in group.items()
     }
     for name, rows in last.items():
         named[f"scored/{name}" if name.startswith("params/") else name] = rows
-    save_rows(path, arrays | named)
+    arrays |= named
+    if with_weights is not None:
+        for row in with_weights:
+            SavedRun(path, row).own_file.parent.mkdir(exist_ok=True)
+            save_rows(SavedRun(path, row).own_file, {k: [rows[row]] for k, rows in arrays.items()})
+        arrays = {name: rows for name, rows in arrays.items() if not _HEAVY.match(name)}
+    save_rows(path, arrays)
 
 
 def step_reached(path: Path) -> int | None:
@@ -106,9 +126,12 @@ def step_reached(path: Path) -> int | None:
 
 
 def histories(path: Path) -> list[Arrays]:
-    """Each run's series, at the epochs that were recorded for it."""
     found = each_array(path, lambda name: name.startswith("history/"))
-    series = {name.removeprefix("history/"): array for name, array in found}
+    return by_run({name.removeprefix("history/"): array for name, array in found})
+
+
+def by_run(series: Arrays) -> list[Arrays]:
+    """Each run's series, at the epochs that were recorded for it."""
     return [
         {name: values[row][epochs > 0] for name, values in series.items()}
         for row, epochs in enumerate(series["epoch"])

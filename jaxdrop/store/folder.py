@@ -1,6 +1,7 @@
 """Who may write to a run folder, and where its shards are."""
 
 import contextlib
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +14,7 @@ from jaxdrop.store.files import PARTIAL, write_atomically
 from jaxdrop.store.manifest import MANIFEST
 
 _LOCK = ".lock"
+_MARGINS = "margins.json"
 _SHARD = re.compile(r"shard-(\d+)-of-(\d+)")
 
 
@@ -69,3 +71,22 @@ def write_flags(folder: Path, commands: list[list[str]]) -> None:
     flags = [flag for command in commands for flag in (THEN, *command)][1:]
     lines = [re.sub(r"""=(.*(?:\s#|["'\\]).*)""", quoted, flag, count=1) for flag in flags]
     write_atomically(folder / "flags.txt", "\n".join(lines) + "\n")
+
+
+def read_margins(folder: Path) -> dict[str, float]:
+    """By metric, the margin that the folder's report was last given."""
+    try:
+        return json.loads((folder / _MARGINS).read_bytes())
+    except FileNotFoundError:
+        return {}
+    except ValueError as error:
+        raise InputError(
+            f"{folder / _MARGINS} is damaged. Delete it, and give --margin again."
+        ) from error
+
+
+def remember_margin(folder: Path, metric: str, margin: float) -> None:
+    """Beside the manifest, which a running sweep may be writing."""
+    write_atomically(
+        folder / _MARGINS, json.dumps(read_margins(folder) | {metric: float(margin)}) + "\n"
+    )

@@ -76,6 +76,17 @@ def without_implied(point: Point, implied: Point) -> Point:
     return {k: v for k, v in point.items() if k not in implied or v != implied[k]}
 
 
+def has_reversed_metric(manifest: Manifest, point: int, settings: Point, metric: str) -> bool:
+    """Whether format 2 scored the command's logistic run as if label 1 were its positive class."""
+    positive, classes = settings.get("positive_class"), manifest.data.classes
+    if point >= manifest.format_2_points or positive not in classes:
+        return False
+    is_second = classes.index(positive) == 1
+    return {"auc": not is_second, "calibration": not is_second or len(classes) > 2}.get(
+        metric, False
+    )
+
+
 def had_encoding(manifest: Manifest) -> bool:
     """Whether format 2 wrote a JSON file beside the preprocessing, as it did for every table."""
     data = manifest.data

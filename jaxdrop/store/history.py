@@ -1,8 +1,11 @@
 """What a run's history says. The trainer and the report both ask here, and so agree."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
+
+from jaxdrop.store.points import Point
 
 History = Mapping[str, np.ndarray]  # `epoch`, `diverged` and each metric, by evaluation.
 
@@ -19,3 +22,19 @@ def best_position(values: np.ndarray, higher_is_better: bool) -> np.ndarray:
     """Of the epoch that counts, along the last axis: the first of the best. NaN is the worst."""
     costs = -values if higher_is_better else values
     return np.argmin(np.where(np.isnan(costs), np.inf, costs), axis=-1)
+
+
+def trial_rank(
+    history: History, point: Point, metric: str, higher_is_better: bool, best: bool
+) -> tuple:
+    """Less is better: by the validation metric, then the validation loss, then the trial's number.
+
+    It starts with whether the run failed to finish, since such a trial loses to any that did.
+    """
+    if status(history, point["epochs"]) != "ok":
+        return (True,)
+    values = history[f"validation_{metric}"]
+    position = best_position(values, higher_is_better) if best else -1
+    cost = float(-values[position] if higher_is_better else values[position])
+    loss = float(history["validation_loss"][position])
+    return False, math.inf if math.isnan(cost) else cost, loss, point.get("trial", 1)

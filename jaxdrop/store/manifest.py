@@ -9,7 +9,8 @@ from typing import Any, TypedDict
 from jaxdrop.data.dataset import DataInfo
 from jaxdrop.store.chunk import Chunk
 from jaxdrop.store.files import write_atomically
-from jaxdrop.store.points import DEFAULT_ARM, Point, identity
+from jaxdrop.store.points import DEFAULT_ARM, Point, identity, spell
+from jaxdrop.store.ranges import Range, drawn, ranges_in
 
 FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
@@ -55,6 +56,8 @@ class Manifest:
     metrics: dict[str, MetricInfo] = dataclasses.field(default_factory=dict)
     step_metrics: list[str] = dataclasses.field(default_factory=list)
     best_by: str | None = None
+    searched: bool = False
+    default_ranges: dict[str, Range] = dataclasses.field(default_factory=dict)
     implied: Point = dataclasses.field(default_factory=dict)
     signatures: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
     format_1_points: int = 0
@@ -76,19 +79,36 @@ class Manifest:
         fields = (f'  "{name}": {dump(value)}' for name, value in vars(self).items())
         write_atomically(folder / MANIFEST, "{\n" + ",\n".join(fields) + "\n}\n")
 
+    def settings_of(self, point: Point, seed: int) -> Point:
+        """What a run trains with: in a search, its trial's number and the values that it drew."""
+        return drawn(point, seed) if self.searched else point
+
     def conflicts(self, other: "Manifest") -> list[str]:
         """Every reason why `other`'s runs cannot be compared with these."""
         ours, theirs = self._conditions(), other._conditions()
         found = [f"{k}: {ours[k]!r}, then {theirs[k]!r}" for k in ours if ours[k] != theirs[k]]
         old, new = _values_by_arm(self.settings), _values_by_arm(other.settings)
-        for arm in sorted((old.keys() & new.keys()) - {DEFAULT_ARM}):
+        for arm in sorted(old.keys() & new.keys()):
             for name in sorted((old[arm].keys() | new[arm].keys()) - {"epochs"}):
                 was, now = (side[arm].get(name, {"null": None}) for side in (old, new))
-                # A fixed setting is part of what the name means. It may grow into an axis that
-                # includes it, and an axis may take any new values.
-                if len(was) == 1 and not was.keys() <= now.keys():
-                    before, after = (", ".join(map(repr, side.values())) for side in (was, now))
+                # A fixed setting is part of what a name means. It may grow into an axis that
+                # includes it, and an axis may take any new values. Only a range never changes.
+                if any(ranges_in({name: value}) for value in (*was.values(), *now.values())):
+                    changed, show = (
+                        not (was.keys() <= now.keys() or now.keys() <= was.keys()),
+                        spell,
+                    )
+                else:
+                    is_fixed = len(was) == 1 and arm != DEFAULT_ARM
+                    changed, show = is_fixed and not was.keys() <= now.keys(), repr
+                if changed:
+                    before, after = (", ".join(map(show, side.values())) for side in (was, now))
                     found.append(f"{name} of arm {arm!r}: {before}, then {after}")
+        has_own_trial = any(
+            "trial" in p and not ranges_in(p) for p in self.settings + other.settings
+        )
+        if has_own_trial and (self.searched or other.searched):
+            found.append("trial: a setting on one side, and a search's number on the other")
         return found
 
     def _conditions(self) -> dict[str, Any]:

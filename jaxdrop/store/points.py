@@ -50,10 +50,16 @@ def varying(points: Sequence[Point]) -> list[str]:
     ]
 
 
-def spell(value: object) -> str:
+def is_range(value: object) -> bool:
+    return isinstance(value, dict) and value.keys() == {"between", "scale"}
+
+
+def spell(value: Any) -> str:
     """A setting as a flag would give it."""
     if isinstance(value, list):
         return "/".join(map(spell, value))
+    if is_range(value):
+        return "{}..{}".format(*value["between"]) + f"@{value['scale']}"
     if isinstance(value, dict):
         return json.dumps(value)
     return "none" if value is None else str(value)

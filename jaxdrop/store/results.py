@@ -30,7 +30,7 @@ class Results:
 
     Attributes:
         runs: Every `Run` that was asked for, by point and then by seed.
-        points: The settings of each point.
+        points: The settings of each point. In a search, each has its ranges and a `trial`.
         classes: The name of each class, in the order of the predictions' columns.
         metrics: Each metric's `higher_is_better` and `unit`, by name.
         columns: The names of the series in each run's history.
@@ -74,18 +74,22 @@ class Results:
 
     def run(self, *, seed: int | None = None, **settings: Any) -> Run:
         """The one run with this seed and these settings: `results.run(arm="plain", seed=3)`."""
-        matching = set(range(len(self.points)))
         settings = {name: np.asarray(value).tolist() for name, value in settings.items()}
+        matching = every = {id(run.settings): run.settings for run in self.runs}  # Runs share them.
         for name, value in settings.items():
-            check_choice("setting", name, setting_names(self.points))
-            known = [point.get(name) for point in self.points]
-            same = {i for i, other in enumerate(known) if identity(other) == identity(value)}
-            if not (same := same | {i for i, other in enumerate(known) if other == value}):
-                choices = ", ".join(list(dict.fromkeys(map(repr, known)))[:12])
+            check_choice("setting", name, self.setting_names)
+            wanted, known = identity(value), {key: s.get(name) for key, s in every.items()}
+            same = {
+                key for key, other in known.items() if other == value or identity(other) == wanted
+            }
+            if not same:
+                choices = ", ".join(list(dict.fromkeys(map(repr, known.values())))[:12])
                 raise InputError(f"No run has {name}={value!r}. Choose from {choices}.")
-            matching &= same
-        exactly = {i for i in matching if settings.items() <= self.points[i].items()} or matching
-        found = [run for run in self.runs if seed in (None, run.seed) and run.point in exactly]
+            matching = {key: matching[key] for key in same & matching.keys()}
+        found = [
+            run for run in self.runs if seed in (None, run.seed) and id(run.settings) in matching
+        ]
+        found = [run for run in found if settings.items() <= run.settings.items()] or found
         if len(found) != 1:
             axes = varying([{**run.settings, "seed": run.seed} for run in found or self.runs])
             raise InputError(
@@ -95,11 +99,28 @@ class Results:
         return found[0]
 
     def to_dataframe(self) -> pd.DataFrame:
-        """The rows of `results.csv`: one for each run and evaluated epoch."""
-        return tidy.to_dataframe(self.points, self.runs, self.columns)
+        """The rows of `results.csv`, one a run and evaluated epoch. Folds add `fold`."""
+        table = tidy.to_dataframe(self.setting_names, self.runs, self.columns)
+        if (folds := self.manifest.data.folds) and "fold" not in table:
+            table.insert(table.columns.get_loc("seed") + 1, "fold", (table["seed"] - 1) % folds)
+        return table
 
     def write_table(self) -> None:
-        tidy.write_csv(self.workdir / tidy.RESULTS, self.points, self.runs, self.columns)
+        tidy.write_csv(self.workdir / tidy.RESULTS, self.setting_names, self.runs, self.columns)
+
+    @property
+    def searched(self) -> bool:
+        return any(manifest.searched for manifest in self.manifests.values())
+
+    @property
+    def setting_names(self) -> list[str]:
+        return setting_names([*self.points, {"trial": 1} if self.searched else {}])
+
+    @property
+    def length_axes(self) -> set[int]:
+        """The points whose epochs were asked for as one value of several."""
+        asked = {identity(m.settings[i]) for m in self.manifests.values() for i in m.length_axes}
+        return {i for i, point in enumerate(self.points) if asked and identity(point) in asked}
 
     @property
     def finished_rows(self) -> int:
@@ -127,7 +148,7 @@ class Results:
                 history = {"epoch": epochs, "diverged": series.get("diverged", absent) > 0}
                 history |= {k: np.asarray(series.get(k, absent), float) for k in self.columns}
                 yield Run(
-                    settings=point,
+                    settings=manifest.settings_of(point, seed),
                     point=positions[index],
                     seed=seed,
                     status=status(series, point["epochs"]),

@@ -29,7 +29,7 @@ class Run:
     They are those of its last epoch, or of its best if the sweep had `select="best"`.
 
     Attributes:
-        settings: Its point, with `arm` and `epochs`.
+        settings: Its point, with `arm` and `epochs`. In a search, `trial` and the values drawn.
         point: That point's position in `Results.points`.
         seed: Its seed.
         status: "ok", "diverged", or "unfinished" if the sweep has yet to complete it.
@@ -56,6 +56,8 @@ class Run:
     @property
     def buffers(self) -> Buffers:
         """The model's other state, such as BatchNorm's statistics, likewise."""
+        if self.manifest.searched:
+            self._read("params/")  # No buffers is an answer only where the weights were kept.
         return traverse_util.unflatten_dict(self._read("buffers/"), sep="/")
 
     @property
@@ -100,7 +102,14 @@ class Run:
     def _read(self, part: str, needs: str = "") -> Arrays:
         if self.status == "unfinished":
             raise InputError(f"Seed {self.seed} is unfinished. Run the sweep again to finish it.")
-        found = self.saved.outcome(part, best=bool(self.manifest.best_by)) if self.saved else {}
+        saved = self.saved and self.saved.with_weights()
+        found = saved.outcome(part, best=bool(self.manifest.best_by)) if saved else {}
+        if saved and self.manifest.searched and part == "params/" and not found:
+            raise InputError(
+                f"{self.folder} does not keep the weights of seed {self.seed}'s trial "
+                f"{self.settings['trial']}. With save_weights on, a search keeps those of each "
+                "seed's best trial under its own metric. Train these settings in a new folder."
+            )
         if needs and not found:
             raise InputError(
                 f"{self.folder} does not keep this run's {part.rstrip('/')}. Run it in a new "

@@ -36,19 +36,19 @@ def cell(value: object) -> str:
     return "" if value is None else spell(value)
 
 
-def to_dataframe(points: Sequence[Point], runs: Sequence[Run], columns: list[str]) -> pd.DataFrame:
+def to_dataframe(names: list[str], runs: Sequence[Run], columns: list[str]) -> pd.DataFrame:
     import pandas as pd
 
     def joined(name: str) -> np.ndarray:
         return np.concatenate([np.empty(0), *(run.history[name] for run in runs)])
 
-    settings = pd.DataFrame(
-        [{k: spell(v) if isinstance(v, list | dict) else v for k, v in p.items()} for p in points],
-        columns=setting_names(points),
-    )
+    def spelt(point: Point) -> Point:
+        return {k: spell(v) if isinstance(v, list | dict) else v for k, v in point.items()}
+
+    settings = pd.DataFrame([spelt(run.settings) for run in runs], columns=names)
     lengths = [len(run.history["epoch"]) for run in runs]
     return (
-        settings.iloc[np.repeat(np.array([run.point for run in runs], int), lengths)]
+        settings.iloc[np.repeat(np.arange(len(runs)), lengths)]
         .reset_index(drop=True)
         .assign(
             seed=np.repeat([run.seed for run in runs], lengths),
@@ -59,8 +59,7 @@ def to_dataframe(points: Sequence[Point], runs: Sequence[Run], columns: list[str
     )
 
 
-def write_csv(path: Path, points: Sequence[Point], runs: Sequence[Run], columns: list[str]) -> None:
-    names = setting_names(points)
+def write_csv(path: Path, names: list[str], runs: Sequence[Run], columns: list[str]) -> None:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow([*map(cell, names), "seed", "epoch", "status", *map(cell, columns)])
@@ -77,9 +76,14 @@ def write_csv(path: Path, points: Sequence[Point], runs: Sequence[Run], columns:
 def read_histories(path: Path, manifest: Manifest) -> dict[RunId, Arrays]:
     """Each run's history, from a table that may have been sorted or saved by a spreadsheet."""
     names = setting_names(manifest.settings)
-    spelt = [tuple(cell(point.get(name)) for name in names) for point in manifest.settings]
-    index = {tuple(map(_meaning, cells)): i for i, cells in enumerate(spelt)}
-    index |= {cells: i for i, cells in enumerate(spelt)}
+    spelt = [
+        (i, tuple(cell(manifest.settings_of(point, seed).get(name)) for name in names))
+        for i, (point, seeds) in enumerate(zip(manifest.settings, manifest.seeds, strict=True))
+        for seed in (seeds if manifest.searched else [1])
+    ]
+    index = {tuple(map(_meaning, cells)): i for i, cells in spelt} | {
+        cells: i for i, cells in spelt
+    }
     columns = metric_columns(manifest.metrics, manifest.step_metrics)
     records: dict[RunId, dict[int, list]] = {}
     try:

@@ -92,12 +92,15 @@ def disk(spec: Spec, runs: Mapping[Family, int]) -> tuple[int, int]:
         sizes = family.bytes
         each = epochs_saved * (sizes.scores + (sizes.predictions if spec.save_predictions else 0))
         each += _ROW_BYTES * family.epochs // spec.epochs_between_evaluations(family.epochs)
+        kept += count * each
         if spec.save_weights:
             more_weights = bool(spec.best_by) + is_schedule_free(family.carry.state.opt_state)
-            each += sizes.state + more_weights * sizes.weights
-        kept += count * each
+            winners = min(count, max(count // (spec.trials or 1), len(spec.seeds)))
+            kept += winners * (sizes.state + more_weights * sizes.weights)
         # A checkpoint stands beside the one that it replaces. If weights are kept, one is counted.
-        checkpoints = (1 if spec.save_weights else 2) * min(count, first_guess(spec, family))
+        checkpoints = (1 if spec.save_weights and not spec.trials else 2) * min(
+            count, first_guess(spec, family)
+        )
         meanwhile = max(meanwhile, checkpoints * sizes.state)
     return kept, meanwhile
 

@@ -14,6 +14,7 @@ from jaxdrop.store.files import DamagedFile
 from jaxdrop.store.history import status
 from jaxdrop.store.manifest import Manifest
 from jaxdrop.store.points import Point, identity
+from jaxdrop.store.ranges import ranges_in
 from jaxdrop.store.results import read_histories
 from jaxdrop.sweeps.trace import Family
 
@@ -37,6 +38,9 @@ class Checkpoints:
         if (path := chunk.path(self.folder)) not in self._steps:
             try:
                 self._steps[path] = chunk_file.step_reached(path)
+                for row in range(len(chunk.runs)) if self.manifest.searched else ():
+                    if (own_file := SavedRun(path, row).own_file).exists():
+                        chunk_file.step_reached(own_file)
             except FileNotFoundError:
                 self._steps[path] = None if self._finished.issuperset(chunk.runs) else 0
             except DamagedFile as error:  # It stays until a checkpoint of its runs replaces it.
@@ -55,10 +59,13 @@ class Checkpoints:
                 continue
             obstacle, path = self._obstacle(family, chunk, epochs), chunk.path(self.folder)
             for row, run in enumerate(longer):
+                saved = SavedRun(path, row).with_weights()
                 if run and obstacle:
                     obstacles[run] = obstacle
-                elif run:
-                    found[run] = ShorterRun(epochs, SavedRun(path, row))
+                elif run and saved.path.exists() and self._can_continue(saved.path):
+                    found[run] = ShorterRun(epochs, saved)
+                elif run and not ranges_in(points[run[0]]):  # A beaten trial is simply redone.
+                    obstacles[run] = "their optimiser's state was not saved"
         reasons = collections.Counter(why for run, why in obstacles.items() if run not in found)
         for why, count in reasons.items():
             warn(
@@ -73,9 +80,11 @@ class Checkpoints:
             return "their steps depend on the length of the run, as under a schedule"
         if self.step_reached(chunk) is not None:
             return "those are unfinished or damaged"
-        if not ((path := chunk.path(self.folder)).exists() and chunk_file.can_continue(path)):
-            return "their optimiser's state was not saved"
         return None
+
+    @functools.cached_property
+    def _can_continue(self) -> Callable[[Path], bool]:
+        return functools.cache(chunk_file.can_continue)
 
     @functools.cached_property
     def _recipes(self) -> list[str]:

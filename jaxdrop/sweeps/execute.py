@@ -20,6 +20,7 @@ from jaxdrop.sweeps.plan import Job, Plan, recut
 from jaxdrop.sweeps.program import Program
 from jaxdrop.sweeps.progress import Progress
 from jaxdrop.sweeps.spec import Spec
+from jaxdrop.sweeps.winners import Winners, winners_of
 
 Callback = Callable[[list[Row]], None]
 _NOTHING_FROZEN = 1e-3
@@ -29,6 +30,9 @@ _AHEAD = 4  # Programs that compile while an earlier one trains, with that one.
 def execute(plan: Plan, callback: Callback | None, *, lines: bool) -> Results:
     """Trains what is left. Whatever ends that, the table is brought up to date."""
     _begin(plan)
+    winners = (
+        winners_of(plan) if plan.spec.trials and plan.spec.save_weights and plan.jobs else None
+    )
     by_family = list(plan.jobs.values())
     work = sum(_cost(job) * (job.family.steps - job.step) for jobs in by_family for job in jobs)
     progress = Progress(work, len(by_family), lines=lines)
@@ -39,7 +43,7 @@ def execute(plan: Plan, callback: Callback | None, *, lines: bool) -> Results:
                 program_for(plan.spec, soon[0]).compile_meanwhile()
             jobs = within_memory(plan.spec, jobs)
             _record(plan, jobs)
-            _train(plan, jobs, callback, progress)
+            _train(plan, jobs, winners, callback, progress)
     except BaseException:
         progress.close(finished=False)
         with contextlib.suppress(OSError, InputError):  # They must not hide the first error.
@@ -78,7 +82,13 @@ def within_memory(spec: Spec, jobs: list[Job]) -> list[Job]:
     return fitting
 
 
-def _train(plan: Plan, jobs: list[Job], callback: Callback | None, progress: Progress) -> None:
+def _train(
+    plan: Plan,
+    jobs: list[Job],
+    winners: Winners | None,
+    callback: Callback | None,
+    progress: Progress,
+) -> None:
     spec = plan.spec
     warned: set[str] = set()
 
@@ -108,10 +118,10 @@ def _train(plan: Plan, jobs: list[Job], callback: Callback | None, progress: Pro
             if job is jobs[0]:
                 progress.compiled()
             on_steps = functools.partial(progress.trained, _cost(job))
-            path = job.chunk.path(plan.folder)
-            pace = pacing.train_to_the_end(running, path, pace, on_rows, on_steps)
+            save = functools.partial(running.save, job.chunk.path(plan.folder), winners)
+            pace = pacing.train_to_the_end(running, save, pace, on_rows, on_steps)
             progress.skipped((job.family.steps - running.step) * _cost(job))  # If all diverged.
-            del running  # Or the next chunk would start beside it.
+            del running, save  # Or the next chunk would start beside it.
 
 
 def _placed_data(program: Program) -> list[jax.Array]:

@@ -35,6 +35,8 @@ def join(spec: Spec, folder: Path) -> tuple[Manifest, list[int]]:
         device=device_kind(),
         deterministic=spec.deterministic,
         best_by=spec.best_by,
+        searched=bool(spec.trials),
+        default_ranges=spec.default_ranges,
         implied=spec.implied,
         settings=spec.points,
     )
@@ -44,6 +46,8 @@ def join(spec: Spec, folder: Path) -> tuple[Manifest, list[int]]:
         formats.add_settings(manifest, spec.implied)
         _check_conditions(folder, manifest, asked, spec.splits.data)
         _note_environment(folder, manifest, asked)
+        manifest.searched |= asked.searched
+        manifest.default_ranges = asked.default_ranges | manifest.default_ranges
         manifest.data = dataclasses.replace(manifest.data, guess=asked.data.guess)
 
     known = {key(p): i for key in (identity, exact) for i, p in enumerate(manifest.settings)}

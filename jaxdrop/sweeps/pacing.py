@@ -5,7 +5,6 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 from jaxdrop.store.points import Row
@@ -19,7 +18,7 @@ FIRST_SLICE = 4
 
 def train_to_the_end(
     trainer: Trainer,
-    path: Path,
+    save: Callable[[], None],
     steps_a_slice: int,
     on_rows: Callable[[list[Row]], None],
     on_steps: Callable[[int], None],
@@ -39,7 +38,7 @@ def train_to_the_end(
                 on_steps(count)
             if trainer.finished or received or time.monotonic() >= next_checkpoint:
                 began = time.monotonic()
-                trainer.save(path)
+                save()
                 took = time.monotonic() - began
                 next_checkpoint = began + max(CHECKPOINT_SECONDS, took / CHECKPOINT_SHARE)
             if trainer.finished or received:

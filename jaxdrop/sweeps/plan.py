@@ -129,11 +129,12 @@ def _resumed_jobs(spec: Spec, checkpoints: Checkpoints, family: Family, chunk: C
 def _job(
     checkpoints: Checkpoints, family: Family, chunk: Chunk, shorter: dict[RunId, ShorterRun]
 ) -> Job:
+    manifest = checkpoints.manifest
     goes_on = all(run in shorter and shorter[run].epochs == chunk.after for run in chunk.runs)
     return Job(
         family=family,
         chunk=chunk,
-        settings=[checkpoints.manifest.settings[point] for point, _ in chunk.runs],
+        settings=[manifest.settings_of(manifest.settings[i], seed) for i, seed in chunk.runs],
         saved=[shorter[run].saved for run in chunk.runs] if goes_on else [],
         step=chunk.after * family.steps_per_epoch if goes_on else 0,
     )

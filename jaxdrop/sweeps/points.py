@@ -10,11 +10,15 @@ from typing import Any
 import jax
 
 from jaxdrop import limits
-from jaxdrop.errors import InputError, check_choice
+from jaxdrop.choices import FIXED_SHAPES
+from jaxdrop.errors import InputError, check_choice, warn
 from jaxdrop.store.points import DEFAULT_ARM, Point, exact, identity, setting_names
+from jaxdrop.store.ranges import at_share, between, ranges_in
 
 RESERVED = ("arm", "epochs", "train_size")
 FEWER_RUNS = "Use fewer seeds or values, or split the study over several workdirs."
+_SEARCH_SEEDS = 10
+_TRIALS_A_SETTING = 4  # With fewer, Sobol's dimensions coincide.
 
 Static = Collection[str] | Callable[[Point], Collection[str]]
 
@@ -73,6 +77,11 @@ def _check_reserved(point: Point) -> None:
             raise InputError(f"{name} is {value!r}. Give a positive whole number.")
 
 
+def default_seeds(folds: int | None, trials: int | None) -> int | None:
+    """One a fold. A search has at least 10, in whole shuffles."""
+    return math.ceil(_SEARCH_SEEDS / (folds or 1)) * (folds or 1) if trials else folds
+
+
 def clean_seeds(
     seeds: int | Iterable[int], points: int, shard: tuple[int, int] | None
 ) -> list[int]:
@@ -99,10 +108,19 @@ def static_by_point(static: Static, points: list[Point]) -> list[list[str]]:
     static = [static] if isinstance(static, str) else static
     for name in () if callable(static) else static:
         check_choice("static setting", name, setting_names(points))
-    return [
-        sorted(traced_values(point, ()).keys() & set(static(point) if callable(static) else static))
-        for point in points
-    ]
+    found = []
+    for point in points:
+        fixed = representative(point)
+        names = traced_values(fixed, ()).keys() & set(static(fixed) if callable(static) else static)
+        traced = traced_values(fixed, names)
+        if stuck := [
+            name
+            for name in point
+            if point[name] != fixed.get(name, point[name]) and name not in traced
+        ]:
+            raise InputError(f"{stuck[0]} is a range, but it is compiled in. {FIXED_SHAPES}")
+        found.append(sorted(names))
+    return found
 
 
 def has_floats(value: object) -> bool:
@@ -118,3 +136,40 @@ def traced_values(point: Point, static: Collection[str]) -> Point:
         and has_floats(value)
         and all(isinstance(leaf, float) for leaf in jax.tree.leaves(value))
     }
+
+
+def with_trials(points: list[Point], trials: int | None) -> list[Point]:
+    """A point with ranges becomes one for each trial."""
+    searched = [ranges_in(point) for point in points]
+    if trials is None:
+        if name := next((name for ranges in searched for name in ranges), None):
+            raise InputError(
+                f"{name} is a range, which needs a budget. Add --trials=16 (trials=16)."
+            )
+        return points
+    if not (isinstance(trials, numbers.Integral) and int(trials) > 0):
+        raise InputError(f"trials is {trials!r}. Give a positive whole number.")
+    limits.check(trials, limits.TRIALS, "trials", "Use fewer, or narrower ranges.")
+    limits.check(trials * sum(map(bool, searched)), limits.RUNS, "runs", FEWER_RUNS)
+    for point, ranges in zip(points, searched, strict=True):
+        check_names(point, ["trial"])
+        for item in ranges.values():
+            between(*item["between"], scale=item["scale"])
+    if not any(searched):
+        warn(
+            "No setting is a range, so each arm is trained once. Give one, as in between(0.01, 1)."
+        )
+    elif trials < _TRIALS_A_SETTING * (most := max(map(len, searched))):
+        warn(
+            f"{trials} trials are few for searching {most} settings, whose draws then move "
+            f"together. Use --trials={_TRIALS_A_SETTING * most} or more, or fix some settings."
+        )
+    numbered = [{"trial": trial} for trial in range(1, trials + 1)]
+    return [p | n for p, r in zip(points, searched, strict=True) for n in (numbered if r else [{}])]
+
+
+def representative(point: Point) -> Point:
+    """The point, or for a trial, a point with fixed values that has the same program."""
+    if "trial" not in point or not ranges_in(point):
+        return point
+    return {name: value for name, value in at_share(point, 0.5).items() if name != "trial"}

@@ -10,6 +10,7 @@ from jaxdrop.data.splits import Splits
 from jaxdrop.errors import InputError, check_choice
 from jaxdrop.store.manifest import Choices
 from jaxdrop.store.points import Point
+from jaxdrop.store.ranges import Range
 from jaxdrop.sweeps.points import RESERVED
 from jaxdrop.training.step import Recipe
 
@@ -26,6 +27,7 @@ class Spec:
         choices: What the report is to remember, `metric` and `select` among them.
         flags: Those of the command that asked for it, if one did.
         implied: What each of `build`'s newer settings meant before it existed.
+        default_ranges: Those that the command searches where nothing sets a value.
     """
 
     build: Build
@@ -33,6 +35,7 @@ class Spec:
     static: list[list[str]]
     splits: Splits
     seeds: list[int]
+    trials: int | None
     max_parallel: int | None
     eval_every: int | None
     precision: str
@@ -44,6 +47,7 @@ class Spec:
     choices: Choices
     flags: list[str]
     implied: Point
+    default_ranges: dict[str, Range]
 
     def __post_init__(self) -> None:
         check_choice("precision", self.precision, PRECISIONS)
@@ -57,6 +61,8 @@ class Spec:
                 "select=best needs a validation split and an evaluation at every epoch. Leave "
                 "out --novalidation and --eval_every."
             )
+        if self.trials and self.splits.data.validation is None:
+            raise InputError("A search chooses on validation data. Leave out --novalidation.")
         if self.splits.round_size and 0 in self.seeds:
             raise InputError("With folds, seeds start at 1, which tests on the first fold.")
 

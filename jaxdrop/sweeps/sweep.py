@@ -1,12 +1,13 @@
 """The library's entry to the sweep engine."""
 
 import atexit
+import dataclasses
 import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.data.splits import splits_of
@@ -14,21 +15,31 @@ from jaxdrop.errors import InputError
 from jaxdrop.store.folder import folder_for, locked
 from jaxdrop.store.manifest import Choices
 from jaxdrop.store.points import Point
+from jaxdrop.store.ranges import Range
 from jaxdrop.store.results import Results
 from jaxdrop.sweeps.capacity import check_disk
 from jaxdrop.sweeps.execute import Callback, execute
 from jaxdrop.sweeps.plan import Plan, plan
-from jaxdrop.sweeps.points import Static, clean_points, clean_seeds, static_by_point
+from jaxdrop.sweeps.points import (
+    Static,
+    clean_points,
+    clean_seeds,
+    default_seeds,
+    static_by_point,
+    with_trials,
+)
 from jaxdrop.sweeps.spec import Build, Spec
 
 
-class Command(NamedTuple):
-    """What `jaxdrop run` tells a sweep beyond a user's arguments. The first three are `Spec`'s."""
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Command:
+    """What `jaxdrop run` tells a sweep beyond a user's arguments. Most fields are `Spec`'s."""
 
-    flags: list[str]
-    implied: Point
-    choices: Choices
-    show: Callable[[Plan], None]
+    flags: list[str] = dataclasses.field(default_factory=list)
+    implied: Point = dataclasses.field(default_factory=dict)
+    default_ranges: dict[str, Range] = dataclasses.field(default_factory=dict)
+    choices: Choices = dataclasses.field(default_factory=lambda: Choices())
+    show: Callable[[Plan], None] = lambda _: None
     dry_run: bool = False
 
 
@@ -54,6 +65,7 @@ def sweep(
     metric: str | None = None,
     select: str | None = None,
     covers: str | None = None,
+    trials: int | None = None,
     _command: Command | None = None,
 ) -> Results:
     """Trains every point on every seed, vectorised, and returns all that the folder then holds.
@@ -64,7 +76,7 @@ def sweep(
             the points into compiled programs. The engine honours `arm`, `epochs` and
             `train_size`, and passes them on only if `build` names them.
         data: The same for every run.
-        seeds: The seeds, or N for 1 to N. With folds, by default one a fold.
+        seeds: The seeds, or N for 1 to N. By default 10 in a search, and one a fold.
         epochs: For the points that do not say. Raising it continues the folder's shorter runs.
         workdir: The run folder. Calling again computes only what it lacks. Without one, a
             temporary folder is used, and removed when Python exits.
@@ -82,6 +94,8 @@ def sweep(
         metric, select, covers: As in `report`, for which the folder remembers them.
             "calibration" and "auc" are recorded only if asked for here or in `Recipe.metrics`,
             and a best epoch's weights only if `select` is "best" here.
+        trials: Each seed draws this many trials from a point's ranges (`between`), and the report
+            takes its best on validation data. Raising it trains only the new ones.
 
     >>> import jaxdrop as jd
     >>> def build(data, learning_rate):
@@ -92,9 +106,9 @@ def sweep(
     >>> len(results.to_dataframe()), results.run(learning_rate=0.1, seed=2).predictions.shape
     (12, (360, 10))
     """
-    command = _command or Command([], {}, {}, lambda _: None)
-    splits, cleaned = splits_of(data, folds), clean_points(points, epochs)
-    if (seeds := splits.round_size if seeds is None else seeds) is None:
+    command = _command or Command()
+    splits, cleaned = splits_of(data, folds), with_trials(clean_points(points, epochs), trials)
+    if (seeds := default_seeds(splits.round_size, trials) if seeds is None else seeds) is None:
         raise InputError("sweep needs seeds. Give their number, or list them.")
     given = {"metric": metric, "select": select, "covers": covers}
     choices: Any = {name: value for name, value in given.items() if value is not None}
@@ -104,6 +118,7 @@ def sweep(
         static=static_by_point(static, cleaned),
         splits=splits,
         seeds=clean_seeds(seeds, len(cleaned), shard),
+        trials=trials,
         max_parallel=max_parallel,
         eval_every=eval_every,
         precision=precision,
@@ -115,6 +130,7 @@ def sweep(
         choices=command.choices | choices,
         flags=command.flags,
         implied=command.implied,
+        default_ranges=command.default_ranges,
     )
     if workdir is None:
         workdir = tempfile.mkdtemp(prefix="jaxdrop-")

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdrop import limits
+from jaxdrop.choices import FIXED_SHAPES
 from jaxdrop.core import streams, trees
 from jaxdrop.core.metrics import BUILT_IN, RMSE, as_metrics
 from jaxdrop.core.model import Metrics, Tree
@@ -20,9 +21,10 @@ from jaxdrop.errors import InputError, check_choice, warn
 from jaxdrop.store.formats import without_implied
 from jaxdrop.store.manifest import ERROR, LOSS, MetricInfo
 from jaxdrop.store.points import Point, digest
+from jaxdrop.store.ranges import ranges_in
 from jaxdrop.store.tidy import metric_columns
 from jaxdrop.sweeps import signature
-from jaxdrop.sweeps.points import check_names, traced_values
+from jaxdrop.sweeps.points import check_names, representative, traced_values
 from jaxdrop.sweeps.signature import Traced
 from jaxdrop.sweeps.spec import Spec, settings_for
 from jaxdrop.training import evaluation, loop, optimizer
@@ -105,6 +107,7 @@ class Family:
 
 
 def family_key(spec: Spec, point: Point, static: Collection[str]) -> str:
+    point = representative(point)
     blanks = jax.tree.map(lambda _: "traced", traced_values(point, static))
     arm = settings_for(spec.build, {"arm": point["arm"]}).get("arm")
     return digest(without_implied(point | blanks | {"arm": arm}, spec.implied))
@@ -112,6 +115,7 @@ def family_key(spec: Spec, point: Point, static: Collection[str]) -> str:
 
 def trace(spec: Spec, point: Point, static: Collection[str], recorded: Collection[str]) -> Family:
     """Checks the recipe too. Built-in metrics that the folder has `recorded` go on."""
+    searched, point = ranges_in(point), representative(point)
     settings = settings_for(spec.build, point)
     try:
         inspect.signature(spec.build).bind(None, **settings)
@@ -142,6 +146,7 @@ def trace(spec: Spec, point: Point, static: Collection[str], recorded: Collectio
         raise InputError(
             f"build needs a plain number where it got a traced one ({', '.join(traced)} are "
             "traced). Name that setting in sweep(..., static=[...])."
+            + (f" {FIXED_SHAPES}" if searched else "")
         ) from error
     limits.check(family.steps, limits.STEPS, "steps in a run", "Train for fewer epochs.")
     check_names(point, family.columns)

@@ -22,6 +22,7 @@ from jaxdrop.sweeps.plan import Job
 from jaxdrop.sweeps.program import ROWS, Program
 from jaxdrop.sweeps.slots import Slots, is_key, shards, slots_of
 from jaxdrop.sweeps.trace import Carry, Inputs
+from jaxdrop.sweeps.winners import Winners
 from jaxdrop.training.loop import EpochDraws
 
 DIVERGED_RATIO = 1000
@@ -110,7 +111,8 @@ class Trainer:
             if recorded[run]
         ]
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path, winners: Winners | None) -> None:
+        """In a search, only `winners` keep their weights once they are finished."""
         spec, finished = self.program.spec, self.finished
         state = self._rows(_by_name(self.carry)) if spec.save_weights or not finished else {}
         last: Rows = {}
@@ -122,6 +124,9 @@ class Trainer:
                 last[f"examples/{name}"] = [ids[seed][name] for seed in self.job.chunk.seeds]
             state, last, best = map(self._without_diverged, (state, last, best))
             state["step"] = self.history["epoch"].max(axis=1) * self.job.family.steps_per_epoch
+        with_weights = None
+        if winners and finished:
+            with_weights = winners.among(self.job, chunk_file.by_run(self.history), path)
         chunk_file.save(
             path,
             finished=finished,
@@ -130,7 +135,10 @@ class Trainer:
             state=state,
             last=last,
             best=best,
+            with_weights=with_weights,
         )
+        if winners:
+            winners.delete_beaten()
 
     def _has_finite_weights(self) -> np.ndarray:
         """A CPU's arrays are the host's too, so there nothing needs compiling for this."""

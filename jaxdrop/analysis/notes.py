@@ -1,0 +1,159 @@
+"""What a reader must know to trust a study's answer."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from jaxdrop.analysis import tuning
+from jaxdrop.analysis.choose import Group, comparable, describe
+from jaxdrop.analysis.study import Study
+from jaxdrop.analysis.wording import SENTENCES
+from jaxdrop.core.tasks import TASKS
+from jaxdrop.errors import listed
+from jaxdrop.store.formats import has_reversed_metric
+from jaxdrop.store.points import varying
+from jaxdrop.store.ranges import ranges_in
+
+
+def notes(study: Study) -> list[str]:
+    warnings = [f"Warning: {text}" for text in _weaknesses(study)]
+    return [*warnings, *_left_out(study), *_choices(study), *_intervals(study)]
+
+
+def _weaknesses(study: Study) -> Iterator[str]:
+    groups, metric = study.groups, study.criterion.metric
+    firsts = {group.label: group.runs[0] for group in groups if group.runs}
+    if wrong := [
+        k for k, r in firsts.items() if has_reversed_metric(r.manifest, r.point, r.settings, metric)
+    ]:
+        yield (
+            f"jaxdrop 0.2 took label 1 for the positive class, so the {study.criterion.name} of "
+            f"{listed(wrong)} is wrong. Run it again in another workdir."
+        )
+    column = f"test_{TASKS[study.data.task].metric}"
+    means = [
+        e.mean for g in groups if column in study.results.columns and (e := g.estimate(column))
+    ]
+    if means and (guess := study.guess()) is not None and min(means) >= guess * (1 - 1e-5):
+        yield f"no arm beats always guessing: the {_guessed(study, guess)}."
+    if edges := [f"{g.label} ({describe(at, 4)})" for g in groups if (at := _at_an_edge(g))]:
+        yield f"the chosen value is at the edge of its grid for {listed(edges)}. Widen the grid."
+    if any(not edge.off for group in groups for edge in tuning.edges_of_ranges(group)):
+        yield "a range is too narrow. A folder's ranges cannot change, so widen it in a new workdir."
+    if any(group.tries != base.tries for group, base in study.pairs):
+        yield f"the arms' budgets differ, which favours the one that tried more: {_budgets(study)}."
+    if ties := [group.label for group in groups if _is_tied(group)]:
+        yield f"the chosen value ties with others on validation data for {listed(ties)}."
+    if study.criterion.best and (rising := [g.label for g in groups if _ends_best(g)]):
+        yield f"the best epoch is often the last for {listed(rising)}. Train for more epochs."
+    tested = sum(study.data.sizes.values()) if study.folds else study.data.sizes.get("test")
+    alike = any(c.verdict in ("equivalent", "identical") for c in study.comparisons)
+    if alike and metric == "error" and tested and (study.margin or 0) * tested < 100:
+        yield (
+            f"one test example is {100 / tested:.2g} points, more than the margin. Arms that agree "
+            "on so few examples may still differ on others."
+        )
+
+
+def _left_out(study: Study) -> Iterator[str]:
+    runs, criterion = study.results.runs, study.criterion
+    if diverged := [run for run in runs if run.status == "diverged"]:
+        count = f"{len(diverged):,} of {len(runs):,} runs diverged"
+        if study.results.searched:
+            yield f"{count}. A seed counts as diverged only if all its trials did."
+        else:
+            yield (
+                f"{count}, the first in epoch {min(run.epoch for run in diverged)}. Means and pairs "
+                "are over the rest. A lower learning rate or --scale=standard may help."
+            )
+    if unfinished := sum(run.status == "unfinished" for run in runs):
+        yield f"{unfinished} of {len(runs)} runs are unfinished, and left out."
+    blank = sum(g.count("ok") - len(g.final(f"test_{criterion.metric}")) for g in study.groups)
+    if blank and "test" in study.data.sizes:
+        yield f"{blank} runs have no finite test {criterion.name}, and are left out."
+    if others := listed(group.label for group in study.other_task):
+        yield f"Not compared, since the baseline tells other classes apart: {others}."
+    aside = [
+        f"{group.label} {describe({k: rival.point.get(k) for k in group.tuned})} "
+        f"({len(rival.ended_seeds)} of {len(group.ended_seeds)} seeds)"
+        for group in study.groups
+        for rival in group.set_aside
+    ]
+    if aside:
+        yield f"Set aside, with too few seeds to be ranked: {listed(aside)}."
+    shown = {group.label for group in study.groups}
+    if old := [group.label for group in study.superseded if group.label not in shown]:
+        yield f"Left out, since they were made longer: {listed(old)}."
+    if study.results.missing_shards:
+        yield f"Missing shards: {', '.join(study.results.missing_shards)}."
+
+
+def _choices(study: Study) -> Iterator[str]:
+    criterion, searched = study.criterion, [group for group in study.groups if group.budget]
+    if (guess := study.guess()) is not None:
+        yield f"Always guessing the {_guessed(study, guess)}."
+    if tuned := dict.fromkeys(name for group in study.groups for name in group.tuned):
+        each = "arm and seed" if searched else "arm and fold" if study.folds else "arm"
+        yield f"Chosen for each {each} on validation {criterion.name}: {', '.join(tuned)}."
+    if tuned or study.results.searched:
+        yield f"Budgets, in settings tried: {_budgets(study)}."
+    if cut := [g.label for g in searched if len(g.trials) > g.budget * len(g.runs)]:
+        yield f"To keep the budgets equal, the later trials of {listed(cut)} are left out."
+    names = varying([group.point for group in study.groups])
+    for group in searched[: 2 * SENTENCES]:
+        yield f"Each seed of {group.label} searched {describe(ranges_in(group.point))}."
+        for edge in (edge for edge in tuning.edges_of_ranges(group) if edge.off):
+            yield f"The search of {group.label} prefers {edge.name} off, at its range's {edge.end}."
+        if group.count("ok"):
+            flag = tuning.typical_choice(group, [*names, *group.tuned])
+            yield f"Its typical choice, the median of the seeds' and not itself tested: {flag}"
+    if criterion.best:
+        yield f"Each run counts at its best epoch by validation {criterion.name}."
+
+
+def _intervals(study: Study) -> Iterator[str]:
+    yield from dict.fromkeys(c.caveat for c in study.comparisons if c.caveat)
+    covers = {c.covers for c in study.comparisons} or {"seeds"}
+    tested = study.data.sizes.get("test", 0)
+    seeds = "the seeds, with their searches," if study.results.searched else "the seeds"
+    if "seeds" in covers and any(group.count("ok") > 1 for group in study.groups):
+        where = "these folds" if study.folds else f"this one test set of {tested:,} examples"
+        yield f"Intervals cover the variation over seeds on {where}, not the drawing of other data."
+    if "examples" in covers:
+        rows = f"all {sum(study.data.sizes.values()):,} rows, in {study.folds} folds"
+        yield (
+            f"Intervals of differences cover {seeds} and the drawing of "
+            f"{rows if study.folds else f'the {tested:,} test examples'}"
+            f"{', by group' if study.data.grouped else ''}."
+        )
+    if len(study.comparisons) > 1:
+        yield "Verdicts are adjusted for their number (Holm); intervals are not."
+
+
+def _budgets(study: Study) -> str:
+    return listed(dict.fromkeys(f"{group.arm} {group.tries}" for group in study.groups))
+
+
+def _guessed(study: Study, guess: float) -> str:
+    task = TASKS[study.data.task]
+    if task.metric == "error":
+        return f"{task.guessed} gives {100 * guess:.2f}% test error"
+    return f"{task.guessed} gives a test {task.metric.replace('rmse', 'RMSE')} of {guess:.4g}"
+
+
+def _at_an_edge(group: Group) -> dict[str, object]:
+    return {e.name: group.tuned[e.name] for e in tuning.edges_of_grids(group) if not e.off}
+
+
+def _is_tied(group: Group) -> bool:
+    rivals, seeds = comparable(group.rivals)
+    ranks = sorted(rival.rank(seeds) for rival in rivals)
+    if len(ranks) < 2 or not np.isfinite(ranks[0][1]):
+        return False
+    return np.allclose(ranks[0], ranks[1], rtol=1e-6, atol=0)
+
+
+def _ends_best(group: Group) -> bool:
+    finished = [run for run in group.runs if run.status == "ok"]
+    last = sum(group.criterion.position(run) == len(run.history["epoch"]) - 1 for run in finished)
+    return last > len(finished) / 4

@@ -1,0 +1,69 @@
+"""A report's parts, as text for the terminal and as one HTML page."""
+
+import base64
+import dataclasses
+import io
+import warnings
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from jaxdrop.analysis.tables import Table, as_text
+from jaxdrop.store.files import write_atomically
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Page:
+    """`figures` has the caption and the base-64 PNG of each."""
+
+    title: str
+    verdicts: list[str]
+    notes: list[str]
+    table: Table
+    budgets: Table = dataclasses.field(default_factory=list)
+    figures: Sequence[tuple[str, str]] = ()
+
+    @property
+    def text(self) -> str:
+        parts = [
+            as_text(self.budgets),
+            as_text(self.table),
+            *map("\n".join, (self.verdicts, self.notes)),
+        ]
+        return "\n\n".join(filter(None, parts))
+
+
+def with_figures(page: Page, figures: Iterable[Any], folder: Path, labels: Sequence[str]) -> Page:
+    """Draws `(name, caption, figure)` triples, which show these labels, into `folder/figures`."""
+    import matplotlib
+    from matplotlib import font_manager
+
+    from jaxdrop.analysis import style
+
+    (folder / "figures").mkdir(exist_ok=True)
+    drawn = []
+    with matplotlib.rc_context(style.RC), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # Once is enough: see the note.
+        for name, caption, figure in figures:
+            for kind in ("png", "pdf"):
+                picture = io.BytesIO()
+                figure.savefig(picture, format=kind)
+                figure.set_layout_engine(None)  # It is laid out now, and that is half the work.
+                write_atomically(folder / "figures" / f"{name}.{kind}", picture.getvalue())
+                if kind == "png":
+                    drawn.append((caption, base64.b64encode(picture.getvalue()).decode()))
+    font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
+    lacks_letters = drawn and not all(font.get_char_index(ord(c)) for c in "".join(labels))
+    note = ["The figures' font lacks some letters; set matplotlib's font.family."]
+    return dataclasses.replace(
+        page, figures=drawn, notes=page.notes + (note if lacks_letters else [])
+    )
+
+
+def write_page(page: Page, folder: Path, **provenance: object) -> Path:
+    import jinja2
+
+    loader = jinja2.PackageLoader("jaxdrop.analysis", ".")
+    template = jinja2.Environment(loader=loader, autoescape=True).get_template("report.html")
+    write_atomically(folder / "report.html", template.render(**vars(page), **provenance))
+    return folder / "report.html"

@@ -1,0 +1,77 @@
+"""Which groups meet which of the baseline's: at equal axes, lengths and budgets."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from jaxdrop.analysis.choose import Group, at_budget
+from jaxdrop.store.points import Point, identity
+
+Pair = tuple[Group, Group]  # An arm's group, and the baseline's.
+
+
+def superseded(groups: Sequence[Group], length_axes: Collection[int]) -> list[Group]:
+    """The groups whose runs were since made longer, and whose length was not asked for as an axis."""
+    longest: dict[str, int] = {}
+    for rival in (rival for group in groups for rival in group.rivals if rival.ended_seeds):
+        recipe = _without_epochs(rival.point)
+        longest[recipe] = max(longest.get(recipe, 0), rival.point["epochs"])
+
+    def was_made_longer(rival: Group) -> bool:
+        on_axis = any(run.point in length_axes for run in rival.runs)
+        return not on_axis and rival.point["epochs"] < longest.get(_without_epochs(rival.point), 0)
+
+    return [g for g in groups if "epochs" in g.cell and any(map(was_made_longer, g.rivals))]
+
+
+def pairs(groups: Sequence[Group], old: Sequence[Group], baseline: str) -> Iterator[Pair]:
+    """`old` are the superseded groups. One meets the other side only to match its length."""
+    current = [group for group in groups if group not in old]
+    lengths = {g: [other.point["epochs"] for other in _same_cell(g, current)] for g in current}
+    bases = [group for group in current if group.arm == baseline]
+    for group in (group for group in current if group.arm != baseline):
+        for base in (base for base in bases if _share_axes(group, base)):
+            ours, theirs = lengths[group], lengths[base]
+            if not (ours[1:] and theirs[1:]):
+                yield _at_one_budget(*_at_one_length(group, base, old))
+            elif _lengths_meet(group.point["epochs"], ours, base.point["epochs"], theirs):
+                yield _at_one_budget(group, base)
+
+
+def _share_axes(group: Group, base: Group) -> bool:
+    shared = group.cell.keys() & base.cell.keys() - {"epochs"}
+    return all(identity(group.cell[name]) == identity(base.cell[name]) for name in shared)
+
+
+def _lengths_meet(a: int, axis_a: list[int], b: int, axis_b: list[int]) -> bool:
+    """Equal ones do. Those with no equal meet in the order in which they were asked for."""
+    if a in axis_b or b in axis_a:
+        return a == b
+    return len(axis_a) == len(axis_b) and axis_a.index(a) == axis_b.index(b)
+
+
+def _at_one_length(group: Group, base: Group, old: Sequence[Group]) -> Pair:
+    """The longest that both have had, if there is one."""
+    ours, theirs = (
+        {g.point["epochs"]: g for g in [*_same_cell(side, old), side]} for side in (group, base)
+    )
+    shared = [
+        n for n in ours.keys() & theirs.keys() if ours[n].ended_seeds and theirs[n].ended_seeds
+    ]
+    return (ours[max(shared)], theirs[max(shared)]) if shared else (group, base)
+
+
+def _at_one_budget(group: Group, base: Group) -> Pair:
+    if group.budget == base.budget or not (budget := min(group.budget, base.budget)):
+        return group, base
+    return at_budget(group, budget), at_budget(base, budget)
+
+
+def _same_cell(group: Group, among: Sequence[Group]) -> list[Group]:
+    """Those of its arm that differ from it at most in their length."""
+    if "epochs" not in group.cell:
+        return [other for other in among if other is group]
+    cell = group.cell | {"epochs": None}
+    return [g for g in among if g.arm == group.arm and g.cell | {"epochs": None} == cell]
+
+
+def _without_epochs(point: Point) -> str:
+    return identity(point | {"epochs": None})

@@ -1,0 +1,70 @@
+"""The figures of a search. Each function yields `(name, caption, figure)` if it has the data."""
+
+import numpy as np
+
+from jaxdrop.analysis import style
+from jaxdrop.analysis.choose import in_words
+from jaxdrop.analysis.study import Study
+from jaxdrop.analysis.style import Figures
+from jaxdrop.store.ranges import by_layer, ranges_in
+
+_SETTINGS = 6
+_DOTS = 1000  # An arm, beside the chosen ones.
+
+
+def budget(study: Study) -> Figures:
+    criterion, lines = study.criterion, {}
+    curves = [curve for curve in study.by_budget if all(c.difference for c in curve.values())]
+    if not curves:
+        return
+    figure, (panel,) = style.panels(1, 2.0)
+    rows = [group.label for group in study.groups]
+    for number, curve in enumerate(curves):
+        found = [c.difference for c in curve.values() if c.difference]
+        low, mean, high = criterion.factor * np.array([(d.low, d.mean, d.high) for d in found]).T
+        x = np.array(list(curve)) * 1.05 ** (number - (len(curves) - 1) / 2)  # Side by side.
+        label = curve[max(curve)].label
+        look = style.look(rows.index(label))
+        panel.vlines(x, low, high, color=look["color"], linewidth=1)
+        lines[style.short(label)] = panel.plot(x, mean, **look)[0]
+    budgets = sorted({n for curve in curves for n in curve})
+    panel.axhline(0, color="#555555", linewidth=0.8)
+    panel.set_xscale("log")
+    panel.set_xticks(budgets, list(map(str, budgets)))
+    panel.set_xticks([], minor=True)
+    panel.set(xlabel="trials a seed", ylabel=style.difference_title(criterion, study.baseline))
+    style.legend(figure, lines)
+    caption = "The difference after each seed's first trials, with 95% intervals."
+    yield "budget", f"{caption} Only the whole budget carries a verdict.", figure
+
+
+def trials(study: Study) -> Figures:
+    criterion, groups = study.criterion, study.groups[: len(style.COLOURS)]
+    searched = {name: r for g in groups if g.count("ok") for name, r in ranges_in(g.point).items()}
+    if not (names := list(searched)[:_SETTINGS]):
+        return
+    column, lines = f"validation_{criterion.metric}", {}
+    figure, panels = style.panels(len(names), 1.3, columns=2)
+    for index, group in enumerate(groups):
+        finished = [run for run in group.tried if run.status == "ok"]
+        chosen = [run for run in group.runs if run.status == "ok"]
+        look = style.look(index) | {"linestyle": ""}
+        faint, marked = (
+            {"alpha": 0.3, "mew": 0, "ms": 2.2},
+            {"mec": "black", "mew": 0.5, "zorder": 3},
+        )
+        for runs, emphasis in ((finished[:: len(finished) // _DOTS + 1], faint), (chosen, marked)):
+            settings = [by_layer(run.settings) for run in runs]
+            y = [criterion.factor * criterion.value(run, column) for run in runs]
+            for panel, name in zip(panels, names, strict=False):
+                if name in ranges_in(group.point):
+                    x = [values.get(name, np.nan) for values in settings]
+                    (lines[style.short(group.label)],) = panel.plot(x, y, **look, **emphasis)
+    for panel, name in zip(panels, names, strict=False):
+        style.search_x(panel, searched[name]["scale"])
+        panel.set(xlabel=in_words(name))
+    style.log_y_if_wide(panels[0], [line for panel in panels for line in panel.lines])
+    figure.supylabel(criterion.title("validation"), fontsize="medium")
+    style.legend(figure, lines)
+    caption = f"The validation {criterion.name} of the trials that finished, against each setting."
+    yield "trials", f"{caption} Each seed's choice is outlined.", figure

@@ -1,0 +1,100 @@
+"""What the tuning found: where choices lie in their ranges, and what the budget bought."""
+
+import shlex
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxdrop.analysis.choose import Group, at_budget, rounded
+from jaxdrop.analysis.compare import Comparison, paired
+from jaxdrop.store.points import Point, spell
+from jaxdrop.store.ranges import SCALES, by_layer, ranges_in, share_at, value_at, with_values
+
+OUTER = 1 / 8  # The share of a range, at either end, that counts as its edge.
+_CROWDED, _FEWEST_SEEDS = 3 / 4, 5
+
+
+class Edge(NamedTuple):
+    """A setting whose chosen values lie at the "top" or "bottom" `end` of what was tried.
+
+    Attributes:
+        off: Whether that end switches the trick off, so that nothing lies beyond it.
+    """
+
+    name: str
+    end: str
+    off: bool
+
+
+def edges_of_ranges(group: Group) -> Iterator[Edge]:
+    for name, shares in _chosen_shares(group).items():
+        low, high = ranges_in(group.point)[name]["between"]
+        if len(shares) < _FEWEST_SEEDS:
+            continue
+        if np.mean(np.less(shares, OUTER)) >= _CROWDED:
+            yield Edge(name, "bottom", off=low == 0 or name == "weight_decay")
+        if np.mean(np.greater(shares, 1 - OUTER)) >= _CROWDED:
+            yield Edge(name, "top", off=high == 1 and "keep" in name)
+
+
+def edges_of_grids(group: Group) -> Iterator[Edge]:
+    for name, chosen in group.tuned.items():
+        values = [rival.point.get(name) for rival in group.rivals]
+        if all(type(value) in (int, float) for value in values) and len(set(values)) > 1:
+            tried = sorted(set(values))
+            share = _evenly_spaced(tried)[tried.index(chosen)]
+            if share < OUTER:
+                yield Edge(name, "bottom", off=tried[0] == 0)
+            elif share > 1 - OUTER:
+                yield Edge(name, "top", off=tried[-1] == 0 or (tried[-1] == 1 and "keep" in name))
+
+
+def _evenly_spaced(values: Sequence[float]) -> np.ndarray:
+    """From 0 to 1, on the scale that leaves the smallest gaps between them."""
+    scales: list[Callable[[float], float]] = [SCALES["linear"][0]]
+    if values[0] >= 0:  # On a logarithmic grid, a zero stands for a step below the rest.
+        scales.append(lambda value: SCALES["log"][0](value or values[1] / 10))
+    if values[-1] < 1:
+        scales.append(SCALES["log1m"][0])
+    placed = [np.array([scale(value) for value in values]) for scale in scales]
+    return min(((x - x[0]) / np.ptp(x) for x in placed), key=lambda x: np.diff(x).max())
+
+
+def _chosen_shares(group: Group) -> dict[str, list[float]]:
+    """How far up each range lies each finished seed's choice."""
+    chosen = [by_layer(run.settings) for run in group.runs if run.status == "ok"]
+    return {
+        name: [
+            share_at(searched, settings[name])
+            for settings in chosen
+            if settings.get(name) is not None
+        ]
+        for name, searched in ranges_in(group.point).items()
+    }
+
+
+def typical_choice(group: Group, names: Sequence[str]) -> str:
+    """The median of the seeds' choices as a flag, with those of `names` that the arm sets."""
+    searched = ranges_in(group.point)
+    medians = {
+        name: _short(value_at(searched[name], statistics.median(shares)), searched[name]["scale"])
+        for name, shares in _chosen_shares(group).items()
+    }
+    point: Point = with_values(group.point, medians)
+    shown = dict.fromkeys([*names, *(name.partition("/")[0] for name in searched)])
+    settings = [f"{k}={spell(point[k])}" for k in shown if point.get(k) is not None and k != "arm"]
+    return shlex.quote(f"--arm={':'.join([group.arm, *settings])}")
+
+
+def _short(value: float, scale: str) -> object:
+    """Three digits of the value, or of its distance from 1."""
+    return rounded(1 - float(f"{1 - value:.2g}"), 9) if scale == "log1m" else rounded(value, 3)
+
+
+def by_budget(group: Group, base: Group, covers: str) -> dict[int, Comparison]:
+    """The comparison after the first 1, 2, 4... trials of each seed."""
+    most = max(group.budget, base.budget)
+    budgets = [2**n for n in range(most.bit_length()) if 2**n < most] + [most] if most else []
+    return {n: paired(at_budget(group, n), at_budget(base, n), covers) for n in budgets}
