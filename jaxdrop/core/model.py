@@ -28,6 +28,7 @@ class Site:
             The trainer then applies the mask, and a batch shares it.
         keep: That of the model's own `Dropout` layer here, which a noise replaces.
         training_only: Whether evaluation passes it by. Its masks are then divided by their mean.
+        draws_with: An earlier site whose random numbers it shares, as layers with one key do.
     """
 
     name: str
@@ -35,6 +36,7 @@ class Site:
     weight: str | None = dataclasses.field(default=None, repr=False)
     keep: float | None = dataclasses.field(default=None, repr=False, compare=False)
     training_only: bool = dataclasses.field(default=False, repr=False)
+    draws_with: str | None = dataclasses.field(default=None, repr=False)
 
 
 def is_regression(outputs: jax.Array) -> bool:

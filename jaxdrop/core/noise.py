@@ -168,8 +168,10 @@ def _at_every_site(draw: Callable, keep: Keep, per: str, scaling: str) -> Sample
 
     def sample(randomness: jax.Array, sites: Sequence[Site], batch_size: int) -> Masks:
         rows = batch_size if per == "example" else 1
+        numbers = {site.name: i for i, site in enumerate(sites)}
+        sources = [numbers[s.draws_with] if s.draws_with else i for i, s in enumerate(sites)]
         return tuple(
-            draw(randomness[i], (1 if site.weight else rows, *site.shape), k)
+            draw(randomness[sources[i]], (1 if site.weight else rows, *site.shape), k)
             for i, (site, k) in enumerate(checks.keep_by_site(keep, sites))
         )
 
