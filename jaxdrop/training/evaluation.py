@@ -12,7 +12,7 @@ from jaxdrop.core.metrics import RMSE, Linearised, as_metrics
 from jaxdrop.core.model import is_regression, misclassified
 from jaxdrop.core.noise import own_dropout
 from jaxdrop.data.dataset import Dataset
-from jaxdrop.errors import InputError
+from jaxdrop.errors import InputError, warn
 from jaxdrop.training import masks as masking
 from jaxdrop.training.optimizer import scored_params
 from jaxdrop.training.state import Batch, Metrics, TrainState
@@ -149,6 +149,11 @@ def _outputs(
         return jax.vmap(lambda row, example: one(example, mean, jax.random.fold_in(own, row)))
 
     sites, keys = masking.sites_of(model, noise, params), jax.random.split(key, examples)
+    if skipped := [site.name for site in sites if site.training_only]:
+        warn(
+            f"The module calls {', '.join(skipped)} only in training, so samples leave that noise "
+            "out and their spread is too small. Call it always, with deterministic=not train."
+        )
 
     def averaged(keyed: tuple[jax.Array, jax.Array]) -> jax.Array:
         key, example = keyed
