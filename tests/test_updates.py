@@ -1,3 +1,4 @@
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -6,6 +7,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxdrop as jd
+from jaxdrop.core.trees import incoming_axes
+from jaxdrop.core.updates import max_norm_changed_since_0_2
 
 
 def descend(rule, params, grads, actives=None):
@@ -136,3 +139,62 @@ def test_max_norm_takes_a_limit_for_each_layer():
     updates, _ = jd.max_norm({"a": 2.0, "b": 4.0}).update(optax.tree.zeros_like(params), (), params)
     ends = optax.apply_updates(params, updates)
     assert_allclose([ends[name]["kernel"][0, 0] for name in "ab"], [1, 2], atol=1e-6)
+
+
+def layer(kernel, bias=None):
+    return {"kernel": np.ones(kernel)} | ({} if bias is None else {"bias": np.ones(bias)})
+
+
+def boxed(weights):
+    return {name: nn.Partitioned(w, (None,) * w.ndim) for name, w in weights.items()}
+
+
+@pytest.mark.parametrize(
+    ("name", "weights", "inputs", "changed"),
+    [
+        ("query", layer((16, 8, 4), (8, 4)), 16, True),
+        ("query", layer((8, 8, 4), (8, 4)), 8, True),
+        ("query", layer((16, 8, 4)), 16, True),
+        ("k_proj", boxed(layer((16, 8, 4))), 16, True),
+        ("any", layer((16, 8, 4), (8, 4)), 16, True),
+        ("value", boxed(layer((16, 8, 4), (8, 4))), 16, True),
+        ("query", layer((3, 16, 8, 4), (3, 8, 4)), 16, True),
+        ("stack", layer((3, 16, 4), (3, 4)), 16, True),
+        ("stack", layer((3, 3, 4), (3, 4)), 3, True),
+        ("out", layer((8, 4, 16), 16), 32, False),
+        ("out", layer((8, 4, 16)), 32, False),
+        ("conv", layer((3, 8, 4)), 24, False),
+        ("query", layer((9, 8, 4), 4), 72, False),
+        ("query", layer((1, 8, 4)), 8, False),
+        ("query", layer((3, 3, 8, 4)), 72, False),
+        ("query", layer((16, 4), 4), 16, False),
+    ],
+)
+def test_max_norm_bounds_each_unit_alone(name, weights, inputs, changed):
+    params = {name: weights}
+    updates, _ = jd.max_norm(1.0).update(jax.tree.map(np.zeros_like, params), (), params)
+    end = nn.unbox(optax.apply_updates(params, updates))[name]
+    assert_allclose(end["kernel"], inputs**-0.5, rtol=1e-5)
+    assert_array_equal(end.get("bias", 1), 1)
+    assert max_norm_changed_since_0_2(jax.eval_shape(lambda: params)) == changed
+
+
+def test_stacked_attention_without_biases_is_known_by_its_output_projection():
+    params = {"query": layer((3, 16, 8, 4)), "out": layer((3, 8, 4, 16))}
+    assert incoming_axes(params) == {"query/kernel": (0, 1), "out/kernel": (0, 1, 2)}
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_adamw_follows_schedules_for_its_decays(rng, masked):
+    w, grads = rng.normal(size=(3, 2)), rng.normal(size=(5, 3, 2))
+    decay, shrink = (lambda t: 0.5 + 0.1 * t), (lambda t: 0.1 * t)
+    rule = jd.adamw(0.1, decay, weight_decay=shrink)
+    end = descend(jd.freeze_dropped(rule) if masked else rule, w, grads)[-1][0]
+    constant = descend(jd.adamw(0.1, 0.5, weight_decay=shrink), w, grads)[-1][0]
+    m = v = 0
+    for t, g in enumerate(grads):
+        m, v = decay(t) * m + (1 - decay(t)) * g, 0.999 * v + 0.001 * g**2
+        step = m / (1 - decay(t) ** (t + 1)) / np.sqrt(v / (1 - 0.999 ** (t + 1)))
+        w = w - 0.1 * (step + shrink(t) * w)
+    assert_allclose(end, w, atol=1e-4)
+    assert not np.allclose(constant, w, atol=1e-2)

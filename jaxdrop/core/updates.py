@@ -1,7 +1,8 @@
 """Update rules, as optax transformations, and schedules for their numbers."""
 
+import functools
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -77,7 +78,8 @@ def adamw(
     """AdamW: `w <- w - learning_rate * (m / (sqrt(v) + 1e-8) + weight_decay * w)`.
 
     `m` and `v` are the debiased averages of `g` and `g**2`, with decays `decay` and 0.999.
-    Unlike `optax.adamw`'s default, only kernels decay.
+    Unlike `optax.adamw`'s default, only kernels decay. Each of the three numbers may be traced, or
+    a schedule; `m` is then debiased with the step's own `decay`.
 
     >>> rule, w = adamw(0.5), jnp.zeros(())
     >>> round(float(rule.update(jnp.array(7.0), rule.init(w), w)[0]), 4)
@@ -85,7 +87,21 @@ def adamw(
     """
     checks.within("learning_rate", learning_rate, 0)
     checks.within("The momentum's decay", decay, 0, 1)
-    return optax.adamw(learning_rate, decay, weight_decay=weight_decay, mask=trees.kernels)
+
+    def with_numbers(decay: Rate, weight_decay: Rate) -> optax.GradientTransformation:
+        return optax.adamw(learning_rate, decay, weight_decay=weight_decay, mask=trees.kernels)
+
+    if not (callable(decay) or callable(weight_decay)):
+        return with_numbers(decay, weight_decay)
+
+    def update(grads: Params, state: optax.OptState, params: Params = None) -> Any:
+        # optax takes no schedule for the decay, and its 0.2.6 never advances the weight decay's.
+        mu, shrink = at_step(state[0].count, decay, weight_decay)
+        rule = with_numbers(mu, (lambda _: shrink) if callable(weight_decay) else shrink)
+        updates, moved = rule.update(grads, state, params)
+        return updates, optax.tree.cast_like(moved, state)
+
+    return optax.GradientTransformation(with_numbers(0.0, weight_decay).init, update)
 
 
 def exponential_decay(start: Scalar, steps: int) -> Callable[[jax.Array], jax.Array]:
@@ -111,7 +127,8 @@ def max_norm(limit: Scalar | Mapping[str, Scalar]) -> optax.GradientTransformati
     """Scales each unit's incoming weights back to length `limit` if a step leaves them longer.
 
     Chain it last. It is the ordinary projection, so after `freeze_dropped` it may rescale a
-    frozen weight. `limit` is one number, or one for each top-level layer by name.
+    frozen weight. `limit` is one number, or one for each top-level layer by name. Each head's
+    unit in attention counts alone: see `trees.incoming_axes`.
 
     >>> w = jnp.array([[3.0, 0.0], [4.0, 1.0]])
     >>> updates, _ = max_norm(2.5).update(jnp.zeros_like(w), (), w)
@@ -120,19 +137,29 @@ def max_norm(limit: Scalar | Mapping[str, Scalar]) -> optax.GradientTransformati
     """
     checks.positive("The max-norm limit", limit)
 
-    def project(path: tuple, u: jax.Array, w: jax.Array) -> jax.Array:
-        if not trees.is_kernel(trees.name_of(path), w):
+    def project(incoming: Mapping, path: tuple, u: jax.Array, w: jax.Array) -> jax.Array:
+        if (axes := incoming.get(trees.name_of(path))) is None:
             return u
         bound = limit.get(path[0].key) if isinstance(limit, Mapping) else limit
         if bound is None:
             raise InputError(f"max_norm has no limit for {path[0].key!r}. Name every layer.")
-        length = jnp.sqrt(jnp.sum((w + u) ** 2, axis=tuple(range(w.ndim - 1)), keepdims=True))
+        length = jnp.sqrt(jnp.sum((w + u) ** 2, axis=axes, keepdims=True))
         excess = jnp.where(length > bound, 1 - bound / length, 0)
         return u - excess * (w + u)
 
     def update(updates: Params, params: Params) -> Params:
         if params is None:
             raise InputError("max_norm needs the weights: call update(updates, state, params).")
-        return jax.tree.map_with_path(project, updates, params)
+        each = functools.partial(project, trees.incoming_axes(params))
+        return jax.tree.map_with_path(each, updates, params)
 
     return optax.stateless(update)
+
+
+def max_norm_changed_since_0_2(params: Params) -> bool:
+    """Whether it bounds these weights otherwise than by their last axis. Shapes are enough."""
+    weights = trees.flatten(params)
+    return trees.has_boxed_biases(params) or any(
+        axes != tuple(range(weights[name].ndim - 1))
+        for name, axes in trees.incoming_axes(params).items()
+    )
