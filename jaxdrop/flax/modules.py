@@ -1,9 +1,10 @@
-"""Linen and NNX modules as pure functions, whose dropout layers follow `markers.mode`."""
+"""Linen and NNX modules as pure functions."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import flax
@@ -15,28 +16,34 @@ from jax.extend.core import ClosedJaxpr
 
 from jaxdrop.core.model import Buffers, Params
 from jaxdrop.errors import InputError
-from jaxdrop.flax.markers import Mode, Shape, mark, mode
+from jaxdrop.flax.layers import Arguments, Layer, intercept_linen, intercept_nnx
+from jaxdrop.flax.markers import Mode, Shape, mode
 
 Module = linen.Module | Callable[..., Any]
-Layer = Any  # Of either library: their layers have the same fields, but no common class.
-Arguments = dict[str, Any]
+Streams = Sequence[str]
+USUAL_STREAMS = ("params", "dropout")
 # The names of a module's switch, and the value that each has in training.
 _SWITCHES = {"train": True, "training": True, "is_training": True, "is_train": True}
 _SWITCHES |= {"deterministic": False, "use_running_average": False}
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Network:
-    """A module of either library, with the input and the random streams that it takes."""
+    """A module of either library, with the input, random streams and named axes that it takes."""
 
-    init_module: Callable[[jax.Array, jax.Array], tuple[Params, Buffers]]
-    call_module: Callable[[Params, Buffers, jax.Array, jax.Array, Sequence[str]], Any]
+    init_module: Callable[[jax.Array, jax.Array, Streams], tuple[Params, Buffers]]
+    call_module: Callable[[Params, Buffers, jax.Array, jax.Array, Streams], Any]
     example_shape: Shape
+    made_frozen: Sequence[str] = ()  # The layers that an NNX factory leaves in evaluation mode.
     dtype: jax.typing.DTypeLike = jnp.float32
-    streams: Sequence[str] = ()
+    streams: Streams = ()  # Besides the usual ones.
+    splits_streams: bool = False  # Whether "params" could not stand in for one of those.
+    axes: Sequence[str] = ()
+    _traces: dict = dataclasses.field(default_factory=dict, init=False, repr=False)
 
     def init(self, key: jax.Array) -> tuple[Params, Buffers]:
-        return self.init_module(key, jnp.zeros((1, *self.example_shape), self.dtype))
+        x = jnp.zeros((1, *self.example_shape), self.dtype)
+        return _on_one_device(lambda: self.init_module(key, x, self.streams), self.axes)
 
     @functools.cached_property
     def shapes(self) -> tuple[Params, Buffers]:
@@ -49,15 +56,49 @@ class Network:
         if jnp.issubdtype(self.dtype, jnp.integer):
             x = jnp.round(x).astype(self.dtype)
         with mode(how):
-            outputs, buffers = self.call_module(params, buffers, x, key, self.streams)
+            call = functools.partial(self.call_module, params, buffers, x, key, self.streams)
+            outputs, buffers = _on_one_device(call, self.axes)
         return outputs[:, None] if getattr(outputs, "ndim", 0) == 1 else outputs, buffers
 
-    def trace(self, batch_size: int, *, train: bool) -> tuple[ClosedJaxpr, Any]:
-        """The program with all its markers, and the shapes of its results."""
-        call = functools.partial(self.call, Mode(masks=True, dropouts=True, train=train))
-        x = jax.ShapeDtypeStruct((batch_size, *self.example_shape), jnp.float32)
-        key = jax.eval_shape(jax.random.key, 0)
-        return jax.make_jaxpr(call, return_shape=True)(*self.shapes, x, key)
+    def trace(self, batch_size: int, *, train: bool, keys: bool = False) -> ClosedJaxpr:
+        """The program, with all its markers."""
+        return self._traced(batch_size, Mode(masks=True, dropouts=True, train=train, keys=keys))[0]
+
+    def result_shapes(self) -> tuple[Any, Buffers]:
+        """Of a training pass on two examples."""
+        return self._traced(2, Mode(masks=True, dropouts=True, train=True))[1]
+
+    def _traced(self, batch_size: int, how: Mode) -> tuple[ClosedJaxpr, Any]:
+        if (batch_size, how) not in self._traces:
+            x = jax.ShapeDtypeStruct((batch_size, *self.example_shape), jnp.float32)
+            key = jax.eval_shape(jax.random.key, 0)
+            trace = jax.make_jaxpr(functools.partial(self.call, how), return_shape=True)
+            self._traces[batch_size, how] = trace(*self.shapes, x, key)
+        return self._traces[batch_size, how]
+
+
+@contextlib.contextmanager
+def replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    original = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
+def _on_one_device(function: Callable[[], Any], axes: Sequence[str] = ()) -> Any:
+    """A run has one device, so its named axes have size 1, and nothing is partitioned."""
+    if axes:
+        inner = functools.partial(_on_one_device, function, axes[1:])
+        copies = jax.vmap(inner, axis_name=axes[0], axis_size=1)()
+        return jax.tree.map(lambda copy: copy[0], copies)
+    mesh = jax.sharding.get_abstract_mesh()
+    if not (mesh.empty or mesh.manual_axes):  # The user's own, around a loop of their own.
+        return function()
+    # Flax would take a sweep's mesh, whose devices hold other runs, for one to partition over.
+    with replaced(flax.core.meta, "get_global_mesh", lambda: None), nnx.use_eager_sharding(False):
+        return function()
 
 
 def network_of(module: Module, example_shape: Shape) -> Network:
@@ -82,7 +123,14 @@ def _switches(names: Collection[str]) -> Arguments:
 
 def _arguments(module: Layer) -> Arguments:
     """The switches that its `__call__` takes, if it needs nothing else but the input."""
-    parameters = dict(list(inspect.signature(module.__call__).parameters.items())[1:])
+    parameters = dict(inspect.signature(module.__call__).parameters)
+    first = parameters.pop(next(iter(parameters))) if parameters else None
+    if first is None or first.kind in (first.KEYWORD_ONLY, first.VAR_KEYWORD):
+        takes = f"{first.name!r} as a keyword-only argument" if first else "no input"
+        raise InputError(
+            f"The module's __call__ takes {takes}. Make the input its first positional argument, "
+            "as in __call__(self, x)."
+        )
     for name, parameter in parameters.items():
         named = parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
         if named and parameter.default is parameter.empty and name not in (*_SWITCHES, "rngs"):
@@ -100,21 +148,21 @@ def _linen(module: linen.Module, example_shape: Shape) -> Network:
             del (fields if getattr(module, name) is None else arguments)[name]
         return module.clone(**fields), arguments
 
-    def init(key: jax.Array, x: jax.Array) -> tuple[Params, Buffers]:
-        with mode(Mode(train=True)), linen.intercept_methods(_intercept):
+    def init(key: jax.Array, x: jax.Array, streams: Streams) -> tuple[Params, Buffers]:
+        with mode(Mode(train=True)), linen.intercept_methods(intercept_linen):
             net, arguments = in_mode()
-            rngs = {"params": key, "dropout": jax.random.fold_in(key, 1)}
+            numbered = enumerate([*USUAL_STREAMS, *streams])
+            rngs = {name: jax.random.fold_in(key, i) if i else key for i, name in numbered}
             buffers = dict(net.init(rngs, x, **arguments))
         return buffers.pop("params", {}), buffers
 
-    def call(params: Params, buffers: Buffers, x: Any, key: jax.Array, streams: Any) -> Any:
+    def call(params: Params, buffers: Buffers, x: Any, key: jax.Array, streams: Streams) -> Any:
         net, arguments = in_mode()
-        # Flax draws from "params" for any stream that it was not given.
-        names = dict.fromkeys(["params", "dropout", *streams])
+        names = [*USUAL_STREAMS, *streams]
         rngs = {name: jax.random.fold_in(key, i) for i, name in enumerate(names)}
         mutable = list(buffers) if mode.value.train else []
         try:
-            with linen.intercept_methods(_intercept):
+            with linen.intercept_methods(intercept_linen):
                 outputs, updated = net.apply(
                     {"params": params, **buffers}, x, rngs=rngs, mutable=mutable, **arguments
                 )
@@ -128,63 +176,6 @@ def _linen(module: linen.Module, example_shape: Shape) -> Network:
     return Network(init, call, example_shape)
 
 
-def _intercept(method: Callable, args: tuple, kwargs: dict, context: Any) -> Any:
-    layer = context.module
-    if context.method_name != "__call__":
-        return method(*args, **kwargs)
-    name = "/".join(layer.path) if layer.scope else type(layer).__name__
-    if isinstance(layer, linen.Dropout):
-        return _dropout(layer, name, method, args, kwargs)
-    if isinstance(layer, linen.MultiHeadDotProductAttention):
-        return _attention(layer, name, functools.partial(method, *args), kwargs)
-    unset = len(args) < 2 and kwargs.get("use_running_average") is None
-    if isinstance(layer, linen.BatchNorm) and layer.use_running_average is None and unset:
-        kwargs = kwargs | {"use_running_average": not mode.value.train}
-    return method(*args, **kwargs)
-
-
-def _dropout(layer: Layer, name: str, method: Callable, args: tuple, kwargs: Arguments) -> Any:
-    given = dict(zip(("inputs", "deterministic", "rng"), args, strict=False)) | kwargs
-    x, off = given["inputs"], _is_off(layer, given)
-    if mode.value.dropouts:
-        shared = [axis % x.ndim - x.ndim for axis in layer.broadcast_dims]
-        keep = 1 - float(layer.rate)
-        return mark(x, name=name, shared=shared, keep=keep, stream=layer.rng_collection, off=off)
-    if not mode.value.train:
-        return x
-    return method(**given | {"deterministic": False}) if off is None else method(**given)
-
-
-def _is_off(layer: Layer, given: Arguments) -> bool | None:
-    """What `deterministic` was set to, if anything. A traced one counts as not off."""
-    value = layer.deterministic if given.get("deterministic") is None else given["deterministic"]
-    return None if value is None else not isinstance(value, jax.core.Tracer) and bool(value)
-
-
-def _attention(layer: Layer, name: str, method: Callable, given: Arguments) -> jax.Array:
-    """Attention drops its weights without a `Dropout` layer, so its function is replaced."""
-    library = linen.attention if isinstance(layer, linen.Module) else nnx.nn.attention
-    attend, rate, off = layer.attention_fn, layer.dropout_rate, _is_off(layer, given)
-    weights_of = library.dot_product_attention_weights
-
-    @functools.wraps(attend)
-    def marked(query: jax.Array, key: jax.Array, value: jax.Array, **options: Any) -> jax.Array:
-        key, value = (jnp.repeat(z, query.shape[-2] // z.shape[-2], -2) for z in (key, value))
-        accepted = (options.keys() & inspect.signature(weights_of).parameters) - {"deterministic"}
-        weights = weights_of(query, key, deterministic=True, **{k: options[k] for k in accepted})
-        weights = mark(weights, name=name, keep=1 - float(rate), off=off)
-        return jnp.einsum("...hqk,...khd->...qhd", weights, value, precision=options["precision"])
-
-    if rate and mode.value.dropouts and attend is library.dot_product_attention:
-        layer.__dict__["attention_fn"] = marked  # Linen's layers are frozen.
-    elif not mode.value.train:
-        layer.__dict__["dropout_rate"] = 0.0
-    try:
-        return method(**given | {"deterministic": False} if rate and off is None else given)
-    finally:
-        layer.__dict__.update(attention_fn=attend, dropout_rate=rate)
-
-
 def _nnx(factory: Callable, example_shape: Shape) -> Network:
     def create(key: jax.Array | int) -> Layer:
         rngs, by_keyword = nnx.Rngs(key), "rngs" in inspect.signature(factory).parameters
@@ -195,11 +186,13 @@ def _nnx(factory: Callable, example_shape: Shape) -> Network:
                     setattr(layer, name, nnx.data(nnx.Variable(jnp.asarray(value))))
         return net
 
-    graph, state = nnx.split(nnx.eval_shape(lambda: create(0)))
+    abstract = _on_one_device(lambda: nnx.eval_shape(lambda: create(0)))
+    frozen = [name for name, layer in _layers(abstract).items() if _is_frozen(layer)]
+    graph, state = nnx.split(abstract)
     streams = nnx.to_pure_dict(nnx.filter_state(state, nnx.RngState))
     buffer = nnx.Not(nnx.Any(nnx.Param, nnx.RngState))
 
-    def init(key: jax.Array, _: jax.Array) -> tuple[Params, Buffers]:
+    def init(key: jax.Array, *_: object) -> tuple[Params, Buffers]:
         params, buffers = nnx.state(create(key), nnx.Param, buffer)
         return nnx.to_pure_dict(params), nnx.to_pure_dict(buffers)
 
@@ -209,15 +202,21 @@ def _nnx(factory: Callable, example_shape: Shape) -> Network:
         for name, layer in _layers(net).items():
             flags = [field for field, value in vars(layer).items() if type(value) is bool]
             layer.__dict__.update(_switches(flags))
-            if isinstance(layer, nnx.Dropout | nnx.MultiHeadAttention | nnx.BatchNorm):
-                vars(layer)["_jaxdrop_name"] = name
-                object.__setattr__(layer, "__class__", _intercepted(type(layer)))
+            intercept_nnx(layer, name)
         arguments = _arguments(net)
         if "rngs" in inspect.signature(net.__call__).parameters:
             arguments["rngs"] = nnx.Rngs(jax.random.fold_in(key, 0))
         return net(x, **arguments), nnx.to_pure_dict(nnx.state(net, buffer))
 
-    return Network(init, call, example_shape)
+    return Network(init, call, example_shape, made_frozen=frozen)
+
+
+def _is_frozen(layer: Layer) -> bool:
+    if isinstance(layer, nnx.Dropout):
+        return bool(layer.deterministic and layer.rate)
+    if isinstance(layer, nnx.MultiHeadAttention):
+        return bool(layer.deterministic and layer.dropout_rate)
+    return isinstance(layer, nnx.BatchNorm) and bool(layer.use_running_average)
 
 
 def _layers(net: nnx.Module) -> dict[str, Layer]:
@@ -235,25 +234,3 @@ def _reseeded(streams: Any, key: jax.Array) -> Any:
 
     leaves, structure = jax.tree.flatten(streams)
     return jax.tree.unflatten(structure, map(fresh, range(1, len(leaves) + 1), leaves))
-
-
-@functools.cache
-def _intercepted(layer_class: Any) -> type:
-    """NNX has no interceptors, so our private copy of a layer is made one of a subclass."""
-
-    class Intercepted(layer_class):
-        def __call__(self, *args: Any, **kwargs: Any) -> Any:
-            method, name = super().__call__, self._jaxdrop_name
-            if isinstance(self, nnx.Dropout):
-                return _dropout(self, name, method, args, kwargs)
-            if isinstance(self, nnx.BatchNorm):
-                running = args[1] if args[1:] else kwargs.get("use_running_average")
-                if running is False and not mode.value.train:
-                    raise InputError(
-                        f"The BatchNorm {name} uses the batch's statistics in evaluation. "
-                        "Leave use_running_average to the mode, or to a train argument."
-                    )
-                return method(*args, **kwargs)
-            return _attention(self, name, functools.partial(method, *args), kwargs)
-
-    return Intercepted

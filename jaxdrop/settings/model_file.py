@@ -1,10 +1,10 @@
 """`--model=FILE.py:NAME`: a researcher's own model on the command line."""
 
-import contextlib
 import functools
 import inspect
 import itertools
 import warnings
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -34,30 +34,49 @@ def model_from_file(spec: str, data: Dataset) -> Model:
     if (problem := (function, data.example_shape, data.num_classes)) not in _EXAMPLES:
         with jax.core.eval_context(), warnings.catch_warnings():
             warnings.simplefilter("ignore", JaxdropWarning)
-            _EXAMPLES[problem] = _example_for(module, data)
+            _EXAMPLES[problem] = _example_for(module, data, path)
     return guarded(path, from_flax, module, _EXAMPLES[problem])
 
 
-def _example_for(module: Module, data: Dataset) -> np.ndarray:
-    """The first form of input that keeps examples apart; else flat rows, to show their error."""
+def _example_for(module: Module, data: Dataset, path: Path) -> np.ndarray:
+    """The first form of input for which the module gives each example its own outputs."""
     shape = data.example_shape
     with_channel = (*shape, 1) if len(shape) == 2 else shape
-    shapes = list(dict.fromkeys([shape, with_channel, (data.features,)]))
-    mixing = False
-    for dtype, form in itertools.product((np.float32, np.int32), shapes):
-        with contextlib.suppress(Exception):
-            model = from_flax(module, example := np.zeros((1, *form), dtype))
-            passes = functools.partial(_two_passes, model, data.features)
-            if jax.eval_shape(passes)[0].shape == (3, data.num_classes):
-                if len(shapes) == 1 or jax.jit(passes)()[1]:
-                    return example
-                mixing = True
-    if mixing:
-        raise InputError(
-            f"With examples of shape {shape}, the model's answer for one depends on the others "
-            "in its batch. Return jaxdrop.from_flax(module, example), with the input that it takes."
-        )
-    return np.zeros((1, *shapes[-1]), np.float32)
+    forms = list(dict.fromkeys([shape, with_channel, (data.features,)]))
+    faults: dict[str, list[str]] = {}
+    of_another_width = []
+    for dtype, form in itertools.product((np.float32, np.int32), forms):
+        example = np.zeros((1, *form), dtype)
+        try:
+            width = guarded(path, _outputs_of_each, module, example, len(forms) > 1)
+        except InputError as error:
+            tried = f"{example.dtype}[batch, {', '.join(map(str, form))}]"
+            faults.setdefault(str(error), []).append(tried)
+            continue
+        if width == data.num_classes:
+            return example
+        of_another_width.append(example)
+    if of_another_width:  # The trainer says what is wrong with that. Flat rows come first.
+        return min(of_another_width, key=np.ndim)
+    if len(faults) == 1:
+        raise InputError(*faults)
+    # Only one of these is the cause, and the others come of a form that was never meant.
+    lines = "".join(f"\n  as {' or '.join(tried)}: {fault}" for fault, tried in faults.items())
+    raise InputError(
+        f"The model in {path.name} failed on every form of input:{lines}\nMend the fault of the "
+        "form that it is meant for, or return jaxdrop.from_flax(module, example) with another."
+    )
+
+
+def _outputs_of_each(module: Module, example: np.ndarray, may_mix: bool) -> int:
+    """The number of outputs that the module gives an example."""
+    passes = functools.partial(_two_passes, from_flax(module, example), example.size)
+    rows, width = jax.eval_shape(passes)[0].shape
+    if rows != 3:
+        raise InputError(f"The model gives {rows} rows of outputs for 3 examples. Give one each.")
+    if may_mix and not jax.jit(passes)()[1]:
+        raise InputError("The model's answer for one example depends on the others in its batch.")
+    return width
 
 
 def _two_passes(model: Model, features: int) -> tuple[jax.Array, jax.Array]:

@@ -1,0 +1,63 @@
+"""What a module's traced program shows about its inputs and outputs."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+from jax.extend.core import Jaxpr, Literal, Var, jaxprs_in_params
+
+from jaxdrop.flax.markers import Equation
+
+_REARRANGING = {"reshape", "slice", "squeeze", "transpose", "broadcast_in_dim", "split"}
+
+
+def _operations(equations: Sequence[Equation]) -> Iterator[str]:
+    for equation in equations:
+        yield equation.primitive.name
+        for inner in jaxprs_in_params(equation.params):
+            yield from _operations(inner.eqns)
+
+
+def reads_ids(jaxpr: Any, lookups: Collection[str] = ()) -> bool:
+    """Whether it makes integers of its input, or gives that to one of these operations."""
+    inputs = {jaxpr.invars[-2]}  # The batch, and what only rearranges it.
+    for equation in jaxpr.eqns:
+        if any(isinstance(operand, Var) and operand in inputs for operand in equation.invars):
+            names, dtype = set(_operations([equation])), equation.outvars[0].aval.dtype
+            if names.intersection(lookups) or jnp.issubdtype(dtype, jnp.integer):
+                return True
+            if names <= _REARRANGING:
+                inputs.update(equation.outvars)
+    return False
+
+
+def is_random(jaxpr: Jaxpr) -> bool:
+    return "random_bits" in _operations(jaxpr.eqns)
+
+
+def final_squashing(jaxpr: Jaxpr) -> str | None:
+    """The "softmax" or "sigmoid" that makes its first result, if one does."""
+    last = _maker(jaxpr, jaxpr.outvars[0])
+    if last is None:
+        return None
+    scope, equation = last
+    if equation.primitive.name == "div":
+        parts = [_maker(scope, operand) for operand in equation.invars]
+        if [part and part[1].primitive.name for part in parts] == ["exp", "reduce_sum"]:
+            return "softmax"
+    return "sigmoid" if equation.primitive.name == "logistic" else None
+
+
+def _maker(jaxpr: Jaxpr, variable: Var | Literal) -> tuple[Jaxpr, Equation] | None:
+    """The arithmetic that makes a variable, past casts and calls, and the program that has it."""
+    for equation in reversed(jaxpr.eqns):
+        if not any(variable is result for result in equation.outvars):
+            continue
+        bodies = list(jaxprs_in_params(equation.params))
+        if len(bodies) == 1 and len(bodies[0].outvars) == len(equation.outvars):
+            position = [variable is result for result in equation.outvars].index(True)
+            return _maker(bodies[0], bodies[0].outvars[position])
+        if equation.primitive.name not in (*_REARRANGING, "convert_element_type"):
+            return jaxpr, equation
+        variable = equation.invars[0]
+    return None
