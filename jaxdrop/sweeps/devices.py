@@ -73,11 +73,21 @@ def free_memory() -> int:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """The autotuner allocates real buffers while compiling, and does not say why it failed."""
-    signs = ("exhausted", "out of memory", "autotuning failed", "failed to allocate")
-    if isinstance(error, jax.errors.JaxRuntimeError):
-        return any(sign in str(error).lower() for sign in signs)
-    return isinstance(error, MemoryError)
+    """Whether the error says so. A kernel's shared memory does not grow with the number of runs."""
+    if not isinstance(error, jax.errors.JaxRuntimeError):
+        return isinstance(error, MemoryError)
+    signs = ("resource_exhausted", "resource exhausted", "out of memory", "failed to allocate")
+    lines = [line for line in str(error).lower().splitlines() if "shared memory" not in line]
+    return any(sign in line for line in lines for sign in signs)
+
+
+def may_be_out_of_memory(error: BaseException) -> bool:
+    """The autotuner allocates real buffers while compiling, and may not say why it failed.
+
+    So fewer runs at a time are worth trying. If those fail too, the error itself must be shown.
+    """
+    of_xla = isinstance(error, jax.errors.JaxRuntimeError)
+    return is_out_of_memory(error) or (of_xla and "autotuning failed" in str(error).lower())
 
 
 def _nvidia_smi(*arguments: str) -> str:
@@ -88,14 +98,28 @@ def _nvidia_smi(*arguments: str) -> str:
 
 
 def _unclaimed_on_gpus() -> list[int]:
+    """The free bytes of the cards that JAX uses, or nothing if it is unsure which those are."""
     listing = _nvidia_smi("--query-gpu=index,uuid,memory.free", "--format=csv,noheader,nounits")
     cards = [line.split(", ") for line in listing.splitlines()]
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    # CUDA's list names cards by number or by UUID, and JAX may use only some places in that list.
+    names = _listed("CUDA_VISIBLE_DEVICES") or [str(i) for i in range(len(cards))]
+    known = (getattr(device, "local_hardware_id", None) for device in jax.local_devices())
+    places = [str(place) for place in known if place is not None]
+    if places := places or _listed("JAX_CUDA_VISIBLE_DEVICES"):
+        names = [name for place, name in enumerate(names) if str(place) in places]
+    # The driver numbers cards by their bus. CUDA puts the fastest first, unless it is told not to.
+    by_bus = os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
+    numbers = names if by_bus or all(index in names for index, _, _ in cards) else []
     return [
         int(free) * 2**20
         for index, uuid, free in cards
-        if free.isdigit() and any(name == index or uuid.startswith(name) for name in visible)
+        if free.isdigit() and (index in numbers or uuid.startswith(tuple(names)))
     ]
+
+
+def _listed(variable: str) -> list[str]:
+    names = os.environ.get(variable, "").replace(" ", "").split(",")
+    return [name for name in names if name not in ("", "all")]
 
 
 def _container_headroom() -> list[int]:
