@@ -7,7 +7,7 @@
 #   ./launch.sh test [options]     the tests
 #   ./launch.sh benchmark [flags]  the benchmarks; this installs what their parts need too
 #   ./launch.sh equality [flags]   checks that the code computes what the last release did
-#   ./launch.sh setup              nothing more
+#   ./launch.sh setup              nothing more; it alone changes an environment's CUDA
 #   ./launch.sh cuda               only says which CUDA it would install
 #
 # PYTHON chooses the interpreter, JAXDROP_VENV the environment's folder, JAXDROP_PINS the file of
@@ -32,53 +32,134 @@ find_python() {
   fail "jaxdrop needs Python 3.11 or later. Install it, or name it in PYTHON."
 }
 
+cards=$(nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null) ||
+  cards=
+
 # CUDA 13 needs driver 580 and a card of capability 7.5. Blackwell, from 10.0 on, needs CUDA 13.
 choose_cuda() {
-  local cards
-  cards=$(nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null) ||
-    cards=
   awk -F', *' '
     /^[0-9]/ { found = 1; if ($1 + 0 < 580 || $2 + 0 < 7.5) old = 1; if ($2 + 0 >= 10) new = 1 }
     END { print !found ? "none" : !old ? "cuda13" : new ? "unsafe" : "cuda12" }' <<<"$cards"
 }
 
-cuda=${JAXDROP_CUDA:-$(choose_cuda)}
-case $cuda in
-  none) extras=dev ;;
-  cuda12 | cuda13) extras=dev,$cuda ;;
-  unsafe) fail "CUDA 12 may silently corrupt results on this card, and CUDA 13 cannot run here." \
-    "Upgrade the driver to 580 or later, or set JAXDROP_CUDA=none for the CPU." ;;
-  *) fail "JAXDROP_CUDA is '$cuda'. Give cuda12, cuda13 or none." ;;
-esac
-if [ "${1:-}" = cuda ]; then
-  echo "$cuda"
-  exit
-fi
+# cuDNN 9.11 dropped the cards below capability 7.5, such as Pascal and the V100.
+old_cudnn=nvidia-cudnn-cu12==9.10.2.21
+
+# Whether a card's capability meets a condition, such as "< 7.5".
+has_card() {
+  awk -F', *' "/^[0-9]/ && \$2 + 0 $1 { found = 1 } END { exit !found }" <<<"$cards"
+}
+
+refuse_unsafe() {
+  fail "CUDA 12 may silently corrupt results on this card, and CUDA 13 cannot run here." \
+    "Upgrade the driver to 580 or later, or set JAXDROP_CUDA=none for the CPU."
+}
+
+# Sets cuda and cudnn, and the stamp that is wanted: "ROOT EXTRAS CHECKSUM SIZE [CUDNN]".
+# Hosts with other cards, or none, may share an environment, so its choice stands until a setup.
+decide() {
+  stamp=$(cat "$venv/installed" 2>/dev/null) || stamp=
+  installed=
+  cudnn=
+  if [[ $stamp =~ \ dev(,(cuda1[23]))?\ [0-9]+\ [0-9]+(\ nvidia-cudnn[^ ]*)?$ ]]; then
+    installed=${BASH_REMATCH[2]:-none}
+  fi
+  if [ -n "$installed" ] && [ "$command" != setup ]; then
+    cuda=$installed
+    if [[ $stamp == *" nvidia-cudnn"* ]]; then cudnn=$old_cudnn; fi
+  else
+    cuda=$asked
+    if [ "$cuda" = unsafe ]; then refuse_unsafe; fi
+    if [ "$cuda" = cuda12 ] && has_card '< 7.5'; then cudnn=$old_cudnn; fi
+  fi
+  if [ "$cuda" = none ]; then extras=dev; else extras=dev,$cuda; fi
+  wanted="$root $extras $(cd "$root" && cat pyproject.toml "$pins" | cksum)${cudnn:+ $cudnn}"
+}
+
+# Says so if the environment's CUDA does not suit this host, or is not the one that was asked for.
+check_fit() {
+  local remedy="Run ./launch.sh setup here, or give this host its own JAXDROP_VENV."
+  if [ "${JAXDROP_CUDA:-}" = none ]; then
+    if [ "$cuda" != none ]; then export JAX_PLATFORMS=cpu; fi
+  elif [ -n "${JAXDROP_CUDA:-}" ] && [ "$asked" != "$cuda" ]; then
+    echo "warning: JAXDROP_CUDA is $asked, but $venv keeps its choice, $cuda. $remedy" >&2
+  elif [ -z "${JAXDROP_CUDA:-}" ] && [ "$cuda" = cuda12 ] && has_card '>= 10'; then
+    if [ "$asked" = unsafe ]; then refuse_unsafe; fi
+    fail "$venv has CUDA 12, which may silently corrupt results on this card. $remedy"
+  elif [ "$asked" != none ] && [ "$asked" != "$cuda" ] && [ "$cuda" != cuda12 ]; then
+    echo "warning: $venv was set up for CUDA '$cuda', which cannot use this GPU. $remedy" >&2
+  elif [ "$cuda" = cuda12 ] && [ -z "$cudnn" ] && has_card '< 7.5'; then
+    echo "warning: $venv has a cuDNN that is too new for this GPU. $remedy" >&2
+  fi
+}
 
 # From the root, since uv cuts a constraint file's path at a space.
 uv_pip() {
   (cd "$root" && "$python" -m uv pip "$1" --quiet --python "$python" "${@:2}")
 }
 
-wanted="$root $extras $(cd "$root" && cat pyproject.toml "$pins" | cksum)"
-if ! "$venv/bin/python" -c 'import pip' 2>/dev/null; then
-  python=$(find_python)
-  "$python" -m venv "$venv" ||
-    fail "Python cannot make an environment. On Debian or Ubuntu, install python3-venv."
-fi
-venv=$(cd "$venv" && pwd)
-python=$venv/bin/python
-if [ "$(cat "$venv/installed" 2>/dev/null)" != "$wanted" ]; then
+# Waits for the lock on descriptor 9. macOS has no flock command.
+lock() {
+  if command -v flock >/dev/null; then
+    flock 9
+  else
+    "$(find_python)" -c 'import fcntl; fcntl.flock(9, fcntl.LOCK_EX)'
+  fi || fail "$venv cannot be locked. Set JAXDROP_VENV to a folder on a file system with locks."
+}
+
+has_pip() {
+  "$python" -c 'import pip' 2>/dev/null
+}
+
+install() {
   echo "Installing jaxdrop[$extras] in $venv" >&2
+  # If this is cut short, the next launch finds the choice, and a checksum that matches nothing.
+  echo "$root $extras 0 0${cudnn:+ $cudnn}" >"$venv/installed"
   "$python" -m pip install --quiet --disable-pip-version-check uv==0.13.15
-  if [ "$cuda" != none ]; then
+  if [ "$cuda" != none ] || [ "${installed:-none}" != none ]; then
     # Two CUDAs write the same files, so whatever an earlier choice installed goes first.
     "$python" -m pip freeze | sed -nE 's/^(jax-cuda[^=]*|nvidia-[^=]*|torch)==.*/\1/p' |
       while read -r package; do uv_pip uninstall "$package"; done
   fi
-  uv_pip install --compile-bytecode --constraint "$pins" --editable ".[$extras]"
+  if [ -n "$cudnn" ]; then
+    (cd "$root" && sed '/^nvidia-cudnn-cu12==/d' "$pins") |
+      uv_pip install --compile-bytecode --constraint - --editable ".[$extras]" "$cudnn"
+  else
+    uv_pip install --compile-bytecode --constraint "$pins" --editable ".[$extras]"
+  fi
   echo "$wanted" >"$venv/installed"
+}
+
+command=${1:-}
+asked=${JAXDROP_CUDA:-$(choose_cuda)}
+case $asked in
+  none | cuda12 | cuda13 | unsafe) ;;
+  *) fail "JAXDROP_CUDA is '$asked'. Give cuda12, cuda13 or none." ;;
+esac
+if [ "$command" = cuda ]; then
+  if [ "$asked" = unsafe ]; then refuse_unsafe; fi
+  echo "$asked"
+  exit
 fi
+
+mkdir -p "$venv"
+venv=$(cd "$venv" && pwd)
+python=$venv/bin/python
+decide
+if [ "$stamp" != "$wanted" ] || ! has_pip; then
+  exec 9>>"$venv/install.lock"
+  lock
+  decide # Another launch may have installed it meanwhile.
+  if ! has_pip; then
+    base_python=$(find_python)
+    "$base_python" -m venv "$venv" ||
+      fail "Python cannot make an environment. On Debian or Ubuntu, install python3-venv."
+    stamp=
+  fi
+  if [ "$stamp" != "$wanted" ]; then install; fi
+  exec 9>&-
+fi
+check_fit
 
 # Whether the benchmark's flags ask for one of these parts, as they do if they name none.
 asks_for() {

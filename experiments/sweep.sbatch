@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # One sweep as a SLURM job array: each task trains its share of the seeds. From the repository:
 #
-#   ./launch.sh setup
+#   srun --gres=gpu:1 ./launch.sh setup
 #   sbatch --array=1-8 --gres=gpu:1 experiments/sweep.sbatch --experiment=NAME --workdir=DIR
 #   ./launch.sh report DIR
 #
