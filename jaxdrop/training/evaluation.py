@@ -15,7 +15,7 @@ from jaxdrop.core.model import Batch, Masks, Metrics, Model, Tree
 from jaxdrop.core.noise import own_dropout
 from jaxdrop.core.tasks import default_error, task_of
 from jaxdrop.data.dataset import Dataset
-from jaxdrop.errors import InputError
+from jaxdrop.errors import InputError, warn
 from jaxdrop.training import masking
 from jaxdrop.training.optimizer import scored_params
 from jaxdrop.training.step import Recipe, TrainState, checked_loss
@@ -165,6 +165,11 @@ def _outputs(
         return jax.vmap(lambda row, example: one(example, mean, jax.random.fold_in(model_key, row)))
 
     sites, keys = masking.sites_of(model, noise, params), jax.random.split(key, examples)
+    if skipped := [site.name for site in sites if site.training_only]:
+        warn(
+            f"The module calls {', '.join(skipped)} only in training, so samples leave that noise "
+            "out and their spread is too small. Call it always, with deterministic=not train."
+        )
 
     def averaged(keyed: tuple[jax.Array, jax.Array]) -> jax.Array:
         key, example = keyed
