@@ -14,3 +14,4 @@ FIXED_SHAPES = (
     "A setting that changes shapes, such as a width or a keep under fixed_count, cannot be "
     "searched. List its values as an axis, and name it in --tune (tune=)."
 )
+SPLIT_KEEP = ("input_keep", "hidden_keep")

@@ -70,6 +70,7 @@ def test_a_gpus_free_memory_is_the_least_that_its_allocator_and_driver_give(
     monkeypatch.setattr(devices, "on_cpu", lambda: False)
     monkeypatch.setattr(jax, "local_devices", lambda: [card])
     monkeypatch.setattr(devices, "_nvidia_smi", lambda *_: "0, GPU-a, 5\n1, GPU-b, 1024\n")
+    monkeypatch.setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
     assert devices.free_memory() == free
 

@@ -1,42 +1,17 @@
 """Reports of made-up results, whose right reading is known."""
 
-import dataclasses
 import html
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from made_up import around, made_up
+from scipy import stats
 
 import jaxdrop as jd
-from jaxdrop.analysis import wording
+from jaxdrop.analysis import notes
 from jaxdrop.analysis.study import Study
-from jaxdrop.store.formats import load_manifest
-from jaxdrop.store.tidy import cell, metric_columns
-
-
-def made_up(folder, *rows, validation=True):
-    """Each row is a point, its validation error, and its test error by seed (None: diverged)."""
-    manifest = load_manifest(Path(__file__).parent / "fixtures/format_1")
-    if not validation:
-        del manifest.data.sizes["validation"]
-    settings = [{"epochs": 1, **point} for point, _, _ in rows]
-    seeds = [list(errors) for _, _, errors in rows]
-    dataclasses.replace(manifest, settings=settings, seeds=seeds, chunks=[]).save(folder)
-    table = [
-        {name: cell(value) for name, value in point.items()}
-        | dict.fromkeys(metric_columns(manifest.metrics, manifest.step_metrics), 0.5)
-        | {"seed": seed, "epoch": 1, "status": "diverged" if error is None else "ok"}
-        | {"validation_error": held_out if validation else np.nan, "test_error": error}
-        for point, (_, held_out, errors) in zip(settings, rows, strict=True)
-        for seed, error in errors.items()
-    ]
-    pd.DataFrame(table).to_csv(folder / "results.csv", index=False)
-    return jd.load_results(folder)
-
-
-def around(error):
-    return {seed: error * (1 + 0.01 * seed) for seed in range(1, 6)}
+from jaxdrop.store.tidy import cell
 
 
 def test_tuning_reads_validation_error_only_and_pays_for_divergence(tmp_path):
@@ -68,7 +43,8 @@ def test_arms_are_compared_at_each_value_of_the_other_axes(tmp_path):
 
 def test_arms_of_unequal_lengths_meet_in_the_order_in_which_they_were_asked_for(tmp_path):
     lengths = [("a", 2), ("b", 2), ("a", 6), ("b", 6), ("a", 4), ("b", 8)]
-    results = made_up(tmp_path, *(({"arm": a, "epochs": n}, 0.1, around(0.1)) for a, n in lengths))
+    rows = [({"arm": a, "epochs": n}, 0.1, around(0.1)) for a, n in lengths]
+    results = made_up(tmp_path, *rows, length_axes=list(range(6)))
     assert [(c.label[-1], c.baseline[-1]) for c in Study(results).comparisons] == [
         ("2", "2"),
         ("6", "6"),
@@ -81,7 +57,7 @@ def test_an_arm_with_another_task_gets_no_verdict(tmp_path):
     rows = [({"arm": arm, "positive_class": c}, 0.1, around(0.1)) for arm, c in sides.items()]
     study = Study(made_up(tmp_path, *rows))
     assert [c.label for c in study.comparisons] == ["same"]
-    assert "Not compared, since the baseline tells other classes apart: one, all." in wording.notes(
+    assert "Not compared, since the baseline tells other classes apart: one, all." in notes.notes(
         study
     )
     study.data.classes[:] = ["0", "1"]
@@ -118,3 +94,108 @@ def test_one_run_gives_a_report_but_no_verdict(tmp_path, error):
     report = jd.report(made_up(tmp_path, ({"arm": "a"}, 0.1, {1: error})))
     assert "No verdict" in report.text
     assert "nan" not in report.text
+
+
+def text_of(results, **options):
+    return jd.report(results, figures=False, **options).text
+
+
+@pytest.mark.parametrize("seeds", [[3], [1, 2], [11, 12, 13, 14, 15, 16]])
+def test_a_point_with_too_few_shared_seeds_is_named_and_cannot_win(tmp_path, seeds):
+    results = made_up(
+        tmp_path,
+        ({"arm": "a", "learning_rate": 0.1}, 0.2, around(0.2, 10)),
+        ({"arm": "b", "learning_rate": 0.1}, 0.2, around(0.3, 10)),
+        ({"arm": "b", "learning_rate": 0.2}, 0.01, dict.fromkeys(seeds, 0.01)),
+    )
+    (found,) = Study(results).comparisons
+    assert (found.verdict, found.difference.n) == ("worse", 10)
+    assert "too few seeds to be ranked: b learning_rate=0.2" in text_of(results)
+
+
+def test_points_are_ranked_on_the_seeds_that_they_share(tmp_path):
+    def by_seed(offset):
+        return lambda _, seed: offset + (0.3 if seed > 3 else 0.1)
+
+    rows = [({"arm": "a", "learning_rate": 0.1}, by_seed(0), around(0.2))]
+    rows += [({"arm": "a", "learning_rate": 0.2}, by_seed(0.01), around(0.2, 3))]
+    assert Study(made_up(tmp_path, *rows)).groups[0].tuned == {"learning_rate": 0.1}
+
+
+def test_equal_lengths_meet_and_superseded_ones_are_no_comparison(tmp_path):
+    lengths = [("a", 3), ("b", 3), ("c", 3), ("a", 6), ("b", 6), ("c", 6), ("b", 9)]
+    rows = [({"arm": arm, "epochs": n}, 0.01 * n, around(0.1 * n)) for arm, n in lengths]
+    study = Study(made_up(tmp_path, *rows))
+    assert [(c.label, c.baseline, c.verdict) for c in study.comparisons] == [
+        ("b epochs=6", "a epochs=6", "identical"),
+        ("c epochs=6", "a epochs=6", "identical"),
+    ]
+    assert not [group for group in study.groups if group.point["epochs"] == 3]
+    assert [group.label for group in study.contenders("b")] == ["b epochs=9"]
+    assert len(Study(made_up(tmp_path, *rows[:6], length_axes=list(range(6)))).comparisons) == 4
+
+
+def test_only_arms_of_the_baselines_task_are_ranked(tmp_path):
+    rows = [({"arm": "all", "positive_class": None}, 0.2, around(0.2))]
+    rows += [({"arm": "zero", "positive_class": "0"}, 0.01, around(0.01))]
+    study = Study(made_up(tmp_path, *rows))
+    assert [group.arm for group in study.contenders()] == ["all"]
+    assert "all has 20.60% test error" in text_of(study.results)
+
+
+@pytest.mark.parametrize(
+    ("values", "best", "narrow"),
+    [
+        ([0.001, 0.01, 0.09, 0.1], 0.09, True),
+        ([0.001, 0.01, 0.1], 0.001, True),
+        ([0.001, 0.01, 0.1], 0.01, False),
+        ([0, 1e-4, 1e-3, 1e-2], 1e-4, False),
+        ([0, 0.9, 0.99], 0.9, False),
+    ],
+)
+def test_a_choice_near_the_edge_of_its_grid_is_in_the_verdict(tmp_path, values, best, narrow):
+    rows = [
+        ({"arm": "b", "learning_rate": v}, 0.1 if v == best else 0.2, around(0.1)) for v in values
+    ]
+    results = made_up(tmp_path, ({"arm": "a", "learning_rate": 0.5}, 0.1, around(0.3)), *rows)
+    (verdict,) = [line for line in text_of(results).splitlines() if "is better than" in line]
+    assert ("learning_rate is too narrow for b" in verdict) == narrow
+    assert "with the rate tuned for b only" in verdict
+    assert (
+        f"budgets differ, which favours the one that tried more: a 1, b {len(values)}"
+        in text_of(results)
+    )
+
+
+def test_a_margin_is_named_and_remembered_for_its_metric(tmp_path):
+    close = {seed: error + 0.002 * (-1) ** seed for seed, error in around(0.1).items()}
+    results = made_up(tmp_path, ({"arm": "a"}, 0.1, around(0.1)), ({"arm": "b"}, 0.1, close))
+    assert "untuned. The margin is 0.1 points" in text_of(results)
+    assert "equivalent to a, within 2 points" in text_of(results, margin=2)
+    assert "equivalent to a, within 2 points" in text_of(jd.load_results(tmp_path))
+    assert Study(results, metric="loss").margin is None
+
+
+def test_the_comparisons_come_as_a_table_in_python_and_beside_the_report(tmp_path):
+    a, b = around(0.1), {seed: 0.1 + 0.002 * seed**2 for seed in range(1, 6)}
+    report = jd.report(
+        made_up(tmp_path, ({"arm": "a"}, 0.1, a), ({"arm": "b"}, 0.1, b)), margin=9, figures=False
+    )
+    pd.testing.assert_frame_equal(report.to_dataframe(), pd.read_csv(tmp_path / "comparisons.csv"))
+    (row,), differences = (
+        report.to_dataframe().itertuples(),
+        np.subtract([*b.values()], [*a.values()]),
+    )
+    assert (row.arm, row.baseline, row.verdict) == ("b", "a", "equivalent")
+    assert row.p_value == pytest.approx(stats.ttest_1samp(differences, 0).pvalue, rel=1e-4)
+    within = stats.ttest_1samp(differences, 0.09, alternative="less").pvalue
+    assert row.p_equivalent == pytest.approx(within, rel=1e-4)
+
+
+def test_one_arm_with_an_axis_is_told_which_arms_to_write_and_gets_short_numbers(tmp_path):
+    points = jd.grid(arm="default", hidden_keep=[0.5, 1.0], learning_rate=[0.1 + 0.2, 0.9])
+    report = jd.report(made_up(tmp_path, *((point, 0.1, around(0.1)) for point in points)))
+    assert "--arm=a:hidden_keep=0.5 --arm=b:hidden_keep=1.0" in report.text
+    assert "0.30000" not in (tmp_path / "table.tex").read_text()
+    assert (tmp_path / "figures/by_learning_rate.png").exists()
+    assert "best on validation data: default at hidden keep 0.5" in report.path.read_text()

@@ -204,3 +204,32 @@ def test_the_coverage_benchmark_goes_through_whole_studies(tmp_path):
     assert rows["own"].nunique() == 4
     assert rows["own"].between(rows["low"] - 0.1, rows["high"] + 0.1).all()
     assert coverage.summary(rows)[-1][0] == "pooled"
+
+
+@pytest.mark.parametrize(
+    ("of_seeds", "of_examples"), [(0, 0), (0.1, 0), (0.3, 0.3), (1, 0), (0, 1)]
+)
+def test_two_seeds_give_false_verdicts_at_most_one_time_in_twenty(rng, of_seeds, of_examples):
+    def p_value():
+        d = rng.normal(size=(2, 200)) + of_seeds * rng.normal(size=(2, 1))
+        return intervals.over_seeds_and_examples(d + of_examples * rng.normal(size=200)).p_value
+
+    assert np.mean([p_value() < 0.05 for _ in range(1000)]) <= 0.06
+
+
+def test_two_seeds_with_equal_means_are_not_certain():
+    d = np.zeros((2, 300))
+    d[0, :3] = d[1, 3:6] = 1
+    assert intervals.over_seeds_and_examples(d).p_value > 0.05
+    assert jd.summarize([0.01, 0.01]).low < 0
+
+
+def test_with_folds_of_unequal_groups_the_table_agrees_with_the_verdict(rng):
+    groups = np.repeat(np.arange(12), [25, *[2] * 6, *[8] * 5])
+    x = rng.normal(size=(len(groups), 4))
+    data = jd.Dataset.from_arrays(x, x[:, :3].argmax(1), groups=groups, folds=3)
+    study = Study(jd.sweep(toy.build, ARMS, data, epochs=3, metric="loss"))
+    plain, noisy = (study.mean(group, "test") for group in study.groups)
+    (found,) = study.comparisons
+    assert_allclose(noisy - plain, found.difference.mean, atol=1e-6)
+    assert abs(np.mean([*found.differences.values()]) - found.difference.mean) > 1e-4

@@ -21,6 +21,7 @@ from experiments.benchmarks.ours import arguments_for, plan_of
 from experiments.benchmarks.work import ROOT, Work
 from jaxdrop.analysis.tables import Table, as_markdown
 from jaxdrop.errors import InputError
+from jaxdrop.sweeps.devices import AXIS
 from jaxdrop.sweeps.plan import Plan
 from jaxdrop.sweeps.program import Program, memory_needed
 
@@ -74,7 +75,7 @@ def _mesh() -> jax.sharding.Mesh:
         'dnn_version_info { major: 9 minor: 10 } device_description_str: "NVIDIA H100 80GB HBM3"'
     )
     found = topologies.get_topology_desc(platform="cuda", target_config=target, topology="1x1x1")
-    return jax.make_mesh((1,), ("run",), (jax.sharding.AxisType.Auto,), devices=found.devices)
+    return jax.make_mesh((1,), (AXIS,), (jax.sharding.AxisType.Auto,), devices=found.devices)
 
 
 def _plan(flags: list[str]) -> Plan:

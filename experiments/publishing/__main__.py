@@ -44,6 +44,8 @@ def keep(workdir: Path) -> None:
     figures = [f"figures/{name}.png" for name in FIGURES.get(workdir.name, ())]
     for name in ("results.csv", "manifest.json", *figures):
         shutil.copy(workdir / name, kept)
+    manifest = kept / "manifest.json"  # Its paths are made relative, so that they hold elsewhere.
+    manifest.write_text(manifest.read_text().replace(f"{Path.cwd()}/", ""))
     write_kept_scores(kept, *_chosen(Study(results)))
     if extra := extras.BY_STUDY.get(workdir.name):
         with matplotlib.rc_context(style.RC):

@@ -181,7 +181,7 @@ def comparable(groups: Sequence[Group]) -> tuple[list[Group], set[int]]:
     Enough is half of what the fullest has, and two if that has two. One lucky seed must not win.
     """
     fullest_first = sorted(groups, key=lambda group: -len(group.ended_seeds))
-    shared, kept = fullest_first[0].ended_seeds, set()
+    shared, kept = fullest_first[0].ended_seeds, set[Group]()
     enough = max(len(shared) / 2, min(len(shared), 2))
     for group in fullest_first:
         if len(shared & group.ended_seeds) >= enough:

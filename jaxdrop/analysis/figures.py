@@ -156,7 +156,7 @@ def _ticks(
 
 
 def _slice(groups: Sequence[Group], name: str, axes: Sequence[str]) -> tuple[list[Group], str]:
-    """The groups along one axis, with the others at the best point's values; and those, in words."""
+    """The groups along one axis, the others held at their best; and those values, in words."""
     if not (others := [other for other in axes if other != name]):
         return best_at_each(groups, [name]), ""
     best = {other: best_of(groups).point.get(other) for other in others}

@@ -39,7 +39,7 @@ def _weaknesses(study: Study) -> Iterator[str]:
     if edges := [f"{g.label} ({describe(at, 4)})" for g in groups if (at := _at_an_edge(g))]:
         yield f"the chosen value is at the edge of its grid for {listed(edges)}. Widen the grid."
     if any(not edge.off for group in groups for edge in tuning.edges_of_ranges(group)):
-        yield "a range is too narrow. A folder's ranges cannot change, so widen it in a new workdir."
+        yield "a range is too narrow. Widen it in a new workdir: a folder's ranges are fixed."
     if any(group.tries != base.tries for group, base in study.pairs):
         yield f"the arms' budgets differ, which favours the one that tried more: {_budgets(study)}."
     if ties := [group.label for group in groups if _is_tied(group)]:
@@ -63,8 +63,8 @@ def _left_out(study: Study) -> Iterator[str]:
             yield f"{count}. A seed counts as diverged only if all its trials did."
         else:
             yield (
-                f"{count}, the first in epoch {min(run.epoch for run in diverged)}. Means and pairs "
-                "are over the rest. A lower learning rate or --scale=standard may help."
+                f"{count}, the first in epoch {min(run.epoch for run in diverged)}. Means and "
+                "pairs are over the rest. A lower learning rate or --scale=standard may help."
             )
     if unfinished := sum(run.status == "unfinished" for run in runs):
         yield f"{unfinished} of {len(runs)} runs are unfinished, and left out."

@@ -9,7 +9,7 @@ Pair = tuple[Group, Group]  # An arm's group, and the baseline's.
 
 
 def superseded(groups: Sequence[Group], length_axes: Collection[int]) -> list[Group]:
-    """The groups whose runs were since made longer, and whose length was not asked for as an axis."""
+    """The groups whose runs were since made longer, unless their length was part of an axis."""
     longest: dict[str, int] = {}
     for rival in (rival for group in groups for rival in group.rivals if rival.ended_seeds):
         recipe = _without_epochs(rival.point)

@@ -48,7 +48,7 @@ def trials(study: Study) -> Figures:
     for index, group in enumerate(groups):
         finished = [run for run in group.tried if run.status == "ok"]
         chosen = [run for run in group.runs if run.status == "ok"]
-        look = style.look(index) | {"linestyle": ""}
+        look: dict = style.look(index) | {"linestyle": ""}
         faint, marked = (
             {"alpha": 0.3, "mew": 0, "ms": 2.2},
             {"mec": "black", "mew": 0.5, "zorder": 3},
@@ -59,7 +59,7 @@ def trials(study: Study) -> Figures:
             for panel, name in zip(panels, names, strict=False):
                 if name in ranges_in(group.point):
                     x = [values.get(name, np.nan) for values in settings]
-                    (lines[style.short(group.label)],) = panel.plot(x, y, **look, **emphasis)
+                    (lines[style.short(group.label)],) = panel.plot(x, y, **look | emphasis)
     for panel, name in zip(panels, names, strict=False):
         style.search_x(panel, searched[name]["scale"])
         panel.set(xlabel=in_words(name))

@@ -85,7 +85,7 @@ class Study:
         ]
 
     def contenders(self, arm: str | None = None) -> list[Group]:
-        """The groups of an arm, or of the baseline's task, with the best on validation data first."""
+        """An arm's groups, or those of the baseline's task, the best on validation data first."""
         old = {group.label for group in self.superseded}
         groups = [g for g in self.groups if g.label not in old and arm in (None, g.arm)]
         first = next(g for g in self.groups if g.arm == (arm or self.baseline))
@@ -109,7 +109,7 @@ class Study:
         return float(np.average(list(values.values()), weights=usable)) if values else math.nan
 
     def guess(self) -> float | None:
-        """The task's default metric for a model that ignores its inputs, if all arms have one task."""
+        """The default metric of a model that ignores its inputs, if all arms have one task."""
         one_against_rest = any(group.point.get("positive_class") for group in self.groups)
         return None if one_against_rest and len(self.data.classes) > 2 else self.data.guess
 

@@ -41,7 +41,7 @@ def edges_of_ranges(group: Group) -> Iterator[Edge]:
 
 def edges_of_grids(group: Group) -> Iterator[Edge]:
     for name, chosen in group.tuned.items():
-        values = [rival.point.get(name) for rival in group.rivals]
+        values: list = [rival.point.get(name) for rival in group.rivals]
         if all(type(value) in (int, float) for value in values) and len(set(values)) > 1:
             tried = sorted(set(values))
             share = _evenly_spaced(tried)[tried.index(chosen)]

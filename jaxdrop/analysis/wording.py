@@ -52,9 +52,10 @@ def verdicts(study: Study) -> list[str]:
     how = " or ".join(list(dict.fromkeys(effort(*pair) for pair in study.pairs))[:3])
     within = f" The margin is {_margin(study)}." if study.margin else ""
     narrow = listed(dict.fromkeys(text for g in study.groups for text in _too_narrow(g)), 6)
+    but = f" But {narrow}." if narrow else ""
     return [
         f"Of {len(comparisons)} comparisons with {study.baseline}, over {covered}, {how}: "
-        f"{counts.replace(' none', ' without a verdict')}.{within}{f' But {narrow}.' if narrow else ''}"
+        f"{counts.replace(' none', ' without a verdict')}.{within}{but}"
     ]
 
 
@@ -111,7 +112,8 @@ def _sentence(study: Study, c: Comparison, group: Group, base: Group) -> str:
             f"Left out: {c.diverged[0]} diverged runs, and {c.diverged[1]} of the baseline"
         )
     sentences += [
-        f"The trick of {side.arm} runs on top of dropout, unless it replaces the noise; keep=1 turns that off"
+        f"The trick of {side.arm} runs on top of dropout, unless it replaces the noise; "
+        "keep=1 turns that off"
         for side in (group, base)
         if side.point.get("trick") and _has_dropout(side)
     ]

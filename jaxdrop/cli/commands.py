@@ -23,11 +23,13 @@ from jaxdrop.data.sources import load_dataset
 from jaxdrop.data.targets import is_number
 from jaxdrop.errors import InputError
 from jaxdrop.inference.ensemble import load_ensemble
-from jaxdrop.settings.arms import parse_arm, parse_level
-from jaxdrop.settings.build import BUILD_VERSION, build, static_settings
+from jaxdrop.settings import user_files
+from jaxdrop.settings.arms import split_arm
+from jaxdrop.settings.build import BUILD_VERSION, build, static_settings, with_metric
 from jaxdrop.settings.crossing import expand, fit_to_data
 from jaxdrop.settings.declarations import SETTINGS, implied
 from jaxdrop.settings.search import DEFAULT_RANGES
+from jaxdrop.settings.values import is_file
 from jaxdrop.store import tidy
 from jaxdrop.store.files import replacing
 from jaxdrop.store.folder import shards_in
@@ -36,6 +38,7 @@ from jaxdrop.store.manifest import MANIFEST, Choices, Manifest
 from jaxdrop.store.points import Point, digest, identity
 from jaxdrop.store.ranges import Range
 from jaxdrop.store.results import Results, load_results
+from jaxdrop.store.sources import copy_of
 from jaxdrop.sweeps.devices import split_cpu
 from jaxdrop.sweeps.plan import Plan
 from jaxdrop.sweeps.points import clean_points, clean_seeds, default_seeds
@@ -56,7 +59,7 @@ _SWEEP_FLAGS = (
 
 def run(options: Options) -> None:
     _cache_compilations()
-    with _terminating_gently():
+    with _terminating_gently(), user_files.replaying(_copies(options)):
         root = None
         for command in (*options.earlier, options):
             root, results = _sweep(command, root)
@@ -79,7 +82,10 @@ def _sweep(options: Options, root: Path | None) -> tuple[Path, Results]:
             terminal.show_needs(plan)
 
     flags = options.replay() or ["--dataset=digits"]
+    specs = [options.metric, *(p[name] for p in arguments["points"] for name in ("model", "trick"))]
+    files = {user_files.file_of(s): user_files.path_of(s) for s in set(specs) if is_file(s)}
     command = Command(
+        files=files,
         flags=flags,
         implied=implied(),
         default_ranges=ranges,
@@ -87,7 +93,19 @@ def _sweep(options: Options, root: Path | None) -> tuple[Path, Results]:
         show=show,
         dry_run=options.dry_run,
     )
-    return workdir, sweep(**arguments, workdir=workdir, _command=command)
+    with user_files.explaining(files.values()):
+        return workdir, sweep(**arguments, workdir=workdir, _command=command)
+
+
+def _copies(options: Options) -> dict[str, Path]:
+    """A replay runs the code that its folder kept, but for files that the command line names."""
+    if not (options.replays and (options.replays / MANIFEST).exists()):
+        return {}
+    manifest, typed = load_manifest(options.replays), " ".join(options.typed)
+    copies = {file: copy_of(options.replays, manifest, file) for file in manifest.sources}
+    return {
+        k: copy.resolve() for k, copy in copies.items() if copy and copy.exists() and k not in typed
+    }
 
 
 def report(options: Options) -> None:
@@ -106,10 +124,12 @@ def predict(options: Options) -> None:
     if output.suffix.lower() != ".csv" or output.resolve() == source.resolve():
         raise InputError(f"--output is {output}. Name a .csv file other than the input.")
     results = load_results(*options.positional)
-    ensemble = load_ensemble(results, arm=options.arm, seed=options.seed, model=options.model)
-    found = ensemble.predict(
-        source, samples=options.samples, header=options.header, decimal=options.decimal
-    )
+    code = {"model": options.model, "trick": options.trick}
+    with user_files.explaining([user_files.path_of(spec) for spec in code.values() if spec]):
+        ensemble = load_ensemble(results, arm=options.arm, seed=options.seed, **code)
+        found = ensemble.predict(
+            source, samples=options.samples, header=options.header, decimal=options.decimal
+        )
     table = found.to_dataframe()
     if found.classes:
         table["prediction"] = [v if is_number(v) else tidy.cell(v) for v in found.labels.tolist()]
@@ -129,14 +149,15 @@ def sweep_arguments(
 ) -> dict[str, Any]:
     """Checks every flag, the cheap ones before the data is loaded."""
     texts = {name: text for name, text in options.given.items() if name in SETTINGS}
-    common, arms = parse_level(texts, "globally"), dict(map(parse_arm, options.arm))
-    points = expand(common, arms, options.task, ranges if options.trials else {})
+    points = expand(
+        texts, dict(map(split_arm, options.arm)), options.task, ranges if options.trials else {}
+    )
     seeds = clean_seeds(_seeds(options), len(points), None)
     check_options(points, _choices(options))
     data = load_dataset(options.dataset, **{name: getattr(options, name) for name in _DATA_FLAGS})
     points = clean_points([fit_to_data(point, data) for point in points], None)
     return {name: getattr(options, name) for name in _SWEEP_FLAGS} | {
-        "build": build,
+        "build": with_metric(options.metric) if is_file(options.metric) else build,
         "build_version": BUILD_VERSION,
         "points": points,
         "static": static_settings(points),
@@ -147,7 +168,10 @@ def sweep_arguments(
 
 
 def _choices(options: Options) -> Choices:
-    return cast(Choices, {k: v for k, v in options.given.items() if k in Choices.__annotations__})
+    """A metric from a file goes by its name, so a report needs no import."""
+    given = {k: v for k, v in options.given.items() if k in Choices.__annotations__}
+    named = {"metric": options.metric.rpartition(":")[2]} if is_file(options.metric) else {}
+    return cast(Choices, given | named)
 
 
 def _seeds(options: Options) -> int | list[int]:
@@ -181,7 +205,7 @@ def _derived_workdir(options: Options, arguments: dict[str, Any]) -> Path:
     points = [p | {k: "searched" for k in p if p[k] in DEFAULT_RANGES.values()} for p in points]
     study = [describe(data).checksum, options.precision, points]
     metric, best = options.metric or TASKS[data.task].metric, options.select == "best"
-    if best or metric in BUILT_IN:  # These change what the runs record.
+    if best or metric in BUILT_IN or is_file(metric):  # These change what the runs record.
         study += [metric, metric if best else None]
     return Path("runs", f"{name}-{digest(study)[:8]}")
 

@@ -11,14 +11,24 @@ from typing import Any
 
 from absl import flags
 
-from jaxdrop.choices import COVERS, DECIMALS, PRECISIONS, SCALES, SELECTIONS, TASKS, THEN
+from jaxdrop.choices import (
+    COVERS,
+    DECIMALS,
+    PRECISIONS,
+    SCALES,
+    SELECTIONS,
+    SPLIT_KEEP,
+    TASKS,
+    THEN,
+)
 from jaxdrop.errors import InputError, suggest
 from jaxdrop.settings import bundled
-from jaxdrop.settings.arms import SPLIT_KEEP, parse_arm
+from jaxdrop.settings.arms import split_arm
 from jaxdrop.settings.declarations import SETTINGS
 
 # Flags that say where and how to run a study, rather than what the study is.
 _LOCAL = ("experiment", "workdir", "shard", "dry_run", "max_parallel", "figures")
+_PATHS = ("dataset", "data_dir", "test_file")  # A replay finds these from any directory.
 # Ways to say one thing: the command line's replaces a flag file's.
 _ALTERNATIVES = (
     (("keep",), SPLIT_KEEP),
@@ -66,13 +76,19 @@ def _define(command: str) -> flags.FlagValues:
         count("seed", "Use this seed alone.")
         count("samples", "Noisy passes a seed, for Monte-Carlo uncertainty.")
         text("model", None, "FILE.py:NAME, if the runs had such a model.")
+        text("trick", None, "FILE.py:NAME, if the runs had a trick.")
         return values
 
     text("baseline", None, "The arm that the others are compared with; by default the first.")
     about = "Differences within this are equivalent; for the error, in percentage points (0.1)."
     flags.DEFINE_float("margin", None, about, **own)
     names("tune", "The axes that are chosen on validation data (learning_rate).")
-    text("metric", None, "What is tuned on and judged: error (or rmse), loss, calibration or auc.")
+    text(
+        "metric",
+        None,
+        "What is tuned on and judged: error (or rmse), loss, calibration, auc, or "
+        "FILE.py:NAME: a function of (outputs, targets), or a jaxdrop.Metric.",
+    )
     choice("select", None, SELECTIONS, "Each run counts at its last epoch, or its best.")
     choice("covers", None, COVERS, "Intervals cover seeds and test examples, or seeds alone.")
     switch("figures", True, "Draw the report's figures; --nofigures is quicker.")
@@ -124,12 +140,15 @@ class Options:
     """A command's flags: `options.name` is the given value, or else the default.
 
     A flag file may hold several commands, which grow one folder. `earlier` are those before this.
+    If it is a run folder's own, that folder is what it `replays`. `typed` is the command line.
     """
 
     given: dict[str, Any]
     defaults: dict[str, Any]
     positional: list[str]
     earlier: Sequence["Options"] = ()
+    replays: Path | None = None
+    typed: Sequence[str] = ()
 
     def __getattr__(self, name: str) -> Any:
         return self.given.get(name, self.defaults[name])
@@ -143,9 +162,15 @@ class Options:
             if isinstance(value, bool):
                 lines.append(f"--{'' if value else 'no'}{name}")
                 continue
+            if name in _PATHS and (name != "dataset" or _is_path(value)):
+                value = Path(value).expanduser().absolute()
             texts = value if name == "arm" else [_joined(value)]
             lines += [f"--{name}={text}" for text in texts]
         return lines
+
+
+def _is_path(dataset: str) -> bool:
+    return ("." in dataset or "/" in dataset) and not dataset.startswith("tfds:")
 
 
 def _joined(value: Any) -> str:
@@ -160,7 +185,7 @@ def _joined(value: Any) -> str:
 def parse(command: str, arguments: Sequence[str]) -> Options:
     """Flag files first, in order, then the command line, each overriding what came before."""
     sources: list[list[list[str]]] = []
-    typed = []
+    typed, replays = [], None
     remaining = iter(arguments)
     for argument in remaining:
         name, equals, value = argument.partition("=")
@@ -168,12 +193,13 @@ def parse(command: str, arguments: Sequence[str]) -> Options:
             value = value if equals else next(remaining, "")
             path = bundled.flag_file(value) if name == "--experiment" else Path(value)
             sources.append(_commands_in(path))
+            replays = path.parent if path.name == "flags.txt" else replays
             if name == "--experiment":
                 typed.append(f"{name}={value}")
         else:
             typed.append(argument)
     *earlier, last = (_merged(command, files, typed) for files in itertools.product(*sources))
-    return dataclasses.replace(last, earlier=earlier)
+    return dataclasses.replace(last, earlier=earlier, replays=replays, typed=typed)
 
 
 def _merged(command: str, sources: Sequence[list[str]], typed: list[str]) -> Options:
@@ -210,10 +236,10 @@ def _override(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
         for said, replaced in ((one, other), (other, one)):
             if later.keys() & set(said):
                 earlier = {name: value for name, value in earlier.items() if name not in replaced}
-    arms = {parse_arm(text)[0]: text for text in later.get("arm", [])}
+    arms = {split_arm(text)[0]: text for text in later.get("arm", [])}
     if len(arms) < len(later.get("arm", [])):
         raise InputError("Two arms have the same name. Give each --arm its own.")
-    arms = {parse_arm(text)[0]: text for text in earlier.get("arm", [])} | arms
+    arms = {split_arm(text)[0]: text for text in earlier.get("arm", [])} | arms
     return earlier | later | ({"arm": list(arms.values())} if arms else {})
 
 

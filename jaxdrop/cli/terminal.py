@@ -9,6 +9,7 @@ from tqdm import tqdm
 from jaxdrop.errors import listed, size
 from jaxdrop.settings.build import KEEPS
 from jaxdrop.settings.crossing import equal_arms
+from jaxdrop.settings.declarations import SETTINGS
 from jaxdrop.store.formats import without_implied
 from jaxdrop.store.points import spell, varying
 from jaxdrop.store.ranges import ranges_in
@@ -32,7 +33,7 @@ def show_study(plan: Plan, shorter: Path | None = None) -> None:
     if gpu := unused_gpu():
         show_warning(
             f"THE GPU IS NOT BEING USED ({gpu}). Install jaxdrop's cuda12 or cuda13 extra, as "
-            "./launch.sh does, and check JAX_PLATFORMS and CUDA_VISIBLE_DEVICES."
+            "./launch.sh setup does, and check JAX_PLATFORMS and CUDA_VISIBLE_DEVICES."
         )
     sizes = ", ".join(f"{count:,} {split}" for split, count in data.sizes.items())
     classes = data.classes
@@ -50,16 +51,22 @@ def show_study(plan: Plan, shorter: Path | None = None) -> None:
         axes = varying(points)
         searched = [name.partition("/")[0] for name in ranges_in(points[0])]
         always = ("model", "hidden", "positive_class", "train_size", *KEEPS)
-        tricks = [name for name in without_implied(points[0], spec.implied) if name in spec.implied]
+        tricks = [
+            name
+            for name in without_implied(points[0], spec.implied)
+            if name in spec.implied or name not in SETTINGS
+        ]
         names = dict.fromkeys([*axes, *varying(untried), *searched, *always, *tricks])
         fixed = [
             f"{name}={spell(points[0][name])}"
             for name in names
-            if name not in (*axes, "arm") and points[0][name] is not None
+            if name not in (*axes, "arm", "trial") and points[0].get(name) is not None
         ]
         _field("arm", f"{arm}: {' '.join(fixed)}")
         for name in axes:
-            _field("  axis", f"{name} = {', '.join(dict.fromkeys(spell(p[name]) for p in points))}")
+            _field(
+                "  axis", f"{name} = {', '.join(dict.fromkeys(spell(p.get(name)) for p in points))}"
+            )
     for a, b in equal_arms(untried):
         show_warning(
             f"Arms {a!r} and {b!r} have the same settings, since a name alone changes nothing. "
@@ -72,6 +79,8 @@ def show_study(plan: Plan, shorter: Path | None = None) -> None:
     continued = f", {longer:,} of them on from shorter runs" if longer else ""
     asked, left = len(spec.points) * len(spec.seeds), sum(plan.runs_left.values())
     _field("runs", f"{asked:,}, with {left:,} left to train{continued}")
+    if spec.files:
+        _field("source", listed(spec.files.values()))
     _field("workdir", str(plan.folder))
     if shorter:
         _field("note", f"A shorter study exists. To continue its runs, add --workdir={shorter}")

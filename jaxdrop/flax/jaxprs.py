@@ -11,11 +11,15 @@ from jaxdrop.flax.markers import Equation
 _REARRANGING = {"reshape", "slice", "squeeze", "transpose", "broadcast_in_dim", "split"}
 
 
-def _operations(equations: Sequence[Equation]) -> Iterator[str]:
+def with_nested(equations: Sequence[Equation]) -> Iterator[Equation]:
     for equation in equations:
-        yield equation.primitive.name
+        yield equation
         for inner in jaxprs_in_params(equation.params):
-            yield from _operations(inner.eqns)
+            yield from with_nested(inner.eqns)
+
+
+def _operations(equations: Sequence[Equation]) -> Iterator[str]:
+    return (equation.primitive.name for equation in with_nested(equations))
 
 
 def reads_ids(jaxpr: Any, lookups: Collection[str] = ()) -> bool:

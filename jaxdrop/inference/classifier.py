@@ -16,10 +16,12 @@ from jaxdrop.data.preprocessing import Preprocessing
 from jaxdrop.errors import InputError
 from jaxdrop.inference.prediction import Prediction, averaged
 from jaxdrop.settings import build as built_in
-from jaxdrop.settings.values import BUILT_IN_MODELS
+from jaxdrop.settings.values import is_file
 from jaxdrop.store import fitted
+from jaxdrop.store.points import Point
 from jaxdrop.store.run import Run
-from jaxdrop.sweeps.signature import libraries, trace_forward
+from jaxdrop.sweeps.points import traced_values
+from jaxdrop.sweeps.signature import libraries, of_evaluation, trace_forward
 from jaxdrop.sweeps.spec import Build, settings_for
 from jaxdrop.training.evaluation import predict
 from jaxdrop.training.step import Recipe, TrainState, init_state
@@ -89,12 +91,12 @@ class Classifier:
 
 
 def load_classifier(
-    run: Run, build: Build | None = None, *, model: str | None = None
+    run: Run, build: Build | None = None, *, model: str | None = None, trick: str | None = None
 ) -> Classifier:
     """Rebuilds a run's model, for classes or for regression, around its saved weights.
 
-    Give the sweep's `build` if it was yours, or `model="FILE.py:NAME"` if the command had one:
-    a folder alone never makes jaxdrop import code.
+    Give the sweep's `build` if it was yours, or the `model` and `trick` (`"FILE.py:NAME"`) if the
+    command had them: a folder alone never makes jaxdrop import code.
     """
     if not isinstance(run, Run):
         raise InputError(f"{run!r} is not a run. Pick one: load_results(workdir).run(seed=1).")
@@ -102,21 +104,16 @@ def load_classifier(
     settings = {k: v for k, v in run.settings.items() if k != "trial" or not manifest.searched}
     if build is None and manifest.build_version != built_in.BUILD_VERSION:
         raise InputError("This run came from your own build. Pass it: load_classifier(run, build).")
-    if from_file := build is None and settings["model"] not in BUILT_IN_MODELS:
-        if model is None:
-            raise InputError(
-                f"This run's model came from {settings['model']!r}, and a folder never makes "
-                "jaxdrop import code. If you trust the file, name it with --model (model=)."
-            )
-        settings = settings | {"model": model}
-    elif model is not None:
-        raise InputError("This run's model did not come from a file. Leave --model (model=) out.")
+    named = {} if build else _named_files(settings, {"model": model, "trick": trick})
+    if build and (model or trick):
+        raise InputError("This run came from your own build. Leave model= and trick= out.")
     build, data = build or built_in.build, _blank_data(run)
-    recipe = build(data, **settings_for(build, settings))
+    settings = settings_for(build, settings | named)
+    if named:
+        _check_unchanged(run, build, settings, data)
+    # The saved weights are the scored ones already.
+    recipe = dataclasses.replace(build(data, **settings), scored_params=None)
     state = init_state(jax.random.key(run.seed), recipe)
-    known = {s["model"] for s in manifest.signatures.values() if s["libraries"] == libraries()}
-    if from_file and known and trace_forward(recipe.model, state, data).signature not in known:
-        raise _another_model()
     classes = data.classes
     if classes and jax.eval_shape(predict, state, recipe, data.train.x[:1]).ndim == 1:
         classes = _two_sides(recipe, classes)
@@ -131,12 +128,50 @@ def load_classifier(
     return blank.with_run(run)
 
 
+def _named_files(settings: Point, given: dict[str, str | None]) -> Point:
+    """The files that the user named in place of the run's, which are needed if it had any."""
+    for name, spec in given.items():
+        if is_file(settings.get(name)) and spec is None:
+            raise InputError(
+                f"This run's {name} came from {settings[name]!r}, and a folder never makes jaxdrop "
+                f"import code. If you trust the file, name it with --{name} ({name}=)."
+            )
+        if spec is not None and not is_file(settings.get(name)):
+            raise InputError(
+                f"This run's {name} did not come from a file. Leave --{name} ({name}=) out."
+            )
+    return {name: spec for name, spec in given.items() if spec}
+
+
+def _check_unchanged(run: Run, build: Build, settings: Point, data: Dataset) -> None:
+    """Traces what evaluation uses, as the sweep did, and looks for it in the folder."""
+    manifest, found = run.manifest, []
+    chunks = (c for c in manifest.chunks if run.saved and c.path(run.folder) == run.saved.path)
+    signatures = [s for s in manifest.signatures.values() if s["libraries"] == libraries()]
+    if not (signatures and (chunk := next(chunks, None))):
+        return
+
+    def look(data: Dataset, traced: Point) -> None:
+        recipe = build(data, **settings | traced)
+        state = init_state(jax.random.key(0), recipe).replace(lead=None)
+        found.append(
+            (trace_forward(recipe.model, state, data).signature, of_evaluation(recipe, state))
+        )
+
+    jax.eval_shape(look, data, jax.tree.map(np.float32, traced_values(settings, chunk.compiled_in)))
+    if found[0] not in {(s["model"], s["evaluation"]) for s in signatures}:
+        raise _another_model()
+
+
 def _shapes(leaves: dict[str, Any]) -> dict[str, tuple]:
     return {name: leaf.shape for name, leaf in leaves.items()}
 
 
 def _another_model() -> InputError:
-    return InputError("That is another model than this run had. Pass the original build or file.")
+    return InputError(
+        "That is another model than this run had. Pass the original build or file; the folder's "
+        "source/ has a copy."
+    )
 
 
 def _two_sides(recipe: Recipe, classes: tuple[str, ...]) -> tuple[str, str]:

@@ -78,10 +78,11 @@ def load_ensemble(
     arm: str | None = None,
     seed: int | None = None,
     model: str | None = None,
+    trick: str | None = None,
 ) -> Ensemble:
     """An arm's finished seeds, or one of them, at the settings that are best on validation data.
 
-    Without `arm`, that is chosen on validation data too. `build` and `model` are as in
+    Without `arm`, that is chosen on validation data too. `build`, `model` and `trick` are as in
     `load_classifier`.
     """
     study = Study(
@@ -89,8 +90,9 @@ def load_ensemble(
     )
     best, *others = study.contenders(arm and check_choice("arm", arm, study.arms))
     if others and not study.can_choose:
+        rivals = listed(group.label for group in (best, *others))
         raise InputError(
-            f"Without validation data, nothing chooses among {listed(g.label for g in (best, *others))}. "
+            f"Without validation data, nothing chooses among {rivals}. "
             "Name an arm without axes, or pick a run and use load_classifier."
         )
     group = at_budget(best, limits.TRIALS)  # A verdict may have left out its later trials.
@@ -103,12 +105,15 @@ def load_ensemble(
     why = {"ok": "its chunk was deleted"}
     if lost := [f"{r.seed} ({why.get(r.status, r.status)})" for r in asked if r not in runs]:
         warn(f"Seeds that are left out of the average: {listed(lost)}.")
+    if any(g.point.get("trick") for g in study.groups) and not best.point.get("trick") and not arm:
+        trick = None  # It was named in case its arm was the best.
     one_each = {identity(run.settings): run for run in runs}
     return Ensemble(
         label=f"{group.label} {describe(group.tuned)}".strip(),
         runs=runs,
         recipes={
-            point: load_classifier(run, build, model=model) for point, run in one_each.items()
+            point: load_classifier(run, build, model=model, trick=trick)
+            for point, run in one_each.items()
         },
     )
 

@@ -3,51 +3,52 @@
 from collections.abc import Mapping
 from typing import Any
 
+from jaxdrop.choices import SPLIT_KEEP
 from jaxdrop.errors import InputError, suggest
 from jaxdrop.settings.declarations import SETTINGS
+from jaxdrop.settings.values import Parser
 
 Axes = dict[str, list[Any]]
-SPLIT_KEEP = ("input_keep", "hidden_keep")
+Texts = Mapping[str, str]  # Settings' values as they were typed.
 _WHOLE_SWEEP = {"dataset", "scale", "center", "validation", "precision", "seeds", "num_seeds"}
-_WHOLE_SWEEP |= {"task", "folds", "metric", "select"}
+_WHOLE_SWEEP |= {"task", "folds", "metric", "select", "trials"}
 
 
-def parse_axis(name: str, text: str) -> list[Any]:
-    values = []
-    for part in text.split(","):
-        try:
-            values.append(SETTINGS[name].parse(part.strip()))
-        except InputError as error:
-            raise InputError(f"{name}={text} is not valid. {error}") from None
-        except ValueError as error:
-            raise InputError(f"{name}={text} is not valid. Give {error}.") from None
+def parse_axis(name: str, text: str, parse: Parser) -> list[Any]:
+    try:
+        values = [parse(part.strip()) for part in text.split(",")]
+    except InputError as error:
+        raise InputError(f"{name}={text} is not valid. {error}") from None
+    except ValueError as error:
+        raise InputError(f"{name}={text} is not valid. Give {error}.") from None
     lists = [value for value in values if isinstance(value, list)]
     ragged = name == "keep" and lists and any(type(v) is float and v != 1 for v in values)
     if ragged or len(set(map(repr, values))) < len(values):
-        layered = name in ("hidden", "keep", "max_norm")
+        remedy = "List each once."
+        if name in ("hidden", "keep", "max_norm"):
+            remedy = f"For one value a layer, write {text.replace(',', '/')}."
         raise InputError(
             f"{name}={text} is probably a slip: a comma lists different values to sweep over. "
-            + (
-                f"For one value a layer, write {text.replace(',', '/')}."
-                if layered
-                else "List each once."
-            )
+            f"{remedy}"
         )
     return values
 
 
-def parse_level(texts: Mapping[str, str], where: str) -> Axes:
-    """The settings given at one level: globally, or in one arm."""
+def parse_level(texts: Texts, where: str) -> Axes:
+    """The built-in settings among those given at one level: globally, or in one arm."""
     if "keep" in texts and (other := [name for name in SPLIT_KEEP if name in texts]):
         raise InputError(f"Both keep and {other[0]} are set {where}. Use one form or the other.")
-    return {name: parse_axis(name, text) for name, text in texts.items()}
+    return {k: parse_axis(k, text, SETTINGS[k].parse) for k, text in texts.items() if k in SETTINGS}
 
 
-def parse_arm(text: str) -> tuple[str, Axes]:
+def split_arm(text: str) -> tuple[str, Texts]:
     name, *parts = (part.strip() for part in text.split(":"))
     overrides: list[str] = []
-    for part in parts:  # One with no "=" belongs to the value before it, as in model=net.py:Net.
-        overrides += [f"{overrides.pop()}:{part}" if overrides and "=" not in part else part]
+    for part in parts:
+        if overrides and "=" not in part:  # It belongs to the value, as in model=net.py:Net.
+            overrides[-1] += f":{part}"
+        else:
+            overrides.append(part)
     if not name or (name.partition("=")[0] in SETTINGS and "=" in name):
         raise InputError(f"--arm={text} has no name. Write it as --arm=NAME:setting=value.")
     texts = {}
@@ -58,11 +59,17 @@ def parse_arm(text: str) -> tuple[str, Axes]:
                 f"In --arm={text}, {override!r} is malformed or repeated. "
                 "Write each setting once, after a colon: --arm=plain:keep=1:epochs=50."
             )
-        if setting not in SETTINGS:
-            remedy = "Give it as a flag." if setting in _WHOLE_SWEEP else suggest(setting, SETTINGS)
-            raise InputError(
-                f"Arm {name!r} sets {setting!r}, which is not a setting that can differ within a "
-                f"sweep. {remedy}"
-            )
         texts[setting] = value
-    return name, parse_level(texts, f"in arm {name!r}")
+    return name, texts
+
+
+def check_names(arm: str, texts: Texts, of_tricks: list[str]) -> None:
+    for name in (name for name in texts if name not in (*SETTINGS, *of_tricks)):
+        remedy = (
+            "Give it as a flag." if name in _WHOLE_SWEEP else suggest(name, [*of_tricks, *SETTINGS])
+        )
+        whose = " or of its trick" if of_tricks else ""
+        raise InputError(
+            f"Arm {arm!r} sets {name!r}, which is not a setting that can differ within a "
+            f"sweep{whose}. {remedy}"
+        )

@@ -1,5 +1,6 @@
 """The built-in `build`. It enters the sweep by the same door as a user's."""
 
+import dataclasses
 import functools
 import types
 from collections.abc import Callable, Sequence
@@ -15,6 +16,7 @@ from jaxdrop.core.mlp import logistic, mlp, softmax
 from jaxdrop.core.model import Model
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.errors import InputError, warn
+from jaxdrop.settings import tricks, user_files
 from jaxdrop.settings.declarations import implied
 from jaxdrop.settings.model_file import model_from_file
 from jaxdrop.settings.values import BUILT_IN_MODELS
@@ -28,8 +30,8 @@ Settings = types.SimpleNamespace  # A point's, with its floats traced.
 KEEPS = ("keep", "input_keep", "hidden_keep")
 
 
-def build(data: Dataset, *, epochs: int, **settings: Settings) -> Recipe:
-    s = Settings(**implied() | settings)
+def build(data: Dataset, *, epochs: int, train_size: int | None = None, **settings: Any) -> Recipe:
+    s = Settings(**implied() | settings, epochs=epochs, train_size=train_size)
     steps, model = epochs * steps_per_epoch(len(data.train.x), s.batch_size), _model(s, data)
     shifted = transforms.shift(s.shift, data) if s.shift else None
     mixed = None if checks.is_zero(s.mixup) else transforms.mixup(s.mixup)
@@ -47,7 +49,29 @@ def build(data: Dataset, *, epochs: int, **settings: Settings) -> Recipe:
         transform=transforms.chain([shifted, mixed]),
         objective=objectives.virtual_adversarial(s.virtual_adversarial, objective),
     )
-    return recipe if s.update == "standard" else with_fastest_step(recipe)
+    if s.trick:
+        keep = site_keeps(vars(s)) if s.keep is None and s.model in BUILT_IN_MODELS else s.keep
+        recipe = tricks.apply(
+            s.trick, recipe, vars(s) | {"keep": keep, "data": data, "steps": steps}
+        )
+    return with_fastest_step(recipe)
+
+
+def with_metric(spec: str) -> Callable[..., Recipe]:
+    """`build`, recording the metric that `FILE.py:NAME` names."""
+    if not callable(metric := user_files.load(spec, "--metric")):
+        raise InputError(
+            f"{spec} is no metric. Name a function of (outputs, targets), or a Metric."
+        )
+
+    @functools.wraps(build)
+    def recording(data: Dataset, **settings: Any) -> Recipe:
+        recipe = build(data, **settings)
+        return dataclasses.replace(
+            recipe, metrics={**recipe.metrics, spec.rpartition(":")[2]: metric}
+        )
+
+    return recording
 
 
 def static_settings(points: Sequence[Point]) -> Callable[[Point], list[str]]:

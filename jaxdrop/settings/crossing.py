@@ -5,52 +5,80 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 
 from jaxdrop import limits
+from jaxdrop.choices import SPLIT_KEEP
 from jaxdrop.core.matched import matched_momentum
 from jaxdrop.core.tasks import TASKS
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.data.targets import class_name
 from jaxdrop.errors import InputError, check_choice, warn
-from jaxdrop.settings.arms import SPLIT_KEEP, Axes
+from jaxdrop.settings import tricks
+from jaxdrop.settings.arms import Axes, Texts, check_names, parse_axis, parse_level
 from jaxdrop.settings.build import site_keeps
 from jaxdrop.settings.declarations import SETTINGS
 from jaxdrop.settings.search import with_default_ranges
 from jaxdrop.settings.values import BUILT_IN_MODELS
 from jaxdrop.store.points import DEFAULT_ARM, Point, identity, spell
 from jaxdrop.store.ranges import Range, at_share
-from jaxdrop.sweeps.points import FEWER_RUNS, grid
+from jaxdrop.sweeps.points import FEWER_RUNS, grid, has_floats
 from jaxdrop.training.loop import steps_per_epoch
 
 
 def expand(
-    common: Axes, arms: Mapping[str, Axes], task: str, ranges: Mapping[str, Range]
+    common: Texts, arms: Mapping[str, Texts], task: str, ranges: Mapping[str, Range]
 ) -> list[Point]:
     """Every point of every arm. A setting that does not apply to a point is None.
 
     In a search, `ranges` has the default ones.
     """
-    defaults = {name: [setting.parse(setting.default)] for name, setting in SETTINGS.items()}
-    merged, given = {}, {}
-    for arm, overrides in (arms or {DEFAULT_ARM: {}}).items():
-        axes = {"arm": [arm]} | defaults | common | overrides
-        if overrides.keys() & set(SPLIT_KEEP):
-            axes["keep"] = [None]
-            built_in = set(axes["model"]) <= set(BUILT_IN_MODELS)
-            if built_in and "keep" in common and (unset := set(SPLIT_KEEP) - overrides.keys()):
-                warn(
-                    f"Arm {arm!r} replaces --keep at every site, so its {unset.pop()} is the "
-                    "default. Set both input_keep and hidden_keep in the arm to choose."
-                )
-        if None not in axes["keep"]:
-            axes |= {name: [None] for name in SPLIT_KEEP}
-        merged[arm], given[arm] = axes, {*common, *overrides}
-    total = sum(math.prod(map(len, axes.values())) for axes in merged.values())
+    shared, arms = parse_level(common, "globally"), arms or {DEFAULT_ARM: {}}
+    grids = [
+        axes for arm in arms for axes in _for_each_trick(_axes(arm, shared, arms[arm]), arms[arm])
+    ]
+    total = sum(math.prod(map(len, axes.values())) for axes in grids)
     limits.check(total, limits.RUNS, "runs", FEWER_RUNS)
-    points = [point for axes in merged.values() for point in grid(**axes)]
+    points = [point for axes in grids for point in grid(**axes)]
+    _check_types(points)
+    given = {arm: {*common, *arms[arm]} for arm in arms}
     if ranges:
         numbers = TASKS[task].standardised
         points = [with_default_ranges(p, given[p["arm"]], numbers, ranges) for p in points]
     points = [_settled(point, given[point["arm"]], task) for point in points]
     return list({identity(point): point for point in points}.values())
+
+
+def _axes(arm: str, shared: Axes, texts: Texts) -> Axes:
+    defaults = {name: [setting.parse(setting.default)] for name, setting in SETTINGS.items()}
+    axes = {"arm": [arm]} | defaults | shared | parse_level(texts, f"in arm {arm!r}")
+    if texts.keys() & set(SPLIT_KEEP):
+        axes["keep"] = [None]
+        built_in = set(axes["model"]) <= set(BUILT_IN_MODELS)
+        if built_in and "keep" in shared and (unset := set(SPLIT_KEEP) - texts.keys()):
+            warn(
+                f"Arm {arm!r} replaces --keep at every site, so its {unset.pop()} is the "
+                "default. Set both input_keep and hidden_keep in the arm to choose."
+            )
+    return axes if None in axes["keep"] else axes | {name: [None] for name in SPLIT_KEEP}
+
+
+def _for_each_trick(axes: Axes, texts: Texts) -> Iterator[Axes]:
+    """An arm's axes, with those of each trick's own settings."""
+    defaults = {trick: tricks.settings_of(trick) if trick else {} for trick in axes["trick"]}
+    check_names(axes["arm"][0], texts, [name for trick in defaults for name in defaults[trick]])
+    for trick, settings in defaults.items():
+        added: Axes = {"trick": [trick]}
+        for name, default in settings.items():
+            parse = tricks.parser_for(default) or str
+            added[name] = parse_axis(name, texts[name], parse) if name in texts else [default]
+        yield axes | added
+
+
+def _check_types(points: list[Point]) -> None:
+    """A column has one type, so one trick's whole numbers would become another's floats."""
+    whole = {k for point in points for k in point if k not in SETTINGS and type(point[k]) is int}
+    for name in (name for name in whole if any(has_floats(point.get(name)) for point in points)):
+        raise InputError(
+            f"{name} is a whole number in one trick and a float in another. Rename one."
+        )
 
 
 def _settled(point: Point, given: Collection[str], task: str) -> Point:

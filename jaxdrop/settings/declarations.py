@@ -131,6 +131,13 @@ SETTINGS = {
         "The length of a step on each input that should leave its prediction as it is.",
         before="0",
     ),
+    "trick": Setting(
+        "none",
+        v.or_word(v.function),
+        "FILE.py:NAME: a function from the recipe to a changed one. Its keyword arguments become "
+        "settings, which are given inside --arm.",
+        before="none",
+    ),
 }
 
 

@@ -1,10 +1,12 @@
 """A user's `FILE.py:NAME`: importing it, and showing its errors at the user's own line."""
 
+import contextlib
+import contextvars
 import functools
 import sys
 import traceback
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +15,33 @@ import jax
 from jaxdrop.errors import InputError, JaxdropWarning, suggest
 from jaxdrop.settings import bundled
 
+_COPIES: contextvars.ContextVar[Mapping[str, Path]] = contextvars.ContextVar("copies")
+_TRACED = (
+    "A float setting or an array is traced here, so Python and NumPy cannot read its value. Use "
+    "jax.numpy, and jnp.where in place of if. A setting with a whole-number default is not traced."
+)
+
+
+class _Located(InputError):
+    """Its message already names the user's line."""
+
+
+def file_of(spec: str) -> str:
+    return spec.rpartition(":")[0]
+
 
 def path_of(spec: str) -> Path:
-    return bundled.model_file(spec.rpartition(":")[0])
+    return _COPIES.get({}).get(file_of(spec)) or bundled.model_file(file_of(spec))
+
+
+@contextlib.contextmanager
+def replaying(copies: Mapping[str, Path]) -> Iterator[None]:
+    """Meanwhile these files, as flags name them, are read from a run folder's copies."""
+    token = _COPIES.set(copies)
+    try:
+        yield
+    finally:
+        _COPIES.reset(token)
 
 
 def load(spec: str, flag: str) -> object:
@@ -37,9 +63,41 @@ def guarded(path: Path, function: Callable, *arguments: Any) -> Any:
     except (InputError, JaxdropWarning):
         raise
     except Exception as error:
-        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
-        line = f", line {frames[-1].lineno}," if frames else ""
-        raise InputError(f"{path.name}{line} raised {type(error).__name__}: {error}") from error
+        raise _located(error, [path]) or _Located(f"{path.name} raised {_cause(error)}") from error
+
+
+@contextlib.contextmanager
+def explaining(paths: Collection[Path]) -> Iterator[None]:
+    """As `guarded`, for functions of these files that are called later, as a noise's are."""
+    try:
+        yield
+    except (_Located, JaxdropWarning, OSError):
+        raise
+    except Exception as error:
+        # An error about a traced value is reworded on its way here, for those who wrote a build.
+        first = error.__cause__ if isinstance(error.__cause__, jax.errors.JAXTypeError) else error
+        if located := _located(first, paths):
+            raise located from error
+        if isinstance(error, InputError) or not paths:
+            raise
+        names = " or ".join(path.name for path in paths)
+        raise InputError(
+            f"Something that {names} returned cannot be used: {_cause(error)}"
+        ) from error
+
+
+def _located(error: BaseException, paths: Collection[Path]) -> InputError | None:
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if Path(f.filename) in paths]
+    if not frames:
+        return None
+    where = f"{Path(frames[-1].filename).name}, line {frames[-1].lineno},"
+    return _Located(f"{where} raised {_cause(error)}\n    {frames[-1].line}")
+
+
+def _cause(error: BaseException) -> str:
+    if isinstance(error, jax.errors.JAXTypeError):
+        return f"{type(error).__name__}: {_TRACED}"
+    return f"{type(error).__name__}: {error}"
 
 
 @functools.lru_cache(maxsize=16)

@@ -40,6 +40,8 @@ def _number(
 
 count = _number(int, lambda v: v > 0, "a positive whole number")
 whole = _number(int, lambda v: v >= 0, "a whole number that is 0 or more")
+integer = _number(int, lambda _: True, "a whole number, as its default is one")
+real = _number(float, lambda _: True, "a number")
 positive = _number(float, lambda v: v > 0, "a number above 0")
 non_negative = _number(float, lambda v: v >= 0, "a number that is 0 or more")
 rate = _number(float, lambda v: v >= 0, "a number that is 0 or more", "log")
@@ -79,9 +81,19 @@ def or_word(parse: Parser, word: str = "none", meaning: Any = None) -> Parser:
 
 
 def model(text: str) -> str:
-    if text not in BUILT_IN_MODELS and not re.fullmatch(r".+\.py:\w+", text):
+    if text not in BUILT_IN_MODELS and not is_file(text):
         raise ValueError(f"one of {', '.join(BUILT_IN_MODELS)}, or FILE.py:NAME")
     return text
+
+
+def function(text: str) -> str:
+    if not is_file(text):
+        raise ValueError("FILE.py:NAME")
+    return text
+
+
+def is_file(text: object) -> bool:
+    return isinstance(text, str) and re.fullmatch(r".+\.py:\w+", text) is not None
 
 
 def truth(text: str) -> bool:

@@ -33,6 +33,11 @@ class Choices(TypedDict, total=False):
     covers: str
 
 
+class Commit(TypedDict):
+    commit: str
+    changed: bool
+
+
 LOSS = MetricInfo(higher_is_better=False, unit="nats")
 ERROR = MetricInfo(higher_is_better=False, unit="%")
 
@@ -52,6 +57,8 @@ class Manifest:
     deterministic: bool
     continued_on: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     commands: list[list[str]] = dataclasses.field(default_factory=list)
+    sources: dict[str, str] = dataclasses.field(default_factory=dict)
+    git: list[Commit] = dataclasses.field(default_factory=list)
     analysis: Choices = dataclasses.field(default_factory=lambda: Choices())
     metrics: dict[str, MetricInfo] = dataclasses.field(default_factory=dict)
     step_metrics: list[str] = dataclasses.field(default_factory=list)
@@ -94,15 +101,12 @@ class Manifest:
                 # A fixed setting is part of what a name means. It may grow into an axis that
                 # includes it, and an axis may take any new values. Only a range never changes.
                 if any(ranges_in({name: value}) for value in (*was.values(), *now.values())):
-                    changed, show = (
-                        not (was.keys() <= now.keys() or now.keys() <= was.keys()),
-                        spell,
-                    )
+                    changed = not (was.keys() <= now.keys() or now.keys() <= was.keys())
                 else:
                     is_fixed = len(was) == 1 and arm != DEFAULT_ARM
-                    changed, show = is_fixed and not was.keys() <= now.keys(), repr
+                    changed = is_fixed and not was.keys() <= now.keys()
                 if changed:
-                    before, after = (", ".join(map(show, side.values())) for side in (was, now))
+                    before, after = (", ".join(map(_shown, side.values())) for side in (was, now))
                     found.append(f"{name} of arm {arm!r}: {before}, then {after}")
         has_own_trial = any(
             "trial" in p and not ranges_in(p) for p in self.settings + other.settings
@@ -133,3 +137,7 @@ def _values_by_arm(points: list[Point]) -> dict[str, dict[str, dict[str, Any]]]:
         for name, value in point.items():
             arms.setdefault(point["arm"], {}).setdefault(name, {})[identity(value)] = value
     return arms
+
+
+def _shown(value: object) -> str:
+    return spell(value) if ranges_in({"": value}) else repr(value)

@@ -76,7 +76,7 @@ def ranges_in(point: Point) -> dict[str, Range]:
 
 def by_layer(point: Point) -> Point:
     """With a name for each value in a list."""
-    found = {}
+    found: Point = {}
     for name, value in point.items():
         is_list = isinstance(value, list)
         found |= {f"{name}/{i}": item for i, item in enumerate(value)} if is_list else {name: value}

@@ -14,7 +14,6 @@ from jaxdrop.store.points import Point, varying
 from jaxdrop.sweeps import devices
 from jaxdrop.sweeps.spec import Spec
 from jaxdrop.sweeps.trace import Family
-from jaxdrop.training.optimizer import is_schedule_free
 
 SAFE_SHARE = 0.8  # Of the free memory; the rest is for fragmentation and small things.
 _CPU_CACHE = 2 << 20  # A CPU is fastest while a chunk's weights stay in its cache.
@@ -94,9 +93,9 @@ def disk(spec: Spec, runs: Mapping[Family, int]) -> tuple[int, int]:
         each += _ROW_BYTES * family.epochs // spec.epochs_between_evaluations(family.epochs)
         kept += count * each
         if spec.save_weights:
-            more_weights = bool(spec.best_by) + is_schedule_free(family.carry.state.opt_state)
+            best = sizes.weights if spec.best_by else 0
             winners = min(count, max(count // (spec.trials or 1), len(spec.seeds)))
-            kept += winners * (sizes.state + more_weights * sizes.weights)
+            kept += winners * (sizes.state + sizes.scored_weights + best)
         # A checkpoint stands beside the one that it replaces. If weights are kept, one is counted.
         checkpoints = (1 if spec.save_weights and not spec.trials else 2) * min(
             count, first_guess(spec, family)

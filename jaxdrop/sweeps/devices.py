@@ -15,6 +15,7 @@ from jaxdrop.errors import size, warn
 
 _CPU_DEVICES = 8  # Each may hold its own copy of the data.
 _LEAST_BUSY = 0.85  # The share of slots that must be real runs rather than padding.
+AXIS = "jaxdrop_rows"  # No model's own named axis may bind to it.
 _ASSUMED = 4 * 10**9
 _CGROUPS = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
@@ -148,7 +149,7 @@ def mesh_for(height: int) -> jax.sharding.Mesh:
     devices = jax.local_devices()
     count = max(n for n in range(1, len(devices) + 1) if height % n == 0)
     return jax.make_mesh(
-        (count,), ("run",), axis_types=(jax.sharding.AxisType.Auto,), devices=devices[:count]
+        (count,), (AXIS,), axis_types=(jax.sharding.AxisType.Auto,), devices=devices[:count]
     )
 
 

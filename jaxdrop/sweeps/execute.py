@@ -11,7 +11,7 @@ import numpy as np
 from jaxdrop.core.masked import freezes
 from jaxdrop.errors import InputError, warn
 from jaxdrop.store import chunk as chunk_file
-from jaxdrop.store import fitted
+from jaxdrop.store import fitted, sources
 from jaxdrop.store.folder import write_flags
 from jaxdrop.store.points import Row
 from jaxdrop.store.results import Results
@@ -66,7 +66,7 @@ def within_memory(spec: Spec, jobs: list[Job]) -> list[Job]:
             try:
                 needed = program_for(spec, alike[0]).memory()
             except Exception as error:
-                if not devices.is_out_of_memory(error):
+                if not devices.may_be_out_of_memory(error):
                     raise
                 if alike[0].chunk.slots == devices.mesh_for(alike[0].chunk.height).size:
                     raise InputError(
@@ -151,6 +151,10 @@ def _cost(job: Job) -> float:
 def _begin(plan: Plan) -> None:
     splits, folder, manifest = plan.spec.splits, plan.folder, plan.manifest
     manifest.save(folder)
+    if plan.jobs:
+        commit = sources.current_commit(plan.spec.files.values())
+        manifest.git += [commit] if commit and commit not in manifest.git else []
+        sources.keep(folder, manifest, plan.spec.files)
     (folder / "chunks").mkdir(exist_ok=True)
     for seed in plan.spec.seeds if splits.by_seed else [1]:
         path = fitted.path_for(folder, manifest.data, seed)

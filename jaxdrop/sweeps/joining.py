@@ -11,7 +11,7 @@ from jaxdrop.data.corrections import why_read_differently
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.errors import InputError, warn
 from jaxdrop.store import chunk as chunk_file
-from jaxdrop.store import formats
+from jaxdrop.store import formats, sources
 from jaxdrop.store.files import DamagedFile
 from jaxdrop.store.manifest import FORMAT_VERSION, MANIFEST, Manifest, changed_parts
 from jaxdrop.store.points import Point, exact, identity, length_axes
@@ -94,6 +94,7 @@ def check_old_runs(
         if (family := family_of(point, static)) not in formats_by_family:
             if parts := changed_parts(manifest.signatures.get(family.key, {}), family.signature):
                 raise changed_build(spec, family, parts[0])
+            _check_files(spec, folder, manifest, family)
             _check_weights(spec, family, chunk.path(folder))
         oldest = formats_by_family.get(family, FORMAT_VERSION)
         formats_by_family[family] = min(oldest, formats.format_of(manifest, chunk.runs[0][0]))
@@ -110,7 +111,7 @@ def check_old_runs(
 
 def changed_build(spec: Spec, family: Family, part: str) -> InputError:
     remedy = (
-        "Use another workdir, or for a changed model file, another name and arm."
+        "Use another workdir, or for a changed model or trick, another function name and arm."
         if spec.flags
         else "Use another workdir. Changing build_version whenever build changes has that noticed "
         "across upgrades too."
@@ -119,6 +120,15 @@ def changed_build(spec: Spec, family: Family, part: str) -> InputError:
         f"The folder's runs of arm {family.point['arm']!r} had another {part} than these would "
         f"have, so they cannot be compared. {remedy}"
     )
+
+
+def _check_files(spec: Spec, folder: Path, manifest: Manifest, family: Family) -> None:
+    """If other libraries traced the old runs, only an unedited file surely means the same."""
+    if manifest.signatures.get(family.key, {}).get("libraries") != family.signature["libraries"]:
+        for file, path in spec.files.items() if spec.flags else ():
+            copy = sources.copy_of(folder, manifest, file)
+            if copy and copy.exists() and copy.read_bytes() != path.read_bytes():
+                raise changed_build(spec, family, f"version of {file}")
 
 
 def _check_weights(spec: Spec, family: Family, path: Path) -> None:

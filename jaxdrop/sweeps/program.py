@@ -16,7 +16,7 @@ from jaxdrop.sweeps import devices
 from jaxdrop.sweeps.spec import Spec
 from jaxdrop.sweeps.trace import Carry, Family, Inputs
 
-ROWS, EVERYWHERE = PartitionSpec("run"), PartitionSpec()
+ROWS, EVERYWHERE = PartitionSpec(devices.AXIS), PartitionSpec()
 _KEPT = 32  # Compiled functions, so that memory does not grow with their number.
 # By all that they depend on, so that new data of the same shape compiles nothing.
 _COMPILED: dict[tuple, Future] = {}

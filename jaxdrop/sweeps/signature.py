@@ -17,6 +17,8 @@ from jaxdrop.core.model import Model, Tree
 from jaxdrop.core.tasks import default_error, default_loss
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.store.points import digest
+from jaxdrop.training import masking
+from jaxdrop.training.evaluation import weights_to_score
 from jaxdrop.training.step import Recipe, TrainState
 
 # Parameters of an operation that do not change its result, or only its derivative, which is taken.
@@ -61,6 +63,18 @@ def trace_forward(model: Model, state: TrainState, data: Dataset) -> Traced:
         return model.forward(params, buffers, x, masks=None, key=jax.random.key(0), train=False)[0]
 
     return trace(forward, state.params, state.buffers, data.train.x[:1])
+
+
+def of_evaluation(recipe: Recipe, state: TrainState) -> str:
+    """The signature of what evaluation gives the model: its weights and its masks."""
+
+    def given(params: Tree, opt_state: Tree, step: jax.Array) -> Tree:
+        weights = weights_to_score(
+            state.replace(params=params, opt_state=opt_state, step=step), recipe
+        )
+        return weights, masking.mean(recipe.model, recipe.noise_at(step), weights)
+
+    return trace(given, state.params, state.opt_state, state.step).signature
 
 
 def of_scores(recipe: Recipe, outputs: jax.Array, data: Dataset) -> dict[str, str]:

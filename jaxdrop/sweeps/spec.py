@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 from collections.abc import Callable
+from pathlib import Path
 
 from jaxdrop.choices import COVERS, PRECISIONS, SELECTIONS
 from jaxdrop.core.tasks import TASKS
@@ -26,6 +27,7 @@ class Spec:
         static: For each point, its float settings that are compiled in.
         choices: What the report is to remember, `metric` and `select` among them.
         flags: Those of the command that asked for it, if one did.
+        files: The user's source files, by their names in those flags.
         implied: What each of `build`'s newer settings meant before it existed.
         default_ranges: Those that the command searches where nothing sets a value.
     """
@@ -46,6 +48,7 @@ class Spec:
     build_version: str
     choices: Choices
     flags: list[str]
+    files: dict[str, Path]
     implied: Point
     default_ranges: dict[str, Range]
 

@@ -2,6 +2,7 @@
 
 import atexit
 import dataclasses
+import inspect
 import os
 import shutil
 import tempfile
@@ -36,6 +37,7 @@ class Command:
     """What `jaxdrop run` tells a sweep beyond a user's arguments. Most fields are `Spec`'s."""
 
     flags: list[str] = dataclasses.field(default_factory=list)
+    files: dict[str, Path] = dataclasses.field(default_factory=dict)
     implied: Point = dataclasses.field(default_factory=dict)
     default_ranges: dict[str, Range] = dataclasses.field(default_factory=dict)
     choices: Choices = dataclasses.field(default_factory=lambda: Choices())
@@ -129,6 +131,7 @@ def sweep(
         build_version=str(build_version),
         choices=command.choices | choices,
         flags=command.flags,
+        files=command.files if command.flags else _file_of(build),
         implied=command.implied,
         default_ranges=command.default_ranges,
     )
@@ -152,3 +155,10 @@ def sweep(
         made = early if early and not (folder / "chunks").exists() else checked_plan()
         command.show(made)
         return execute(made, callback, lines=bool(command.flags))
+
+
+def _file_of(build: Build) -> dict[str, Path]:
+    """The one that defines it. A notebook's cell has none."""
+    code = getattr(inspect.unwrap(getattr(build, "func", build)), "__code__", None)
+    path = Path(code.co_filename if code else "")
+    return {path.name: path} if path.is_file() else {}

@@ -27,7 +27,7 @@ from jaxdrop.sweeps import signature
 from jaxdrop.sweeps.points import check_names, representative, traced_values
 from jaxdrop.sweeps.signature import Traced
 from jaxdrop.sweeps.spec import Spec, settings_for
-from jaxdrop.training import evaluation, loop, optimizer
+from jaxdrop.training import evaluation, loop
 from jaxdrop.training.step import Recipe, TrainState, state_from_root
 
 
@@ -61,6 +61,7 @@ class Bytes(NamedTuple):
     state: int
     predictions: int
     scores: int
+    scored_weights: int
     activations: int
     data: int
 
@@ -182,11 +183,12 @@ def _trace(spec: Spec, point: Point, static: list[str], recipe_for: Callable) ->
 
     def evaluate(carry: Carry, inputs: Inputs) -> tuple[Metrics, Tree]:
         """The metrics, and what a run that ends here saves beside its state."""
-        state = carry.state
-        metrics, scores, predictions = evaluation.evaluate_splits(state, *recipe_and_data(inputs))
+        state, (recipe, data) = carry.state, recipe_and_data(inputs)
+        metrics, scores, predictions = evaluation.evaluate_splits(state, recipe, data)
         outcome = {"scores": scores, "predictions": predictions if spec.save_predictions else None}
-        if spec.save_weights and optimizer.is_schedule_free(state.opt_state):
-            outcome["params"] = optimizer.scored_params(state.params, state.opt_state, None)
+        scored = evaluation.weights_to_score(state, recipe)
+        if spec.save_weights and scored is not state.params:
+            outcome["params"] = scored
         return metrics, outcome
 
     inputs = Inputs(np.uint32(0), jax.tree.map(np.float32, traced), jax.tree.leaves(shapes))
@@ -225,6 +227,7 @@ def _trace(spec: Spec, point: Point, static: list[str], recipe_for: Callable) ->
             state=trees.nbytes(carry.state),
             predictions=trees.nbytes(facts.outputs) * (len(shapes.test.x) if shapes.test else 0),
             scores=trees.nbytes(outcome["scores"]),
+            scored_weights=trees.nbytes(outcome.get("params")),
             activations=max(in_training, in_evaluation),
             data=trees.nbytes(shapes),
         ),
@@ -257,6 +260,7 @@ def _inspect(recipe: Recipe, state: TrainState, data: Dataset) -> _Facts:
             "with data.num_classes."
         )
     parts = {"libraries": signature.libraries(), "model": forward.signature}
+    parts["evaluation"] = signature.of_evaluation(recipe, state)
     parts |= signature.of_scores(recipe, outputs, data)
     products = list(signature.product_bytes(forward.jaxpr))
     return _Facts(recipe, parts, products, outputs)

@@ -11,7 +11,7 @@ from jaxdrop import limits
 from jaxdrop.core import streams
 from jaxdrop.core.broadcasting import refuse_crossed_examples
 from jaxdrop.core.metrics import RMSE, Linearised, Metric, as_metrics
-from jaxdrop.core.model import Batch, Masks, Metrics, Model, Tree
+from jaxdrop.core.model import Batch, Masks, Metrics, Model, Params, Tree
 from jaxdrop.core.noise import own_dropout
 from jaxdrop.core.tasks import default_error, task_of
 from jaxdrop.data.dataset import Dataset
@@ -140,6 +140,13 @@ def _one_a_row(scores: jax.Array, rows: int) -> jax.Array:
     return jnp.broadcast_to(scores, (rows,))
 
 
+def weights_to_score(state: TrainState, recipe: Recipe) -> Params:
+    """`state.params` itself, unless the recipe or a schedule-free rule has others."""
+    if recipe.scored_params:
+        return recipe.scored_params(state)
+    return scored_params(state.params, state.opt_state, state.lead)
+
+
 def _outputs(
     state: TrainState, recipe: Recipe, key: jax.Array | None, samples: int, examples: int
 ) -> Outputs:
@@ -147,7 +154,7 @@ def _outputs(
     if samples < 1 or (samples > 1 and key is None):
         raise InputError(f"samples is {samples}. Give 1, or more together with a key.")
     limits.check(samples, limits.SAMPLES, "samples", "Use fewer.")
-    model, params = recipe.model, scored_params(state.params, state.opt_state, state.lead)
+    model, params = recipe.model, weights_to_score(state, recipe)
     noise = recipe.noise_at(jnp.maximum(state.step - 1, 0))  # The one that it last trained with.
     if key is not None and noise is None:
         noise = own_dropout(model.sites)

@@ -21,6 +21,7 @@ from jaxdrop.training.step import (
     batch_loss,
     dense_step,
     descend,
+    init_state,
     rounded,
     train_step,
     transformed,
@@ -94,10 +95,11 @@ def stepper_for(recipe: Recipe, state: TrainState) -> Stepper:
 
 
 def with_fastest_step(recipe: Recipe) -> Recipe:
-    """For a recipe with the masked update."""
-    if recipe.step is dense_step and _fits_submatrix(recipe, jnp.asarray(0)):
-        return dataclasses.replace(recipe, step=submatrix_step)
-    return recipe
+    """`submatrix_step` pays where it fits and the rule has the masked update."""
+    if recipe.step is not dense_step or not _fits_submatrix(recipe, jnp.asarray(0)):
+        return recipe
+    state = jax.eval_shape(lambda: init_state(jax.random.key(0), recipe))
+    return dataclasses.replace(recipe, step=submatrix_step) if freezes(state.opt_state) else recipe
 
 
 def _fits_submatrix(recipe: Recipe, step: jax.Array) -> bool:

@@ -107,7 +107,13 @@ def batch_loss(
     )
     if recipe.objective is not mean_loss and getattr(batch[1], "dtype", None) == jnp.float32:
         refuse_crossed_examples(lambda *batch: objective(batch), *batch, "The objective")
-    return objective(batch)
+    result = objective(batch)
+    if not (isinstance(result, tuple) and len(result) == 2 and jnp.ndim(result[0]) == 0):
+        raise InputError(
+            f"The objective returned {jax.tree.map(jnp.shape, result)}. Return (one number, "
+            "buffers), with the buffers that forward gave."
+        )
+    return result
 
 
 def checked_loss(model: Model) -> Loss:
@@ -136,7 +142,10 @@ def descend(
 def transformed(state: TrainState, recipe: "Recipe", batch: Batch) -> Batch:
     if recipe.transform is None:
         return batch
-    return recipe.transform(streams.stream(state.key, streams.TRANSFORM, state.step), batch)
+    changed = recipe.transform(streams.stream(state.key, streams.TRANSFORM, state.step), batch)
+    if not (isinstance(changed, tuple | list) and len(changed) == 2):
+        raise InputError("The transform did not return a batch. Return (x, targets).")
+    return changed
 
 
 def rounded(tree: Tree, recipe: "Recipe") -> Tree:
@@ -171,6 +180,8 @@ class Recipe:
         objective: `(forward, loss, batch) -> (value, buffers)`: what is minimised. Reported
             losses never depend on it.
         metrics: `{name: fn}` or `{name: Metric}`, with `fn(outputs, targets)` over a split.
+        scored_params: `state -> params`, if other weights than the trained ones are to be
+            evaluated and kept, such as an average in the optimiser's state.
     """
 
     model: Model
@@ -182,6 +193,7 @@ class Recipe:
     transform: Callable[[jax.Array, Batch], Batch] | None = None
     objective: Objective = mean_loss
     metrics: Mapping[str, Callable | Metric] = dataclasses.field(default_factory=dict, hash=False)
+    scored_params: Callable[[TrainState], Params] | None = None
 
     def __post_init__(self) -> None:
         check_choice("precision", self.precision, PRECISIONS)
