@@ -25,7 +25,7 @@ def test_the_first_chunk_allows_for_activations(digits, monkeypatch):
     plan = toy.plan(None, build=build, dataset=digits)
     monkeypatch.setattr(devices, "on_cpu", lambda: False)
     monkeypatch.setattr(devices, "free_memory", lambda: 10**10)
-    each = capacity.first_guess(plan.spec, *plan.jobs) // jax.local_device_count()
+    each = capacity.first_guess(plan.spec, *plan.jobs, runs=1) // jax.local_device_count()
     # Its weights would admit thousands of runs, but a block of 1,000 images has 66 MB of features.
     assert 20 < each < 10**10 / (1000 * 64 * 256 * 4)
 

@@ -1,4 +1,4 @@
-"""A user's trick and metric from the command, and the five example tricks against their equations."""
+"""A user's trick and metric from the command, and the example tricks against their equations."""
 
 import json
 import runpy

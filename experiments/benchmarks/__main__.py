@@ -9,12 +9,15 @@ from absl import app, flags, logging
 
 from experiments.benchmarks import (
     coverage,
+    coverage_search,
     folds,
     h100,
     loading,
     long_run,
     race,
+    ranges,
     scaling,
+    search,
     to_error,
     wait,
 )
@@ -23,6 +26,7 @@ from jaxdrop.errors import InputError
 from jaxdrop.sweeps.devices import device_kind, split_cpu
 
 PARTS = {
+    "search": search.tables,
     "big": race.big,
     "grids": race.grids,
     "variants": race.variants,
@@ -33,6 +37,8 @@ PARTS = {
     "folds": folds.tables,
     "loading": loading.tables,
     "h100": h100.tables,
+    "ranges": ranges.tables,
+    "coverage_search": coverage_search.tables,
     "coverage": coverage.tables,
 }
 CHOSEN = flags.DEFINE_list("parts", list(PARTS), "The benchmarks to run.")

@@ -102,7 +102,7 @@ def _study(task: Task, folds: int | None, number: int, folder: Path) -> jd.Resul
     return jd.sweep(build, points, data, seeds=seeds, workdir=folder, **options)
 
 
-def _unseen_scores(run: Run, x: np.ndarray, y: np.ndarray) -> dict[str, float]:
+def unseen_scores(run: Run, x: np.ndarray, y: np.ndarray) -> dict[str, float]:
     preprocessing = fitted.load(run.fitted_path, run.manifest)
     first, second = run.params.values()
     hidden = np.maximum(preprocessing(x) @ first["kernel"] + first["bias"], 0)
@@ -127,9 +127,7 @@ def _judged(task: Task, results: jd.Results, unseen: tuple[np.ndarray, ...]) -> 
         found = study.comparisons[0]
         narrow = Study(results, metric=metric, covers="seeds").comparisons[0]
         chosen = [[r for r in g.runs if r.seed in found.differences] for g in study.groups]
-        scores |= {
-            r: _unseen_scores(r, *unseen) for runs in chosen for r in runs if r not in scores
-        }
+        scores |= {r: unseen_scores(r, *unseen) for runs in chosen for r in runs if r not in scores}
         plain, dropout = (np.mean([scores[run][metric] for run in runs]) for runs in chosen)
         assert found.difference and narrow.difference and found.covers == "examples"
         yield {

@@ -43,7 +43,7 @@ class Comparison:
     diverged: tuple[int, int] = (0, 0)
     covers: str = "seeds"
     caveat: str = ""
-    p_equivalent: float = math.nan
+    p_equivalent: float = dataclasses.field(default=math.nan, compare=False)
 
 
 class _SeedsOnly(Exception):

@@ -25,7 +25,7 @@ from jaxdrop.errors import InputError
 from jaxdrop.inference.ensemble import load_ensemble
 from jaxdrop.settings import user_files
 from jaxdrop.settings.arms import split_arm
-from jaxdrop.settings.build import BUILD_VERSION, build, static_settings, with_metric
+from jaxdrop.settings.build import BUILD_VERSION, build, respell, static_settings, with_metric
 from jaxdrop.settings.crossing import expand, fit_to_data
 from jaxdrop.settings.declarations import SETTINGS, implied
 from jaxdrop.settings.search import DEFAULT_RANGES
@@ -86,6 +86,7 @@ def _sweep(options: Options, root: Path | None) -> tuple[Path, Results]:
     files = {user_files.file_of(s): user_files.path_of(s) for s in set(specs) if is_file(s)}
     command = Command(
         files=files,
+        respell=respell,
         flags=flags,
         implied=implied(),
         default_ranges=ranges,

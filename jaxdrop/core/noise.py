@@ -19,6 +19,8 @@ from jaxdrop.core import checks, streams
 from jaxdrop.core.model import Masks, Scalar, Site, Tree
 from jaxdrop.errors import check_choice
 
+_MOST_STORED = 2**15
+
 Keep = Scalar | Sequence[Scalar] | Mapping[str, Scalar]
 Sample = Callable[[jax.Array, Sequence[Site], int], Masks]
 
@@ -67,7 +69,7 @@ def bernoulli(keep: Keep, *, per: str = "example", scaling: str = "test") -> Noi
     """
 
     def draw(bits: jax.Array, shape: tuple[int, ...], keep: Scalar) -> jax.Array:
-        return _scaled(streams.uniform(bits, shape) < _float32(keep), keep, scaling)
+        return _scaled(_stored(streams.uniform(bits, shape)) < _float32(keep), keep, scaling)
 
     return Noise(
         sample=FromBits(_at_every_site(draw, keep, per, scaling)),
@@ -184,6 +186,13 @@ def _means(mean: Callable, keep: Keep) -> Callable[[Sequence[Site]], Masks]:
         _float32(jnp.where((k >= 0) & (k <= 1), mean(k, math.prod(site.shape)), jnp.nan))
         for site, k in checks.keep_by_site(keep, sites)
     )
+
+
+def _stored(draws: jax.Array) -> jax.Array:
+    """A CPU would redo the hash for each run that shares it, in both passes. A GPU should."""
+    if draws.size > _MOST_STORED:
+        return draws
+    return jax.lax.platform_dependent(draws, cpu=jax.lax.optimization_barrier, default=lambda x: x)
 
 
 def _scaled(on: jax.Array, keep: Scalar, scaling: str) -> jax.Array:

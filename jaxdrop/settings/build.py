@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import optax
 
+from jaxdrop.choices import SPLIT_KEEP
 from jaxdrop.core import checks, noise, objectives, transforms, updates
 from jaxdrop.core.masked import freeze_dropped
 from jaxdrop.core.matched import matched_momentum
@@ -18,7 +19,6 @@ from jaxdrop.data.dataset import Dataset
 from jaxdrop.errors import InputError, warn
 from jaxdrop.settings import tricks, user_files
 from jaxdrop.settings.declarations import implied
-from jaxdrop.settings.model_file import model_from_file
 from jaxdrop.settings.values import BUILT_IN_MODELS
 from jaxdrop.store.points import Point
 from jaxdrop.training.fast_paths import with_fastest_step
@@ -92,6 +92,15 @@ def static_settings(points: Sequence[Point]) -> Callable[[Point], list[str]]:
     return static
 
 
+def respell(point: Point) -> Point:
+    """An MLP's one keep as two, so that `keep=1` shares the program of an arm with dropout."""
+    if point["model"] != "mlp" or not isinstance(point["keep"], float):
+        return point
+    if point["noise"] == "fixed_count" or point["trick"]:  # These may see the difference.
+        return point
+    return point | {"keep": None} | dict.fromkeys(SPLIT_KEEP, point["keep"])
+
+
 def site_keeps(point: Point) -> list[Any]:
     """A built-in model's, whichever flags gave them."""
     hidden, keep = len(point["hidden"] or ()), point["keep"]
@@ -102,6 +111,8 @@ def site_keeps(point: Point) -> list[Any]:
 
 def _model(s: Settings, data: Dataset) -> Model:
     if s.model not in BUILT_IN_MODELS:
+        from jaxdrop.settings.model_file import model_from_file  # NNX takes a while to import.
+
         return model_from_file(s.model, data)
     options = {} if s.init_scale is None else {"init": jax.nn.initializers.normal(s.init_scale)}
     inputs, outputs = data.features, data.num_classes

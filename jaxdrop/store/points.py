@@ -38,7 +38,6 @@ def setting_names(points: Sequence[Point]) -> list[str]:
 
 def varying(points: Sequence[Point]) -> list[str]:
     """The settings that take more than one value."""
-    points = list({id(point): point for point in points}.values())  # Runs share their points.
 
     def differs(a: object, b: object) -> bool:
         return a != b and identity(a) != identity(b)

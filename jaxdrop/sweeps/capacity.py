@@ -23,7 +23,7 @@ _ACCELERATOR_RUNS = 4096
 _ROW_BYTES = 300  # Of results.csv.
 
 
-def first_guess(spec: Spec, family: Family) -> int:
+def first_guess(spec: Spec, family: Family, runs: int) -> int:
     """Runs a chunk, from shapes alone. Refuses a run that cannot fit by itself."""
     sizes, shared, free = family.bytes, _shared_bytes(spec, family), devices.free_memory()
     least = sizes.state + sizes.weights + sizes.predictions + sizes.data - shared
@@ -32,12 +32,23 @@ def first_guess(spec: Spec, family: Family) -> int:
         raise _too_large(least + shared, free)
     fast = _ACCELERATOR_RUNS
     if devices.on_cpu():
-        fast = min(max(_CPU_CACHE // max(sizes.weights, 1), 1), _CPU_RUNS)
+        fast = _without_padding(
+            spec, runs, min(max(_CPU_CACHE // max(sizes.weights, 1), 1), _CPU_RUNS)
+        )
         if spec.splits.by_seed:  # Each row then has its data, so only width is free.
             fast = min(fast, len(spec.points) * max(_CPU_DATA // sizes.data, 1))
     each = min(fast, max(int(room // (least + sizes.activations)), 1))
     savable = devices.host_memory() // _saving_bytes(spec, family)
     return spec.max_parallel or min(each * jax.local_device_count(), max(savable, 1))
+
+
+def _without_padding(spec: Spec, runs: int, most: int) -> int:
+    """At most `most` runs a device. A search's rows are long, so none may be padding."""
+    width = math.ceil(runs / len(spec.seeds))
+    if not (spec.trials and 0 < width <= most):
+        return most
+    rows = math.ceil(len(spec.seeds) / jax.local_device_count())
+    return width * max(n for n in range(1, most // width + 1) if rows % n == 0)
 
 
 def smaller(spec: Spec, family: Family, chunk: Chunk, needed: int | None, free: int) -> int:
@@ -65,7 +76,8 @@ def cut(family: Family, like: Chunk, runs: Mapping[RunId, Point], most: int) -> 
         for start in range(0, len(points), width)
     ]
     height = count * _even(math.ceil(len(rows) / count), most // (count * width))
-    names = sorted(set(varying([*runs.values()])) & set(family.traced)) if width > 1 else []
+    different = {id(settings): settings for settings in runs.values()}.values()  # Runs share them.
+    names = sorted(varying(list(map(family.values_of, different)))) if width > 1 else []
     shape = dataclasses.replace(like, height=height, width=width, varying=names)
     return [
         dataclasses.replace(shape, rows=rows[i : i + height]) for i in range(0, len(rows), height)
@@ -98,7 +110,7 @@ def disk(spec: Spec, runs: Mapping[Family, int]) -> tuple[int, int]:
             kept += winners * (sizes.state + sizes.scored_weights + best)
         # A checkpoint stands beside the one that it replaces. If weights are kept, one is counted.
         checkpoints = (1 if spec.save_weights and not spec.trials else 2) * min(
-            count, first_guess(spec, family)
+            count, first_guess(spec, family, count)
         )
         meanwhile = max(meanwhile, checkpoints * sizes.state)
     return kept, meanwhile

@@ -15,7 +15,6 @@ from jaxdrop.store import formats, sources
 from jaxdrop.store.files import DamagedFile
 from jaxdrop.store.manifest import FORMAT_VERSION, MANIFEST, Manifest, changed_parts
 from jaxdrop.store.points import Point, exact, identity, length_axes
-from jaxdrop.sweeps.corrections import corrected_since
 from jaxdrop.sweeps.devices import device_kind
 from jaxdrop.sweeps.points import FEWER_RUNS
 from jaxdrop.sweeps.signature import versions
@@ -99,6 +98,8 @@ def check_old_runs(
         oldest = formats_by_family.get(family, FORMAT_VERSION)
         formats_by_family[family] = min(oldest, formats.format_of(manifest, chunk.runs[0][0]))
     for family, version in formats_by_family.items():
+        from jaxdrop.sweeps.corrections import corrected_since  # It imports NNX, which is slow.
+
         if causes := corrected_since(version, spec, family):
             message = (
                 f"The runs of arm {family.point['arm']!r} in {folder} are from jaxdrop "

@@ -109,7 +109,8 @@ def _new_jobs(spec: Spec, checkpoints: Checkpoints, family: Family, runs: list[R
         rows = [(seed, [point]) for point, seed in runs if starts[point, seed] == epochs]
         uncut = Chunk(rows=rows, height=0, width=0, static=family.static, varying=[], after=epochs)
         jobs += recut(
-            [_job(checkpoints, family, uncut, shorter)], capacity.first_guess(spec, family)
+            [_job(checkpoints, family, uncut, shorter)],
+            capacity.first_guess(spec, family, len(runs)),
         )
     return jobs
 

@@ -36,6 +36,7 @@ class Program:
     chunk: Chunk
     spec: Spec
     mesh: Mesh
+    _ready: dict[str, jax.stages.Compiled] = dataclasses.field(default_factory=dict)
 
     @property
     def data_spec(self) -> PartitionSpec:
@@ -45,12 +46,14 @@ class Program:
         return jax.device_put(tree, NamedSharding(self.mesh, spec))
 
     def compiled(self, name: str) -> jax.stages.Compiled:
-        try:
-            with devices.partitioner_for(self.mesh):
-                return self._compiling(name).result()
-        except Exception:
-            _COMPILED.pop(self._identity(name), None)
-            raise
+        if name not in self._ready:
+            try:
+                with devices.partitioner_for(self.mesh):
+                    self._ready[name] = self._compiling(name).result()
+            except Exception:
+                _COMPILED.pop(self._identity(name), None)
+                raise
+        return self._ready[name]
 
     def compile_meanwhile(self) -> None:
         """Compiles in other threads, while this one goes on tracing.
@@ -58,7 +61,7 @@ class Program:
         Not for a GPU, whose autotuner times kernels and allocates memory as it compiles.
         """
         if devices.on_cpu() and not devices.needs_gspmd(self.mesh):
-            for name in ("train", "start", "evaluate", "draw"):
+            for name in ("start", "train", "draw", "evaluate"):
                 self._compiling(name)
 
     def memory(self) -> int:

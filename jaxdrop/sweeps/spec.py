@@ -11,8 +11,8 @@ from jaxdrop.data.splits import Splits
 from jaxdrop.errors import InputError, check_choice
 from jaxdrop.store.manifest import Choices
 from jaxdrop.store.points import Point
-from jaxdrop.store.ranges import Range
-from jaxdrop.sweeps.points import RESERVED
+from jaxdrop.store.ranges import Range, ranges_in
+from jaxdrop.sweeps.points import RESERVED, representative
 from jaxdrop.training.step import Recipe
 
 Build = Callable[..., Recipe]
@@ -30,6 +30,7 @@ class Spec:
         files: The user's source files, by their names in those flags.
         implied: What each of `build`'s newer settings meant before it existed.
         default_ranges: Those that the command searches where nothing sets a value.
+        respell: Gives a trial's settings the one spelling that lets the most arms share a program.
     """
 
     build: Build
@@ -51,6 +52,7 @@ class Spec:
     files: dict[str, Path]
     implied: Point
     default_ranges: dict[str, Range]
+    respell: Callable[[Point], Point]
 
     def __post_init__(self) -> None:
         check_choice("precision", self.precision, PRECISIONS)
@@ -76,6 +78,10 @@ class Spec:
     @property
     def best_by(self) -> str | None:
         return self.metric if self.choices.get("select") == "best" else None
+
+    def representative(self, point: Point) -> Point:
+        """The point, or for a trial, a point with fixed values that has the same program."""
+        return self.respell(representative(point)) if ranges_in(point) else point
 
     def epochs_between_evaluations(self, epochs: int) -> int:
         return self.eval_every or (1 if self.best_by else -(-epochs // 10))

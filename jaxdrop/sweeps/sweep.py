@@ -41,6 +41,7 @@ class Command:
     implied: Point = dataclasses.field(default_factory=dict)
     default_ranges: dict[str, Range] = dataclasses.field(default_factory=dict)
     choices: Choices = dataclasses.field(default_factory=lambda: Choices())
+    respell: Callable[[Point], Point] = lambda point: point
     show: Callable[[Plan], None] = lambda _: None
     dry_run: bool = False
 
@@ -132,6 +133,7 @@ def sweep(
         choices=command.choices | choices,
         flags=command.flags,
         files=command.files if command.flags else _file_of(build),
+        respell=command.respell,
         implied=command.implied,
         default_ranges=command.default_ranges,
     )

@@ -24,7 +24,7 @@ from jaxdrop.store.points import Point, digest
 from jaxdrop.store.ranges import ranges_in
 from jaxdrop.store.tidy import metric_columns
 from jaxdrop.sweeps import signature
-from jaxdrop.sweeps.points import check_names, representative, traced_values
+from jaxdrop.sweeps.points import check_names, traced_values
 from jaxdrop.sweeps.signature import Traced
 from jaxdrop.sweeps.spec import Spec, settings_for
 from jaxdrop.training import evaluation, loop
@@ -72,6 +72,7 @@ class Family:
 
     Attributes:
         point, static, traced: One of its points, with its compiled-in floats and traced values.
+        values_of: From a run's settings to its traced values.
         recipe: `(data, traced values) -> Recipe`.
         functions: `start`, `draw`, `train` and `evaluate`, each of a `Carry` and `Inputs`.
         carry, outputs: The shapes of one, and of the model's outputs for one example.
@@ -83,6 +84,7 @@ class Family:
     point: Point
     static: list[str]
     traced: Point
+    values_of: Callable[[Point], Point]
     recipe: Callable[[Dataset, Point], Recipe]
     functions: dict[str, Traced]
     carry: Carry
@@ -108,7 +110,7 @@ class Family:
 
 
 def family_key(spec: Spec, point: Point, static: Collection[str]) -> str:
-    point = representative(point)
+    point = spec.representative(point)
     blanks = jax.tree.map(lambda _: "traced", traced_values(point, static))
     arm = settings_for(spec.build, {"arm": point["arm"]}).get("arm")
     return digest(without_implied(point | blanks | {"arm": arm}, spec.implied))
@@ -116,7 +118,7 @@ def family_key(spec: Spec, point: Point, static: Collection[str]) -> str:
 
 def trace(spec: Spec, point: Point, static: Collection[str], recorded: Collection[str]) -> Family:
     """Checks the recipe too. Built-in metrics that the folder has `recorded` go on."""
-    searched, point = ranges_in(point), representative(point)
+    searched, point = ranges_in(point), spec.representative(point)
     settings = settings_for(spec.build, point)
     try:
         inspect.signature(spec.build).bind(None, **settings)
@@ -163,6 +165,10 @@ def _trace(spec: Spec, point: Point, static: list[str], recipe_for: Callable) ->
     def recipe_and_data(inputs: Inputs) -> tuple[Recipe, Dataset]:
         data = jax.tree.unflatten(jax.tree.structure(shapes), inputs.data)
         return recipe_for(data, inputs.values), data
+
+    def values_of(settings: Point) -> Point:
+        respelt = spec.respell(settings) if any(settings[k] is None for k in traced) else settings
+        return {name: respelt[name] for name in traced}
 
     def start(_: None, inputs: Inputs) -> Carry:
         recipe, data = recipe_and_data(inputs)
@@ -213,6 +219,7 @@ def _trace(spec: Spec, point: Point, static: list[str], recipe_for: Callable) ->
         point=point,
         static=static,
         traced=traced,
+        values_of=values_of,
         recipe=recipe_for,
         functions=functions,
         carry=carry,

@@ -184,7 +184,7 @@ def start(job: Job, program: Program, data: list[jax.Array]) -> Trainer:
     """From the job's saved runs, or else from its seeds. `data` is on the devices already."""
     slots, runs = slots_of(job.chunk), len(job.settings)
     seeds = np.array(job.chunk.seeds, np.uint32)[slots.runs[:, 0]]
-    traced = [{name: settings[name] for name in job.family.traced} for settings in job.settings]
+    traced = list(map(job.family.values_of, job.settings))
     values = jax.tree.map(lambda *column: slots.spread(np.array(column, np.float32)), *traced)
     inputs = Inputs(program.place(seeds, ROWS), program.place(values, ROWS), data)
     if job.saved:
