@@ -46,6 +46,7 @@ __all__ = [
     "mlp",
     "momentum",
     "momentum_ramp",
+    "pool",
     "predict",
     "report",
     "shift",

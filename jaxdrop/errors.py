@@ -9,6 +9,12 @@ class InputError(ValueError):
     """A mistake that the user can mend. The message names the cause and the remedy."""
 
 
+class NoMeaning(InputError):
+    """A trick that has no meaning on this kind of data. A suite skips its `arm` there."""
+
+    arm: str | None = None
+
+
 class JaxdropWarning(UserWarning):
     """Work goes on, but perhaps not as the user meant."""
 

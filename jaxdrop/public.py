@@ -1,5 +1,6 @@
 """Where each name in `jaxdrop.__all__` comes from."""
 
+from jaxdrop.analysis.pooling import pool
 from jaxdrop.analysis.report import report
 from jaxdrop.analysis.statistics import Estimate, compare, summarize
 from jaxdrop.core.masked import freeze_dropped

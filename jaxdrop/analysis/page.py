@@ -14,19 +14,20 @@ from jaxdrop.store.files import write_atomically
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Page:
-    """`figures` has the caption and the base-64 PNG of each."""
+    """`details` is a second table, or empty. A figure is a caption and a PNG in base 64."""
 
     title: str
     verdicts: list[str]
     notes: list[str]
     table: Table
-    budgets: Table = dataclasses.field(default_factory=list)
+    details: Table
+    details_title: str
     figures: Sequence[tuple[str, str]] = ()
 
     @property
     def text(self) -> str:
         parts = [
-            as_text(self.budgets),
+            as_text(self.details),
             as_text(self.table),
             *map("\n".join, (self.verdicts, self.notes)),
         ]

@@ -106,7 +106,8 @@ def report(
         verdicts=wording.verdicts(study),
         notes=notes(study) + ([f"table.md has {hidden:,} more rows."] if hidden else []),
         table=table[: _ROWS_ON_SCREEN + 1],
-        budgets=tables.budget_table(study),
+        details=tables.budget_table(study),
+        details_title="The difference against the budget; only the whole budget carries a verdict",
     )
     if figures:
         from jaxdrop.analysis.figures import all_figures

@@ -81,16 +81,24 @@ def budget_table(study: Study) -> Table:
 
 
 def comparison_rows(study: Study) -> list[Row]:
-    """Each comparison, in the units that are stored: an error and its margin are fractions."""
-    margin = study.margin / study.criterion.factor if study.margin else math.nan
+    metric, margin = study.criterion.metric, study.margin and study.margin / study.criterion.factor
     return [
-        {"arm": group.arm, "baseline": base.arm, "label": c.label, "baseline_label": c.baseline}
-        | {"metric": study.criterion.metric, "pairs": len(c.differences)}
-        | {name: getattr(c.difference, name, math.nan) for name in ("mean", "low", "high")}
-        | {"p_value": c.p_value, "p_equivalent": c.p_equivalent, "margin": margin}
-        | {"verdict": c.verdict, "covers": c.covers, "tuning": effort(group, base)}
+        comparison_row(c, group.arm, base.arm, metric, margin, effort(group, base))
         for c, (group, base) in zip(study.comparisons, study.pairs, strict=True)
     ]
+
+
+def comparison_row(
+    c: Comparison, arm: str, baseline: str, metric: str, margin: float | None, tuning: str
+) -> Row:
+    """In the units that are stored: an error and its margin are fractions."""
+    return (
+        {"arm": arm, "baseline": baseline, "label": c.label, "baseline_label": c.baseline}
+        | {"metric": metric, "pairs": len(c.differences)}
+        | {name: getattr(c.difference, name, math.nan) for name in ("mean", "low", "high")}
+        | {"p_value": c.p_value, "p_equivalent": c.p_equivalent, "margin": margin or math.nan}
+        | {"verdict": c.verdict, "covers": c.covers, "tuning": tuning}
+    )
 
 
 def caption(study: Study) -> str:

@@ -51,7 +51,7 @@ def verdicts(study: Study) -> list[str]:
     covered = " or ".join(sorted({coverage(study, c.covers) for c in comparisons}))
     how = " or ".join(list(dict.fromkeys(effort(*pair) for pair in study.pairs))[:3])
     within = f" The margin is {_margin(study)}." if study.margin else ""
-    narrow = listed(dict.fromkeys(text for g in study.groups for text in _too_narrow(g)), 6)
+    narrow = listed(dict.fromkeys(text for g in study.groups for text in too_narrow(g)), 6)
     but = f" But {narrow}." if narrow else ""
     return [
         f"Of {len(comparisons)} comparisons with {study.baseline}, over {covered}, {how}: "
@@ -82,27 +82,32 @@ def _without_a_verdict(study: Study) -> str:
     seeds = "one seed"
     if mean.n > 1:
         seeds = f"95% interval {criterion.ends(mean, mean.mean)}, over {mean.n} seeds alone"
-    narrow = "".join(f" But {text}." for text in _too_narrow(best))
+    narrow = "".join(f" But {text}." for text in too_narrow(best))
     return f"{who} {amount} ({seeds}), {effort(best)}.{narrow} {why}"
+
+
+def claim(c: Comparison, margin: str) -> str:
+    return {
+        "better": f"{c.label} is better than {c.baseline}",
+        "worse": f"{c.label} is worse than {c.baseline}",
+        "equivalent": f"{c.label} is equivalent to {c.baseline}, within {margin}",
+        "identical": f"{c.label} and {c.baseline} are identical",
+        "undecided": f"{c.label} against {c.baseline} is undecided",
+        "none": f"No verdict on {c.label} against {c.baseline}",
+    }[c.verdict]
 
 
 def _sentence(study: Study, c: Comparison, group: Group, base: Group) -> str:
     name, unit = study.criterion.name, study.criterion.unit.replace("%", "points")
     needs = "a whole shuffle" if study.folds and study.covers != "seeds" else "two paired seeds"
-    claim = {
-        "better": f"{c.label} is better than {c.baseline}",
-        "worse": f"{c.label} is worse than {c.baseline}",
-        "equivalent": f"{c.label} is equivalent to {c.baseline}, within {_margin(study)}",
-        "identical": f"{c.label} and {c.baseline} are identical in test {name} on every seed",
-        "undecided": f"{c.label} against {c.baseline} is undecided",
-        "none": f"No verdict on {c.label} against {c.baseline}, which needs {needs}",
-    }[c.verdict]
+    endings = {"identical": f" in test {name} on every seed", "none": f", which needs {needs}"}
+    text = claim(c, _margin(study)) + endings.get(c.verdict, "")
     if c.difference and c.verdict != "identical":
         seeds = f"{c.difference.n} seeds, covering {coverage(study, c.covers)}"
-        claim += f": {study.criterion.interval(c.difference)} {f'{unit} of' if unit else 'in'} "
-        claim += f"test {name} over {seeds if c.difference.n > 1 else 'one seed'}"
-    sentences = [f"{claim}, {effort(group, base)}"]
-    if narrow := [text for side in (group, base) for text in _too_narrow(side)]:
+        text += f": {study.criterion.interval(c.difference)} {f'{unit} of' if unit else 'in'} "
+        text += f"test {name} over {seeds if c.difference.n > 1 else 'one seed'}"
+    sentences = [f"{text}, {effort(group, base)}"]
+    if narrow := [text for side in (group, base) for text in too_narrow(side)]:
         sentences.append(f"But {', and '.join(narrow)}")
     if c.verdict == "undecided":
         sentences += [f"The margin is {_margin(study)}"] if study.margin else []
@@ -124,7 +129,7 @@ def _margin(study: Study) -> str:
     return f"{study.margin or 0:g} {study.criterion.unit.replace('%', 'points')}".strip()
 
 
-def _too_narrow(group: Group) -> Iterator[str]:
+def too_narrow(group: Group) -> Iterator[str]:
     for kind, edges in (("range", tuning.edges_of_ranges), ("grid", tuning.edges_of_grids)):
         for edge in (edge for edge in edges(group) if not edge.off):
             yield (

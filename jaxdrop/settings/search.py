@@ -6,12 +6,12 @@ from jaxdrop.store.points import Point
 from jaxdrop.store.ranges import Range, between
 
 DEFAULT_RANGES = {
-    "learning_rate of momentum": between(0.001, 1, scale="log"),
-    "learning_rate of momentum for numbers": between(0.0003, 0.3, scale="log"),
+    "learning_rate of momentum": between(0.001, 2, scale="log"),
+    "learning_rate of momentum for numbers": between(0.0005, 0.7, scale="log"),
     # Damping multiplies the rate by 1 - momentum, which is a tenth by default.
-    "learning_rate of damped": between(0.01, 10, scale="log"),
-    "learning_rate of damped for numbers": between(0.003, 3, scale="log"),
-    "learning_rate of adamw": between(0.0001, 0.3, scale="log"),
+    "learning_rate of damped": between(0.01, 20, scale="log"),
+    "learning_rate of damped for numbers": between(0.005, 7, scale="log"),
+    "learning_rate of adamw": between(0.0002, 0.6, scale="log"),
     "learning_rate of adamw for numbers": between(0.0001, 0.3, scale="log"),
     "weight_decay of momentum": between(1e-5, 0.1, scale="log"),
     "weight_decay of damped": between(1e-5, 0.1, scale="log"),
