@@ -28,6 +28,9 @@ PAGES = [page for page in tables.PAGES if BLOCK.search(page.read_text())]
 def test_a_pages_examples_run_in_order(page, command, optimised):
     scope = {}
     for language, code in BLOCK.findall(page.read_text()):
+        if name := re.match(r"# (\w+\.py)\n", code):
+            Path(name[1]).write_text(code)
+            continue
         if language == "python":
             exec(compile(code, page.name, "exec"), scope)
             continue

@@ -37,7 +37,7 @@ class Published(NamedTuple):
 
 PUBLISHED = {
     "uci_yacht": Published((0.25, 0.5, 0.75), "0.67 ± 0.05", "-1.25 ± 0.01"),
-    "uci_energy": Published((0.25, 0.5, 0.75), "0.54 ± 0.06", "-1.21 ± 0.01"),
+    "uci_energy": Published((0.25, 0.5, 0.75), "0.54 ± 0.01", "-1.21 ± 0.01"),
     "uci_concrete": Published((0.025, 0.05, 0.075), "4.82 ± 0.16", "-2.93 ± 0.02"),
 }
 
