@@ -9,6 +9,7 @@ from absl import app, flags, logging
 
 from experiments.benchmarks import (
     coverage,
+    coverage_targets,
     folds,
     h100,
     loading,
@@ -34,6 +35,7 @@ PARTS = {
     "loading": loading.tables,
     "h100": h100.tables,
     "coverage": coverage.tables,
+    "coverage_targets": coverage_targets.tables,
 }
 CHOSEN = flags.DEFINE_list("parts", list(PARTS), "The benchmarks to run.")
 DATA_DIR = flags.DEFINE_string("data_dir", None, "Where MNIST is kept; else $JAXDROP_DATA_DIR.")

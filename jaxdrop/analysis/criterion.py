@@ -29,6 +29,8 @@ class Criterion:
 
     @property
     def name(self) -> str:
+        if self.metric.startswith("rmse_"):
+            return f"RMSE {self.metric.removeprefix('rmse_')}"
         return _NAMES.get(self.metric, self.metric.replace("_", " "))
 
     def title(self, split: str) -> str:

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jaxdrop.analysis import tuning
+from jaxdrop import limits
+from jaxdrop.analysis import tables, tuning
 from jaxdrop.analysis.choose import Group, comparable, describe
 from jaxdrop.analysis.study import Study
 from jaxdrop.analysis.wording import SENTENCES
@@ -17,7 +18,7 @@ from jaxdrop.store.ranges import ranges_in
 
 def notes(study: Study) -> list[str]:
     warnings = [f"Warning: {text}" for text in _weaknesses(study)]
-    return [*warnings, *_left_out(study), *_choices(study), *_intervals(study)]
+    return [*warnings, *_left_out(study), *_targets(study), *_choices(study), *_intervals(study)]
 
 
 def _weaknesses(study: Study) -> Iterator[str]:
@@ -86,6 +87,20 @@ def _left_out(study: Study) -> Iterator[str]:
         yield f"Left out, since they were made longer: {listed(old)}."
     if study.results.missing_shards:
         yield f"Missing shards: {', '.join(study.results.missing_shards)}."
+
+
+def _targets(study: Study) -> Iterator[str]:
+    count = len(study.data.target_names)
+    if count and TASKS[study.data.task].standardised:
+        yield "The overall RMSE is in standardised units, and a target's own RMSE in its units."
+    if count > limits.REPORTED_TARGETS:
+        yield f"The {count:,} targets are too many for a figure each. Run.predictions has them all."
+    if len(study.beside) > tables.COLUMNS_BESIDE:
+        for group in (group for group in study.groups[: 2 * SENTENCES] if group.on("test")):
+            each = (
+                f"{c.title('test')} {tables.figure_beside(study, group, c)}" for c in study.beside
+            )
+            yield f"By target, {group.label} has {', '.join(each)}."
 
 
 def _choices(study: Study) -> Iterator[str]:

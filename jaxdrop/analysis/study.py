@@ -14,6 +14,7 @@ from jaxdrop.analysis.compare import Comparison, judge, paired
 from jaxdrop.analysis.criterion import Criterion
 from jaxdrop.choices import COVERS, SELECTIONS
 from jaxdrop.core.tasks import TASKS
+from jaxdrop.data.dataset import reported_targets
 from jaxdrop.errors import InputError, check_choice, suggest
 from jaxdrop.store.folder import read_margins
 from jaxdrop.store.points import Point, setting_names
@@ -98,9 +99,20 @@ class Study:
         curves = (tuning.by_budget(*pair, self.covers) for pair in self.pairs[:_CURVES])
         return [curve for curve in curves if curve]
 
-    def mean(self, group: Group, split: str) -> float:
-        """Of the metric. Where differences count every test row equally, so does this."""
-        values = group.final(f"{split}_{self.criterion.metric}")
+    @functools.cached_property
+    def beside(self) -> list[Criterion]:
+        """What the task reports beside the study's metric: each target's, or the perplexity."""
+        task, recorded = TASKS[self.data.task], self.results.metrics
+        names = [*reported_targets(self.data), *(("loss", "perplexity") if task.perplexity else ())]
+        return [
+            Criterion(metric=name, **recorded[name])
+            for name in names
+            if name in recorded and name != self.criterion.metric
+        ]
+
+    def mean(self, group: Group, split: str, metric: str | None = None) -> float:
+        """Of a metric. Where differences count every test row equally, so does this."""
+        values = group.final(f"{split}_{metric or self.criterion.metric}")
         weights = None
         if self.folds and self.covers == "examples" and split == "test":
             rows = [run.per_example("examples/row") for run in group.runs if run.seed in values]

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from jaxdrop.analysis.choose import Group, describe, in_words
 from jaxdrop.analysis.compare import Comparison
+from jaxdrop.analysis.criterion import Criterion
 from jaxdrop.analysis.study import Study
 from jaxdrop.analysis.wording import coverage, effort
 from jaxdrop.store.points import Row
@@ -19,6 +20,7 @@ COMPARISON_COLUMNS = (
     *("arm", "baseline", "label", "baseline_label", "metric", "pairs", "mean", "low", "high"),
     *("p_value", "p_equivalent", "margin", "verdict", "covers", "tuning"),
 )
+COLUMNS_BESIDE = 6  # More figures than these are listed in the notes.
 _LATEX = {
     "\\": r"\textbackslash{}",
     "^": r"\textasciicircum{}",
@@ -39,10 +41,12 @@ def study_table(study: Study) -> Table:
     named = f"{criterion.name} %" if criterion.unit == "%" else criterion.name
     what = "%" if criterion.metric == "error" else named
     searched = study.results.searched
+    beside = study.beside if len(study.beside) <= COLUMNS_BESIDE else []
     header = [
         *("arm", "most chosen" if study.folds or searched else "chosen", "seeds", "trials"),
         *("diverged trials", "diverged", "unfinished"),
         *(f"{split} {what} ± sd" for split in ("validation", "test")),
+        *(other.title("test") for other in beside),
         *("against", "difference (95% interval)", "verdict"),
     ]
     by_label: dict[str, list[Comparison]] = {}
@@ -59,6 +63,7 @@ def study_table(study: Study) -> Table:
             f"{sum(diverged) / len(diverged):.0%}" if diverged else "",
             *(str(group.count(status) or "") for status in ("diverged", "unfinished")),
             *(_mean_and_sd(study, group, split) for split in ("validation", "test")),
+            *(figure_beside(study, group, other) for other in beside),
         ]
         judged = by_label.get(group.label, [])
         role = "baseline" if study.comparisons and group.arm == study.baseline else ""
@@ -105,6 +110,11 @@ def caption(study: Study) -> str:
         )
     how = " or ".join(list(dict.fromkeys(effort(*pair) for pair in study.pairs))[:3])
     return f"{text} Arms are compared {how}." if how else text
+
+
+def figure_beside(study: Study, group: Group, other: Criterion) -> str:
+    mean = study.mean(group, "test", other.metric)
+    return other.number(mean) if math.isfinite(mean) else ""
 
 
 def _mean_and_sd(study: Study, group: Group, split: str) -> str:

@@ -131,7 +131,7 @@ def predict(options: Options) -> None:
             source, samples=options.samples, header=options.header, decimal=options.decimal
         )
     table = found.to_dataframe()
-    if found.classes:
+    if found.labels.dtype.kind == "U":
         table["prediction"] = [v if is_number(v) else tidy.cell(v) for v in found.labels.tolist()]
     output.parent.mkdir(parents=True, exist_ok=True)
     with replacing(output) as file:

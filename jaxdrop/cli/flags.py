@@ -34,6 +34,7 @@ _ALTERNATIVES = (
     (("keep",), SPLIT_KEEP),
     (("seeds",), ("num_seeds",)),
     (("feature_columns",), ("ignore_columns",)),
+    (("label_column",), ("label_columns",)),
 )
 # What other tools call our flags.
 _ELSEWHERE = {
@@ -70,7 +71,7 @@ def _define(command: str) -> flags.FlagValues:
         switch("header", None, "Whether a table's first row holds names; --noheader if it is data.")
         choice("decimal", None, DECIMALS, "A table's decimal mark, where the file leaves it open.")
     if command == "predict":
-        text("input", None, "A table with the training columns, in any order; or an .npy file.")
+        text("input", None, "A table with the training columns, in any order; .npy; or a text.")
         text("output", None, "The CSV file to write, with one row for each row of the input.")
         text("arm", None, "The arm whose seeds are averaged; by default the best on validation.")
         count("seed", "Use this seed alone.")
@@ -103,7 +104,10 @@ def _define(command: str) -> flags.FlagValues:
     text("dataset", "digits", "digits, mnist, fashion_mnist, kmnist, tfds:NAME, or a path.")
     text("data_dir", None, "Where named data sets are kept; else $JAXDROP_DATA_DIR.")
     text("label_column", "label", "The column of a table that holds the target.")
-    choice("task", "classification", TASKS, "Whether the target is a class or a number.")
+    names("label_columns", "The columns of a table that hold several numbers or labels.")
+    text("test_file", None, "A table of official test rows, with the same columns.")
+    choice("task", "classification", TASKS, "A class, numbers, labels of 0 and 1, or tokens.")
+    count("context", "The characters in a window of a text (64).")
     names("feature_columns", "Use exactly these columns of a table.")
     names("ignore_columns", "Leave these columns of a table out.")
     names("text_columns", "These columns are categories, though they look like numbers.")

@@ -6,6 +6,7 @@ from pathlib import Path
 import jax
 from tqdm import tqdm
 
+from jaxdrop.core.tasks import TASKS
 from jaxdrop.errors import listed, size
 from jaxdrop.settings.build import KEEPS
 from jaxdrop.settings.crossing import equal_arms
@@ -36,8 +37,8 @@ def show_study(plan: Plan, shorter: Path | None = None) -> None:
             "./launch.sh setup does, and check JAX_PLATFORMS and CUDA_VISIBLE_DEVICES."
         )
     sizes = ", ".join(f"{count:,} {split}" for split, count in data.sizes.items())
-    classes = data.classes
-    task = f"{len(classes)} classes" if classes else "regression"
+    classes = data.classes if TASKS[data.task].stratified else ()
+    task = TASKS[data.task].about(spec.splits.data.num_classes)
     shape = f"{spec.splits.data.features:,} features, {task}"
     folds = f"all rows in {data.folds} folds, each about " if data.folds else ""
     _field("data", f"{data.name}: {folds}{sizes}; {shape}")

@@ -28,8 +28,8 @@ class Metric:
     """A metric for `Recipe.metrics`, where a plain function means that lower is better.
 
     Attributes:
-        function: `(outputs, targets) ->` one value an example, or one number for the split.
-            Outputs are logits, or `[examples, 1]` in the target's own units.
+        function: `(outputs, targets) ->` one value an example or a target, or one number for the
+            split. Outputs are logits, or `[examples, targets]` in the targets' own units.
         higher_is_better: For tuning and verdicts.
         unit: For tables and figures. With "%", values are fractions, and margins are points.
     """
@@ -48,7 +48,7 @@ class Metric:
         """The examples' scores, or one number. Up to `padding` last rows may not be `counted`."""
         refuse_crossed_examples(self.function, outputs, targets, "A metric")
         found = jnp.asarray(self.function(outputs, targets), jnp.float32)
-        if found.shape not in ((), counted.shape):
+        if found.shape not in ((), counted.shape, targets.shape):
             raise InputError(
                 f"A metric gives shape {found.shape} for {len(counted)} examples. Return one value "
                 "an example, or one number."
@@ -92,9 +92,22 @@ def as_metrics(given: Mapping[str, Callable]) -> dict[str, Metric]:
     return {k: v if isinstance(v, Metric) else Metric(function=v) for k, v in given.items()}
 
 
+def weighted_scores(sums: jax.Array, counts: jax.Array, counted: jax.Array) -> jax.Array:
+    """`m = sum(sums) / sum(counts)`; an example scores `m + (sum - count * m) / mean(counts)`."""
+    m = jnp.sum(sums, where=counted) / jnp.sum(counts, where=counted)
+    return m + (sums - counts * m) / jnp.mean(counts, where=counted)
+
+
+def perplexity_scores(losses: jax.Array, counted: jax.Array) -> jax.Array:
+    """`p = exp(mean(losses))`; an example scores `p * (1 + loss - log(p))`."""
+    mean = jnp.mean(losses, where=counted)
+    return jnp.exp(mean) * (1 + losses - mean)
+
+
 def _rmse(outputs: jax.Array, targets: jax.Array, counted: jax.Array) -> jax.Array:
     """`r = sqrt(mean(e**2))`; an example scores `r + (e**2 - r**2) / (2 * r)`."""
-    squares = (outputs[:, 0] - targets) ** 2
+    squares = ((outputs[:, 0] if outputs.ndim > targets.ndim else outputs) - targets) ** 2
+    squares = squares.mean(axis=1) if squares.ndim > 1 else squares
     r = jnp.sqrt(jnp.mean(squares, where=counted))
     return r / 2 + squares / (2 * jnp.where(r == 0, 1, r))
 
@@ -114,7 +127,7 @@ def _calibration_bias(logits: jax.Array, labels: jax.Array, counted: jax.Array) 
 
 
 def _gaps(logits: jax.Array, labels: jax.Array, counted: jax.Array) -> tuple[jax.Array, jax.Array]:
-    p = jax.nn.softmax(_by_class(logits, "Calibration"))
+    p = jax.nn.softmax(_by_class(logits, labels, "Calibration"))
     confidence = p.max(axis=1)
     bins = jnp.maximum(jnp.ceil(confidence * CALIBRATION_BINS).astype(jnp.int32) - 1, 0)
     return ((p.argmax(axis=1) == labels) - confidence) * counted, bins
@@ -139,7 +152,7 @@ def _auc(logits: jax.Array, labels: jax.Array, counted: jax.Array) -> jax.Array:
         weight = counted.sum() / jnp.where(inside, inside.sum(), outside.sum())
         return area + weight * (placement - area), inside.any() & outside.any()
 
-    logits = _by_class(logits, "AUC")
+    logits = _by_class(logits, labels, "AUC")
     if logits.shape[1] == 2:  # The log-odds keep apart what probabilities near 1 would tie.
         return one_class(logits[:, 1] - logits[:, 0], jnp.int32(1))[0]
     columns = jax.nn.log_softmax(logits).T, jnp.arange(logits.shape[1])
@@ -147,7 +160,12 @@ def _auc(logits: jax.Array, labels: jax.Array, counted: jax.Array) -> jax.Array:
     return jnp.mean(scores, axis=0, where=present[:, None])
 
 
-def _by_class(logits: jax.Array, name: str) -> jax.Array:
+def _by_class(logits: jax.Array, labels: jax.Array, name: str) -> jax.Array:
+    if labels.ndim > 1:
+        raise InputError(
+            f"{name} needs one class an example, and these have {labels.shape[1]} targets. Use "
+            "the default metric, loss, or one of your own."
+        )
     if task_of(logits).log_probabilities is None:
         raise InputError(f"{name} needs classes, and this is regression. Use rmse or loss.")
     return jnp.stack([jnp.zeros_like(logits), logits], axis=1) if logits.ndim == 1 else logits

@@ -7,7 +7,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxdrop.core.tasks import Loss, default_error, default_loss
+from jaxdrop.core.task import Loss
+from jaxdrop.core.tasks import default_error, default_loss
 from jaxdrop.errors import InputError
 
 Tree = Any  # Arrays, nested in dicts, lists and tuples.
@@ -75,13 +76,14 @@ class _Evaluating:
 class Model:
     """A model, as pure functions. Give `apply` or `forward`; the other follows from it.
 
-    Outputs are logits `[batch, classes]`, logits `[batch]` for one class against the rest, or
-    `[batch, 1]` in regression.
+    Outputs are logits `[batch, classes]`, logits `[batch]` for one class against the rest,
+    `[batch, targets]` for numbers or labels, or `[batch, length, classes]` for tokens.
 
     Attributes:
         init: `key -> params`.
         apply: `(params, x, masks=None) -> outputs`, with one multiplier a site in `masks`.
-        loss: `(outputs, targets) -> [batch]`. It is what gets reported.
+        loss: `(outputs, targets) -> [batch]`. It is what gets reported. For labels and tokens it
+            is each example's mean, or has a value for each target.
         error: `(logits, labels) -> [batch]`, true where the answer is wrong.
         sites: Where noise enters.
         active: `(params, masks) ->` booleans that broadcast to `params`, true for the weights

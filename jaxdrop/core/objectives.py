@@ -13,7 +13,8 @@ import optax
 
 from jaxdrop.core import checks
 from jaxdrop.core.model import Batch, Buffers, Scalar, Tree
-from jaxdrop.core.tasks import Loss, log_probabilities
+from jaxdrop.core.task import Loss
+from jaxdrop.core.tasks import log_probabilities, named
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,8 +77,12 @@ def label_smoothing(smoothing: Scalar, inner: Objective = mean_loss) -> Objectiv
     def objective(forward: Forward, loss: Loss, batch: Batch) -> tuple[jax.Array, Buffers]:
         def smoothed(logits: jax.Array, targets: Tree) -> jax.Array:
             of_targets = (1 - smoothing) * loss(logits, targets)
-            log_p = log_probabilities(logits, getattr(forward, "task", None), "Label smoothing")
-            return of_targets + smoothing * -log_p.mean(axis=-1)
+            log_p = log_probabilities(logits, _task(forward), "Label smoothing")
+            unmixed = targets
+            while isinstance(unmixed, Mixed):
+                unmixed = unmixed.first
+            of_all = named(_task(forward)).weighted(-log_p.mean(axis=-1), unmixed)
+            return of_targets + smoothing * of_all
 
         return inner(forward, smoothed, batch)
 
@@ -98,6 +103,7 @@ def adversarial(length: Scalar, inner: Objective = mean_loss) -> Objective:
     checks.within("length", length, 0)
 
     def objective(forward: Forward, loss: Loss, batch: Batch) -> tuple[jax.Array, Buffers]:
+        named(_task(forward)).refuse("adversarial")
         x, targets = batch
         g = jax.grad(lambda x: loss(forward(x, noisy=False)[0], targets).sum())(x)
         return inner(forward, loss, (x + length * _direction(jax.lax.stop_gradient(g)), targets))
@@ -116,10 +122,9 @@ def virtual_adversarial(length: Scalar, inner: Objective = mean_loss) -> Objecti
 
     def objective(forward: Forward, loss: Loss, batch: Batch) -> tuple[jax.Array, Buffers]:
         def log_p(x: jax.Array) -> jax.Array:
-            return log_probabilities(
-                forward(x)[0], getattr(forward, "task", None), "The virtual adversarial loss"
-            )
+            return log_probabilities(forward(x)[0], _task(forward), "The virtual adversarial loss")
 
+        named(_task(forward)).refuse("virtual_adversarial")
         x = jnp.asarray(batch[0])
         here, jacobian = jax.linearize(log_p, x)
         # The Hessian is J^T diag(p) J, with J the Jacobian of log p.
@@ -131,6 +136,11 @@ def virtual_adversarial(length: Scalar, inner: Objective = mean_loss) -> Objecti
         return value + optax.losses.kl_divergence_with_log_targets(there, here).mean(), buffers
 
     return inner if checks.is_zero(length) else objective
+
+
+def _task(forward: Forward) -> str | None:
+    """A plain function may stand in for a `Forward`."""
+    return getattr(forward, "task", None)
 
 
 def _direction(g: jax.Array) -> jax.Array:

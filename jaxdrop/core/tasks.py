@@ -2,45 +2,17 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
+from jaxdrop.core.task import Decision, Loss, Shape, Task
 from jaxdrop.errors import InputError
 
-Loss = Callable[[jax.Array, jax.Array], jax.Array]  # (outputs, targets) -> one value an example
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Task:
-    """All that training, evaluation and the report need to know about a kind of target.
-
-    Attributes:
-        loss: What is minimised and reported, unless the model has its own.
-        error: Likewise, the share of wrong answers. Numbers have none, and get the RMSE.
-        answers: `outputs ->` probabilities, or values.
-        log_probabilities: `outputs -> [..., classes]`, if the targets are classes.
-        average: `[passes, ...] ->` the outputs whose answers are the mean of the passes'.
-        metric: What a study is judged by, unless it says otherwise.
-        guess: `(training targets, test targets) ->` that metric for a model that ignores inputs.
-        guessed: What such a model answers, for people.
-        standardised: Whether targets are trained on with zero mean and unit variance.
-        stratified: Whether every split keeps the proportions of the targets' values.
-    """
-
-    loss: Loss
-    error: Loss | None
-    answers: Callable[[jax.Array], jax.Array]
-    log_probabilities: Callable[[jax.Array], jax.Array] | None
-    average: Callable[[jax.Array], jax.Array]
-    metric: str
-    guess: Callable[[np.ndarray, np.ndarray], float]
-    guessed: str
-    standardised: bool = False
-    stratified: bool = False
+PADDING = -1
+_NO_TRANSFORMER = {"model=transformer": "it needs --task=tokens"}
 
 
 def _log_mean(logs: jax.Array) -> jax.Array:
@@ -51,15 +23,30 @@ def _mean_log_odds(logits: jax.Array) -> jax.Array:
     return _log_mean(jax.nn.log_sigmoid(logits)) - _log_mean(jax.nn.log_sigmoid(-logits))
 
 
+def _entropy(probabilities: np.ndarray) -> np.ndarray:
+    from scipy.special import entr
+
+    return entr(probabilities).sum(axis=-1)
+
+
+def _likeliest_class(mean: np.ndarray, spread: np.ndarray) -> Decision:
+    probabilities = mean.astype(np.float32)
+    return Decision(mean.argmax(axis=-1), probabilities, spread, _entropy(probabilities))
+
+
 CLASSES = Task(
     loss=optax.softmax_cross_entropy_with_integer_labels,
     error=lambda logits, labels: jnp.argmax(logits, axis=-1) != labels,
     answers=jax.nn.softmax,
     log_probabilities=jax.nn.log_softmax,
     average=lambda logits: _log_mean(jax.nn.log_softmax(logits)),
+    decide=_likeliest_class,
+    output_shape=lambda _, classes: (classes,),
     metric="error",
     guess=lambda seen, tested: np.mean(tested != np.bincount(seen).argmax()),
     guessed="majority class",
+    about="{} classes".format,
+    refuses=_NO_TRANSFORMER,
     stratified=True,
 )
 
@@ -72,47 +59,153 @@ ONE_LOGIT = dataclasses.replace(
     average=_mean_log_odds,
 )
 
+
+def _squared_loss(outputs: jax.Array, targets: jax.Array) -> jax.Array:
+    if targets.ndim == 1:
+        return optax.l2_loss(outputs[:, 0], targets)
+    return optax.l2_loss(outputs, targets).mean(axis=1)
+
+
+def _rmse_of_the_mean(seen: np.ndarray, tested: np.ndarray) -> float:
+    """Several numbers share no unit but their standard deviations."""
+    unit = np.where(np.ptp(seen, axis=0) > 0, seen.std(axis=0), 1) if seen.ndim > 1 else 1
+    return np.sqrt(np.mean(((tested - seen.mean(axis=0)) / unit) ** 2))
+
+
 NUMBERS = Task(
-    loss=lambda outputs, targets: optax.l2_loss(outputs[:, 0], targets),
+    loss=_squared_loss,
     error=None,
-    answers=lambda outputs: outputs[:, 0],
+    answers=lambda outputs: outputs[:, 0] if outputs.shape[1:] == (1,) else outputs,
     log_probabilities=None,
     average=lambda outputs: outputs.mean(axis=0),
+    decide=lambda mean, spread: Decision(
+        mean, np.empty((len(mean), 0)), spread, np.zeros(len(mean))
+    ),
+    output_shape=lambda targets, _: targets or (1,),
     metric="rmse",
-    guess=lambda seen, tested: np.sqrt(np.mean((tested - seen.mean()) ** 2)),
+    guess=_rmse_of_the_mean,
     guessed="mean",
+    about=lambda count: "regression" if count == 1 else f"regression of {count} numbers",
+    refuses=_NO_TRANSFORMER
+    | dict.fromkeys(("label_smoothing", "virtual_adversarial"), "it needs classes")
+    | {"model=logistic": "it needs classes. Use linear"},
+    learning_rate=0.01,
     standardised=True,
 )
 
-TASKS = {"classification": CLASSES, "regression": NUMBERS}
+
+def _likely_labels(mean: np.ndarray, spread: np.ndarray) -> Decision:
+    p = mean.astype(np.float32)
+    return Decision((mean > 0.5).astype(int), p, spread, _entropy(p) + _entropy(1 - p))
 
 
-def task_of(outputs: jax.Array, name: str | None = None) -> Task:
+# Each label is a logit of its own.
+LABELS = dataclasses.replace(
+    ONE_LOGIT,
+    loss=optax.sigmoid_binary_cross_entropy,
+    counted=lambda labels: jnp.ones(labels.shape, bool),
+    decide=_likely_labels,
+    output_shape=lambda targets, _: targets,
+    guess=lambda seen, tested: np.mean(tested != (seen.mean(axis=0) > 0.5)),
+    guessed="commoner value of each label",
+    about="{} labels".format,
+    refuses=_NO_TRANSFORMER | {"model=logistic": "it has one output. Use linear"},
+    stratified=False,
+)
+
+
+def _likeliest_ids(mean: np.ndarray, spread: np.ndarray) -> Decision:
+    ids = mean.argmax(axis=-1)
+    p, its_spread = (np.take_along_axis(a, ids[..., None], -1)[..., 0] for a in (mean, spread))
+    return Decision(ids, p.astype(np.float32), its_spread, _entropy(mean).astype(np.float32))
+
+
+def _loss_of_frequencies(seen: np.ndarray, tested: np.ndarray) -> float:
+    """Each id is counted once more than it was seen, so that an unseen one has a finite loss."""
+    counts = 1 + np.bincount(seen[seen != PADDING], minlength=tested.max() + 1)
+    return -np.log(counts / counts.sum())[tested[tested != PADDING]].mean()
+
+
+TOKENS = dataclasses.replace(
+    CLASSES,
+    loss=lambda logits, ids: CLASSES.loss(logits, jnp.maximum(ids, 0)),
+    counted=lambda ids: ids > PADDING,
+    decide=_likeliest_ids,
+    output_shape=lambda targets, classes: (*targets, classes),
+    metric="loss",
+    guess=_loss_of_frequencies,
+    guessed="tokens' frequencies",
+    about="tokens of {:,} classes".format,
+    refuses=dict.fromkeys(
+        ("mixup", "shift", "adversarial", "virtual_adversarial"),
+        "tokens are ids, which cannot be mixed or moved",
+    )
+    | {
+        f"model={name}": "tokens need an answer at each position. Use transformer, or FILE.py:NAME"
+        for name in ("mlp", "softmax", "linear", "logistic")
+    },
+    model="transformer",
+    stratified=False,
+    takes_ids=True,
+    large_outputs=True,
+    perplexity=True,
+)
+
+TASKS = {"classification": CLASSES, "regression": NUMBERS, "multilabel": LABELS, "tokens": TOKENS}
+
+
+def named(name: str | None) -> Task:
+    """Without a name, examples have one target each and nothing is refused, as with classes."""
+    return CLASSES if name is None else TASKS[name]
+
+
+def task_of(outputs: jax.Array | jax.ShapeDtypeStruct, name: str | None = None) -> Task:
     """The task of this name. For classes, or without a name, the outputs' shape decides."""
-    if name is not None and TASKS[name] is not CLASSES:
-        return TASKS[name]
+    if named(name) is not CLASSES:
+        return named(name)
     if outputs.ndim == 1:
         return ONE_LOGIT
     return NUMBERS if outputs.shape[1:] == (1,) else CLASSES
 
 
-def default_loss(outputs: jax.Array, targets: jax.Array) -> jax.Array:
-    """The cross-entropy of whole-number labels, or `(y - t)**2 / 2` for real targets."""
-    task = task_of(outputs)
-    if task.standardised != jnp.issubdtype(targets.dtype, jnp.floating):
+def default_loss(outputs: jax.Array, targets: jax.Array, name: str | None = None) -> jax.Array:
+    """The task's. Without one, the cross-entropy of whole numbers, or `(y - t)**2 / 2`."""
+    task = task_of(outputs, name)
+    if named(name) is not CLASSES:
+        check_outputs(task, outputs.shape[1:], targets.shape[1:], outputs.shape[-1])
+    elif task.standardised != jnp.issubdtype(targets.dtype, jnp.floating) or (
+        targets.ndim == outputs.ndim > 1
+    ):
         raise InputError(
-            f"The model returns {outputs.shape} for targets of type {targets.dtype}. Return "
-            "logits [batch, classes] for classes, and [batch, 1] for regression."
+            f"The model returns {outputs.shape} for targets of shape {targets.shape} and type "
+            f"{targets.dtype}. Return logits [batch, classes] for classes, and [batch, 1] for "
+            "regression. For several targets an example, give the Recipe its task."
         )
     return task.loss(outputs, targets)
 
 
-def default_error(logits: jax.Array, labels: jax.Array) -> jax.Array:
+def default_error(logits: jax.Array, labels: jax.Array, name: str | None = None) -> jax.Array:
     """True where the likeliest class is not the label."""
-    return (task_of(logits).error or CLASSES.error)(logits, labels)  # type: ignore[misc]
+    error: Loss = task_of(logits, name).error or CLASSES.error  # type: ignore[assignment]
+    return error(logits, labels)
 
 
 def log_probabilities(outputs: jax.Array, task: str | None, purpose: str) -> jax.Array:
     if (function := task_of(outputs, task).log_probabilities) is None:
         raise InputError(f"{purpose} needs classes, and this is regression. Leave it out.")
     return function(outputs)
+
+
+def check_outputs(task: Task, outputs: Shape, targets: Shape, classes: int) -> None:
+    """The shapes are those of one example. Logits for more classes than there are will do."""
+    needed = task.output_shape(targets, classes)
+    if not outputs or outputs != task.output_shape(targets, max(outputs[-1], classes)):
+        raise InputError(
+            f"The model has {math.prod(outputs):,} outputs for {task.about(classes)}: it returns "
+            f"{batched(outputs)} for targets {batched(targets)}. Size it with data.num_classes, "
+            f"and return {batched(needed)}."
+        )
+
+
+def batched(shape: Shape) -> str:
+    return f"[{', '.join(['batch', *map(str, shape)])}]"

@@ -1,7 +1,6 @@
 """A data set, split and preprocessed."""
 
 import dataclasses
-import functools
 import hashlib
 import math
 from collections.abc import Sequence
@@ -12,11 +11,12 @@ import numpy as np
 from flax import struct
 from numpy.typing import ArrayLike
 
+from jaxdrop import limits
 from jaxdrop.core.tasks import TASKS
 from jaxdrop.data.examples import Examples, Rows, from_arrays
 from jaxdrop.data.preprocessing import Preprocessing, fit_preprocessing
 from jaxdrop.data.splitting import spread_evenly
-from jaxdrop.data.tables.encoding import encode, fit_encoding
+from jaxdrop.data.tables.encoding import fit_encoding
 from jaxdrop.errors import InputError
 
 SPLITS = ("train", "validation", "test")
@@ -26,6 +26,7 @@ class Split(NamedTuple):
     """Float32 `x [examples, features]`, and `labels [examples]`.
 
     Labels are int32 indices of the classes, or in regression the standardised float32 target.
+    Several targets an example are `[examples, targets]`.
     """
 
     x: Any
@@ -54,6 +55,8 @@ class Dataset(struct.PyTreeNode, kw_only=True):
         folds: K, if a sweep is to cross-validate. These splits are then those of seed 1.
         test_groups: The group of each test example, if there are groups.
         task: The kind of target.
+        target_names: Of the columns, if an example has several numbers or labels.
+        vocabulary: If the inputs are tokens' ids, the rows that an embedding of them needs.
         examples: What it was made of, from which a sweep makes folds.
     """
 
@@ -69,6 +72,8 @@ class Dataset(struct.PyTreeNode, kw_only=True):
     test_groups: Any = None
     paddings: dict[str, Padding] | None = None
     task: str = struct.field(pytree_node=False, default="")
+    target_names: tuple[str, ...] = struct.field(pytree_node=False, default=())
+    vocabulary: int = struct.field(pytree_node=False, default=0)
     # Not a field: raw examples must not enter `jit`, nor outlive a change to the splits.
     examples: ClassVar[Examples | None] = None
 
@@ -82,8 +87,13 @@ class Dataset(struct.PyTreeNode, kw_only=True):
 
     @property
     def num_classes(self) -> int:
-        """The outputs that a model needs, so 1 in regression."""
-        return len(self.classes) or 1
+        """The outputs that a model needs: one for each class, label or number."""
+        return len(self.classes or self.target_names) or 1
+
+    @property
+    def target_shape(self) -> tuple[int, ...]:
+        """Of one example's targets."""
+        return np.shape(self.train.labels)[1:]
 
     def padding(self, split: str) -> Padding | None:
         return self.paddings[split] if self.paddings else None
@@ -123,7 +133,8 @@ class Dataset(struct.PyTreeNode, kw_only=True):
                 "none", "unit" (the training set's range to [0, 1]) and "standard" (each
                 feature to unit variance) apply to anything.
             center: Subtracts each feature's mean over the training split.
-            task: "classification", or "regression" for a numeric target.
+            task: "classification"; "regression" for numbers, `[n]` or `[n, k]`; "multilabel" for
+                `[n, k]` of 0 and 1; or "tokens" for `[n, length]` of ids, padded with -1.
             groups: One value for each row of `x_train`. Rows that share one stay together.
             folds: Cross-validate over this many folds of all the examples.
 
@@ -147,6 +158,8 @@ class Dataset(struct.PyTreeNode, kw_only=True):
 
 def make_dataset(examples: Examples, folds: int | None) -> Dataset:
     if folds is not None:
+        if examples.is_table and "test" in examples.xs:
+            raise InputError("Folds test on every row, and test_file on its own. Use one of them.")
         groups = examples.groups
         units = len(examples.targets if groups is None else np.unique(groups))
         if not (isinstance(folds, int | np.integer) and 2 <= folds <= units):
@@ -160,26 +173,35 @@ def prepare(examples: Examples, rows: Rows) -> Dataset:
     """These rows as splits, with preprocessing that is fitted on the training rows alone."""
     table, train = examples.xs["train"], rows["train"]
     encoding = fit_encoding(table, train) if examples.is_table else ()
-    take = functools.partial(encode, encoding, table) if encoding else examples.take
-    x = take(train)
+    x, task = examples.take(train, encoding), TASKS[examples.task]
     fitted = fit_preprocessing(x, scale=examples.scale, center=examples.center)
-    if TASKS[examples.task].standardised:
+    for split in rows:
+        if task.counted and not task.counted(examples.targets[rows[split]]).any():  # type: ignore[arg-type]
+            raise InputError(
+                f"The {split} split is padding alone. Remove the rows without targets."
+            )
+    if task.standardised:
         y = examples.targets[train]
-        offset, divisor = np.float32(y.mean()), np.float32(y.std() or 1)
+        spread = np.where(np.ptp(y, axis=0) > 0, y.std(axis=0), 1)
+        offset, divisor = np.float32(y.mean(axis=0)), np.float32(spread)
         fitted = fitted.replace(target_offset=offset, target_divisor=divisor)
     shape, xs = x.shape[1:], {"train": fitted(x)}
     del x
-    xs |= {split: fitted(take(rows[split])) for split in rows if split != "train"}
+    xs |= {k: fitted(examples.take(rows[k], encoding)) for k in rows if k != "train"}
     splits: dict[str, Any] = {
         split: Split(x, fitted.standardised(examples.targets[rows[split]]))
         for split, x in xs.items()
     }
     return Dataset(
         **splits,
-        preprocessing=fitted.replace(encoding=encoding, file_format=examples.file_format),
+        preprocessing=fitted.replace(
+            encoding=encoding, file_format=examples.file_format, alphabet=examples.alphabet
+        ),
         name=examples.name,
         task=examples.task,
         classes=examples.classes,
+        target_names=examples.target_names,
+        vocabulary=examples.vocabulary,
         example_shape=shape,
         columns=tuple(name for column in encoding for name in column.features) or examples.columns,
         test_groups=None if examples.groups is None else np.int32(examples.groups[rows["test"]]),
@@ -226,6 +248,16 @@ class DataInfo:
     by_seed: bool = False
     grouped: bool = False
     guess: float | None = None
+    target_shape: list[int] = dataclasses.field(default_factory=list)
+    target_names: list[str] = dataclasses.field(default_factory=list)
+    vocabulary: int = 0
+
+
+def reported_targets(data: Dataset | DataInfo) -> dict[str, int]:
+    """The metric that each target has to itself, such as `rmse_height`, and the target's column."""
+    if len(data.target_names) > limits.REPORTED_TARGETS:
+        return {}
+    return {f"{TASKS[data.task].metric}_{name}": i for i, name in enumerate(data.target_names)}
 
 
 def describe(data: Dataset) -> DataInfo:
@@ -245,4 +277,7 @@ def describe(data: Dataset) -> DataInfo:
         center=fitted.center,
         folds=data.folds,
         grouped=data.test_groups is not None,
+        target_shape=list(data.target_shape),
+        target_names=list(data.target_names),
+        vocabulary=data.vocabulary,
     )

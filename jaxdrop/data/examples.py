@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,9 @@ from jaxdrop import limits
 from jaxdrop.core.tasks import TASKS
 from jaxdrop.data import splitting
 from jaxdrop.data.preprocessing import as_features
-from jaxdrop.data.tables.encoding import FileFormat
-from jaxdrop.data.targets import READERS, class_name
-from jaxdrop.errors import InputError, check_choice
+from jaxdrop.data.tables.encoding import Column, FileFormat, encode
+from jaxdrop.data.targets import READERS, check_ids, class_name
+from jaxdrop.errors import InputError, check_choice, warn
 
 Rows = dict[str, np.ndarray]  # Row numbers, by split.
 
@@ -25,10 +25,12 @@ class Examples:
     """What a `Dataset` is made of.
 
     Attributes:
-        xs: An array for each split that was given, or a clean table for "train" alone.
-        targets: Class indices or real numbers, for the rows of all of `xs` in turn.
+        xs: An array or a clean table for each split that was given.
+        targets: As the task's reader gives them, for the rows of all of `xs` in turn.
         groups: Likewise, a number that is equal for rows that must stay together.
         account: What became of a table's columns, for people.
+        target_names, vocabulary: As in `Dataset`.
+        alphabet: As in `Preprocessing`.
     """
 
     xs: Mapping[str, Any]
@@ -43,6 +45,9 @@ class Examples:
     center: bool
     account: Mapping[str, str] = dataclasses.field(default_factory=dict)
     file_format: FileFormat = dataclasses.field(default_factory=FileFormat)
+    target_names: tuple[str, ...] = ()
+    vocabulary: int = 0
+    alphabet: str = ""
 
     def rows(self, folds: int | None, seed: int) -> Rows:
         if not folds:
@@ -96,12 +101,12 @@ class Examples:
         """The classes whose proportions each split keeps, if any."""
         return self.classes if TASKS[self.task].stratified else ()
 
-    def take(self, rows: np.ndarray) -> np.ndarray:
-        """Rows of one given split keep its dtype."""
+    def take(self, rows: np.ndarray, encoding: Sequence[Column] = ()) -> np.ndarray:
+        """Rows of one given split keep its dtype. A table's are encoded."""
         start = 0
         for x in self.xs.values():
             if start <= rows.min() and rows.max() < start + len(x):
-                return x[rows - start]
+                return encode(encoding, x, rows - start) if encoding else x[rows - start]
             start += len(x)
         return np.concatenate(list(self.xs.values()))[rows]
 
@@ -135,6 +140,19 @@ def from_arrays(
 
 def with_targets(xs: Mapping[str, Any], ys: Mapping[str, Any], task: str, **rest: Any) -> Examples:
     sizes = {split: len(x) for split, x in xs.items()}
-    classes, by_split = READERS[check_choice("task", task, READERS)](ys, sizes)
+    classes, by_split, names = READERS[check_choice("task", task, READERS)](ys, sizes)
     targets = np.concatenate(list(by_split.values()))
-    return Examples(xs=xs, targets=targets, task=task, classes=classes, **rest)
+    if TASKS[task].takes_ids:
+        if rest["scale"] not in ("auto", "none"):
+            warn(f"scale={rest['scale']} is not applied: the inputs of {task} are never scaled.")
+        rest |= {"scale": "none", "center": False, "vocabulary": _vocabulary(xs)}
+    return Examples(xs=xs, targets=targets, task=task, classes=classes, target_names=names, **rest)
+
+
+def _vocabulary(xs: Mapping[str, np.ndarray]) -> int:
+    """None of the inputs are ids if they are fractions, or a vector at each position."""
+    if any(x.ndim != 2 or (x != np.round(x)).any() for x in xs.values()):
+        return 0
+    for split, x in xs.items():
+        check_ids(x, f"x_{split}")
+    return 1 + int(max(x.max() for x in xs.values()))

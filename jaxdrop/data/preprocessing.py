@@ -21,11 +21,12 @@ class Preprocessing(struct.PyTreeNode, kw_only=True):
 
     Attributes:
         offset, divisor: One value a feature.
-        target_offset, target_divisor: The same for a regression's target.
+        target_offset, target_divisor: The same for each of a regression's targets.
         scale, center: The options that it was fitted with.
         encoding: How a table's columns become features first.
         file_format: How that table's file was read.
         origins: `(feature, value)` pairs that are subtracted first, before the cast to float32.
+        alphabet: If the examples came from a text, its characters in the order of their ids.
     """
 
     offset: Any
@@ -37,6 +38,7 @@ class Preprocessing(struct.PyTreeNode, kw_only=True):
     encoding: tuple[Column, ...] = struct.field(pytree_node=False, default=())
     file_format: FileFormat = struct.field(pytree_node=False, default=FileFormat())
     origins: tuple[tuple[int, float], ...] = struct.field(pytree_node=False, default=())
+    alphabet: str = struct.field(pytree_node=False, default="")
 
     def __call__(self, x: ArrayLike) -> np.ndarray:
         if self.encoding and hasattr(x, "columns"):

@@ -1,5 +1,6 @@
 """From a name or a path to a Dataset."""
 
+import dataclasses
 import os
 import zipfile
 import zlib
@@ -10,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from jaxdrop import limits
-from jaxdrop.data import catalogue, idx, tables
+from jaxdrop.core.tasks import TASKS
+from jaxdrop.data import catalogue, idx, tables, text
 from jaxdrop.data.dataset import SPLITS, Dataset, make_dataset
-from jaxdrop.errors import InputError, suggest, warn
+from jaxdrop.data.examples import Examples, with_targets
+from jaxdrop.errors import InputError, check_choice, suggest, warn
 
 Arrays = dict[str, Any]  # The x and y arguments of Dataset.from_arrays.
 Options = dict[str, Any]
@@ -35,13 +38,16 @@ def load_dataset(
     group_copies: bool = False,
     header: bool | None = None,
     decimal: str | None = None,
+    label_columns: Sequence[str] | None = None,
+    test_file: Any = None,
+    context: int | None = None,
 ) -> Dataset:
     """Loads a data set by name or path, or from a DataFrame.
 
     Args:
         source: "digits", "mnist", "fashion_mnist", "kmnist", "tfds:NAME", a DataFrame, or the
             path of a table (CSV, UCI's `.data` and `.test`, or ARFF, also gzipped; Parquet;
-            xlsx), an `.npz` file or IDX files.
+            xlsx), an `.npz` file or IDX files. With `task="tokens"`, a `.txt` file is plain text.
         data_dir: Where named sets are kept. The default is `$JAXDROP_DATA_DIR`, else
             `~/.cache/jaxdrop`; for "tfds:NAME", else TFDS's own folder.
         label_column: The column of a table that holds the target.
@@ -52,6 +58,9 @@ def load_dataset(
         group_copies: So do rows whose features are equal.
         header: False if the first row is data; True if names that look like data are names.
         decimal: "point" or "comma", where the file leaves that open.
+        label_columns: The columns that hold several numbers or labels, in place of `label_column`.
+        test_file: The path or DataFrame of a table's official test rows.
+        context: The characters in a window of a text; 64 by default.
 
     >>> data = load_dataset("digits")
     >>> data.train.x.shape, data.num_classes
@@ -66,27 +75,59 @@ def load_dataset(
         "group_copies": group_copies,
         "header": header,
         "decimal": decimal,
+        "label_columns": _names(label_columns),
     }
+    if for_tables["label_columns"] and label_column != "label":
+        raise InputError("Both label_column and label_columns are set. Use one or the other.")
+    takes_ids = TASKS[check_choice("task", task, TASKS)].takes_ids
     is_frame = hasattr(source, "columns")
     if not is_frame and not isinstance(source, str | os.PathLike):
         remedy = "For arrays, use Dataset.from_arrays."
         raise InputError(f"A {type(source).__name__} is no name, path or DataFrame. {remedy}")
     path = Path() if is_frame else Path(source).expanduser()
-    if is_frame or (path.name.lower().endswith(tables.SUFFIXES) and path.is_file()):
+    is_text = takes_ids and text.is_text(path)
+    if context is not None and not is_text:
+        raise InputError("context is for a .txt file with --task=tokens. Leave it out.")
+    is_table = is_frame or (path.name.lower().endswith(tables.SUFFIXES) and path.is_file())
+    if is_table and not is_text:
         from jaxdrop.data.tables import table
 
-        options = table.TableOptions(label_column=str(label_column), **for_tables)
+        if takes_ids:
+            raise InputError(f"A table holds no {task}. Give a .txt file, or ids in an .npz file.")
+        for_tables["label_columns"] = for_tables["label_columns"] or [str(label_column)]
         source, name = (source, "table") if is_frame else (path, path.resolve().name)
+        options = table.TableOptions(test_file=test_file, **for_tables)
         examples = table.read_table(source, options, name=name, **common)
         data = make_dataset(examples, folds)
-        table.warn_of_copies(examples, data.folds)
+        table.warn_of_test_rows(examples, data)
         return data
-    name, arrays = _arrays(os.fspath(source), data_dir or os.environ.get("JAXDROP_DATA_DIR"))
+    for_tables["test_file"] = test_file is not None
     if unused := [k for k, value in for_tables.items() if value or (k, value) == ("header", False)]:
-        raise InputError(f"{unused[0]} is for tables, and {name} is not one. Leave it out.")
+        name = path.name or source
+        if path.exists() or not path.suffix:  # Otherwise the wrong path is the cause.
+            raise InputError(f"{unused[0]} is for tables, and {name} is not one. Leave it out.")
+    if is_text:
+        context = text.CONTEXT if context is None else context
+        return make_dataset(_read_text(path, context, **common), folds)
+    name, arrays = _arrays(os.fspath(source), data_dir or os.environ.get("JAXDROP_DATA_DIR"))
     if source == "digits" and scale == "auto":
         common["scale"] = "unit"
     return Dataset.from_arrays(**arrays, name=name, folds=folds, **common)
+
+
+def _read_text(path: Path, context: int, **common: Any) -> Examples:
+    parts = text.cut(text.read_text(path), context)
+    trained = parts["train"] + ("" if common["validation"] else parts["validation"])
+    alphabet = "".join(sorted(set(trained)))
+    xs, ys, passages = text.next_characters(parts, alphabet, context)
+    account = {"text": f"{sum(map(len, parts.values())):,} characters, in windows of {context}"}
+    examples = with_targets(
+        xs, ys, groups=passages, name=path.resolve().name, columns=(), account=account, **common
+    )
+    classes = (*alphabet, text.UNKNOWN)
+    return dataclasses.replace(
+        examples, classes=classes, vocabulary=len(classes), alphabet=alphabet
+    )
 
 
 def _names(columns: Sequence[str] | None) -> list[str]:

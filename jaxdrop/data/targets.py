@@ -1,19 +1,25 @@
-"""Targets: labels of any kind as class indices, or a regression's numbers."""
+"""Each task's targets, checked: classes as indices, numbers, labels of 0 and 1, or tokens."""
 
 import functools
 import math
 import unicodedata
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxdrop import limits
+from jaxdrop.core.tasks import PADDING
 from jaxdrop.errors import InputError, warn
 
 REGRESSION = 'To predict a number, use --task=regression (task="regression").'
 
-Targets = tuple[tuple[str, ...], dict[str, np.ndarray]]  # The classes, and each split's targets.
+
+class Targets(NamedTuple):
+    classes: tuple[str, ...]
+    by_split: dict[str, np.ndarray]
+    names: tuple[str, ...] = ()  # Of the columns, if an example has several.
 
 
 def class_name(label: object) -> str:
@@ -60,10 +66,11 @@ def _classes(labels: Mapping[str, ArrayLike], sizes: Mapping[str, int]) -> Targe
         if len(classes) > 2 and not all(float(name).is_integer() for name in classes):
             warn(f"The labels are fractions, taken as {len(classes)} classes. {REGRESSION}")
     index = {name: i for i, name in enumerate(classes)}
-    return tuple(classes), {
+    indices = {
         split: np.fromiter(map(index.__getitem__, values), np.int32)
         for split, values in names.items()
     }
+    return Targets(tuple(classes), indices)
 
 
 def _names(labels: ArrayLike, where: str, size: int) -> list[str]:
@@ -84,24 +91,94 @@ def _names(labels: ArrayLike, where: str, size: int) -> list[str]:
 
 
 def _numbers(values: Mapping[str, ArrayLike], sizes: Mapping[str, int]) -> Targets:
-    targets = {split: _finite(values[split], f"y_{split}", size) for split, size in sizes.items()}
-    if np.ptp(targets["train"]) == 0:
-        raise InputError("Every training target is the same. Check that it is the right one.")
-    return (), targets
-
-
-def _finite(values: ArrayLike, where: str, size: int) -> np.ndarray:
-    targets = _one_each(values, where, size)
-    try:
-        targets = targets.astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{where} is not all numbers ({error}), as regression needs.") from error
-    if not (finite := np.abs(targets) <= np.finfo(np.float32).max).all():
-        raise InputError(
-            f"{where} has no finite value at row {finite.argmin()} (counted from 0). "
-            "Fill it in, or remove the example."
+    columns = _columns(values, sizes, "[examples], or [examples, targets]", allow_flat=True)
+    if (is_constant := np.ptp(columns["train"], axis=0) == 0).any():
+        which = (
+            f" of column {is_constant.argmax()} (counted from 0)" if is_constant[1:].size else ""
         )
-    return targets
+        fault = f"Every training target{which} is the same."
+        if is_constant.all():
+            raise InputError(f"{fault} Check that it is the right one.")
+        warn(f"{fault} Such columns are not scaled, and lower the overall RMSE.")
+    if len(is_constant) == 1:
+        return Targets((), {split: y.ravel() for split, y in columns.items()})
+    return Targets((), columns, _column_names(values))
+
+
+def _labels(values: Mapping[str, ArrayLike], sizes: Mapping[str, int]) -> Targets:
+    columns = _columns(values, sizes, "[examples, labels] of 0 and 1")
+    for split, y in columns.items():
+        _refuse((y != 0) & (y != 1), y, f"y_{split}", "A label is 0 or 1.")
+    if not np.ptp(columns["train"], axis=0).any():
+        raise InputError("Every training example has the same labels. Check their columns.")
+    names = _column_names(values)
+    return Targets(names, {split: y.astype(np.int32) for split, y in columns.items()}, names)
+
+
+def _tokens(values: Mapping[str, ArrayLike], sizes: Mapping[str, int]) -> Targets:
+    columns = _columns(values, sizes, f"[examples, length] of ids, padded with {PADDING}")
+    for split, y in columns.items():
+        check_ids(y, f"y_{split}")
+    classes = 1 + int(max(y.max() for y in columns.values()))
+    if classes < 2:
+        raise InputError(f"Every token is 0 or padding ({PADDING}). Check the targets.")
+    ids = {split: y.astype(np.int32) for split, y in columns.items()}
+    return Targets(tuple(map(str, range(classes))), ids)
+
+
+def check_ids(ids: np.ndarray, where: str) -> None:
+    bad = (ids < PADDING) | (ids >= limits.VOCABULARY) | (ids != np.round(ids))
+    remedy = f"Give whole ids from 0 to {limits.VOCABULARY - 1:,}, and {PADDING} for padding."
+    _refuse(bad, ids, where, remedy)
+
+
+def _columns(
+    values: Mapping[str, ArrayLike], sizes: Mapping[str, int], form: str, allow_flat: bool = False
+) -> dict[str, np.ndarray]:
+    """Each split's targets as finite float64 `[examples, columns]`."""
+    columns = {}
+    for split, size in sizes.items():
+        try:
+            y = np.asarray(values[split]).astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"y_{split} is not all numbers ({error}). Give {form}.") from error
+        if y.shape[:1] != (size,) or not y.size or y.ndim not in ((1, 2) if allow_flat else (2,)):
+            raise InputError(f"y_{split} has shape {y.shape} for {size:,} examples. Give {form}.")
+        columns[split] = y = y.reshape(size, -1)
+        if y.shape[1] != columns["train"].shape[1]:
+            raise InputError(
+                f"y_{split} has shape {y.shape}, and y_train {columns['train'].shape}. Give every "
+                "split as many targets an example."
+            )
+        if not (finite := np.abs(y) <= limits.LARGEST).all():
+            row, column = np.argwhere(~finite)[0]
+            where = f"row {row}, column {column}" if y.shape[1] > 1 else f"row {row}"
+            raise InputError(
+                f"y_{split} has no finite value at {where} (counted from 0). "
+                "Fill it in, or remove the example."
+            )
+    return columns
+
+
+def _refuse(bad: np.ndarray, y: np.ndarray, where: str, remedy: str) -> None:
+    if bad.any():
+        row, column = np.argwhere(bad)[0]
+        raise InputError(
+            f"{where} holds {y[row, column]:.10g} at row {row}, column {column} (counted from 0). "
+            f"{remedy}"
+        )
+
+
+def _column_names(values: Mapping[str, ArrayLike]) -> tuple[str, ...]:
+    """A DataFrame's own, or else the positions."""
+    train = values["train"]
+    names = tuple(map(str, getattr(train, "columns", range(np.shape(train)[1]))))
+    if len(set(names)) < len(names):
+        raise InputError("Two targets have the same name. Give each its own.")
+    for split, y in values.items():
+        if hasattr(train, "columns") and tuple(map(str, getattr(y, "columns", names))) != names:
+            raise InputError(f"y_{split} has other columns than y_train. Give them in one order.")
+    return names
 
 
 def _one_each(values: ArrayLike, where: str, size: int) -> np.ndarray:
@@ -109,9 +186,15 @@ def _one_each(values: ArrayLike, where: str, size: int) -> np.ndarray:
     if array.shape not in ((size,), (size, 1)):
         raise InputError(
             f"{where} has shape {array.shape} for {size:,} examples. "
-            "Give one label an example; for one-hot rows, take argmax(axis=1)."
+            "Give one label an example; for one-hot rows, take argmax(axis=1). For several "
+            "targets an example, set the task to multilabel, regression or tokens."
         )
     return array.ravel()
 
 
-READERS = {"classification": _classes, "regression": _numbers}
+READERS = {
+    "classification": _classes,
+    "regression": _numbers,
+    "multilabel": _labels,
+    "tokens": _tokens,
+}

@@ -17,10 +17,10 @@ _PASS_THE_MODE = (
 def check_results(network: Network) -> None:
     outputs, updated = network.result_shapes()
     buffers = network.shapes[1]
-    if getattr(outputs, "ndim", 0) != 2:
+    if getattr(outputs, "ndim", 0) not in (2, 3):
         raise InputError(
             f"The module returns {jax.tree.map(lambda y: y.shape, outputs)}. Return logits "
-            "[batch, classes], or for regression [batch, 1]."
+            "[batch, classes] or [batch, length, classes], or for regression [batch, targets]."
         )
     before, after = ({k: v.shape for k, v in trees.flatten(b).items()} for b in (buffers, updated))
     if changed := sorted({name for name, _ in before.items() ^ after.items()}):

@@ -35,6 +35,19 @@ def reads_ids(jaxpr: Any, lookups: Collection[str] = ()) -> bool:
     return False
 
 
+def rows_looked_up(jaxpr: Any) -> int | None:
+    """The size of the table in which it looks its last argument up unchanged, as `Embed` does."""
+    ids = {jaxpr.invars[-1]}
+    for equation in jaxpr.eqns:
+        if any(isinstance(operand, Var) and operand in ids for operand in equation.invars):
+            table = equation.invars[0]
+            if equation.params.get("name") == "_take" and table not in ids:
+                return table.aval.shape[0]
+            if set(_operations([equation])) <= {"reshape", "round", "convert_element_type", "jit"}:
+                ids.update(equation.outvars)
+    return None
+
+
 def is_random(jaxpr: Jaxpr) -> bool:
     return "random_bits" in _operations(jaxpr.eqns)
 

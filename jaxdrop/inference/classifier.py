@@ -1,7 +1,8 @@
 """One run of a sweep as a model for new, raw examples."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -10,11 +11,13 @@ import numpy as np
 
 from jaxdrop import limits
 from jaxdrop.core import streams, trees
-from jaxdrop.core.tasks import TASKS
+from jaxdrop.core.tasks import TASKS, named
+from jaxdrop.data import text
 from jaxdrop.data.dataset import Dataset, Split
 from jaxdrop.data.preprocessing import Preprocessing
+from jaxdrop.data.targets import check_ids
 from jaxdrop.errors import InputError
-from jaxdrop.inference.prediction import Prediction, averaged
+from jaxdrop.inference.prediction import Prediction, averaged, joined
 from jaxdrop.settings import build as built_in
 from jaxdrop.settings.values import is_file
 from jaxdrop.store import fitted
@@ -23,10 +26,14 @@ from jaxdrop.store.run import Run
 from jaxdrop.sweeps.points import traced_values
 from jaxdrop.sweeps.signature import libraries, of_evaluation, trace_forward
 from jaxdrop.sweeps.spec import Build, settings_for
-from jaxdrop.training.evaluation import predict
+from jaxdrop.training.evaluation import answers, predict
+from jaxdrop.training.fit import with_task
 from jaxdrop.training.step import Recipe, TrainState, init_state
 
 _SAMPLES = 50
+_HELD_OUTPUTS = 2**23  # Of a block of examples, where all their outputs would be too many.
+
+Passes = Callable[[Any, jax.Array | None], Iterator[np.ndarray]]  # (examples, key) -> answers
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -39,6 +46,7 @@ class Classifier:
         state, recipe: For the pure functions. The state has no velocities.
         preprocessing: Turns raw examples into what the pure functions take.
         features: How many the model takes. A fold's own may be fewer; the rest are zeros.
+        target_names, vocabulary: As in `Dataset`.
     """
 
     classes: tuple[str, ...]
@@ -47,6 +55,8 @@ class Classifier:
     recipe: Recipe
     preprocessing: Preprocessing
     features: int
+    target_names: tuple[str, ...] = ()
+    vocabulary: int = 0
 
     def predict(
         self, x: Any, *, key: jax.Array | None = None, samples: int | None = None
@@ -56,7 +66,36 @@ class Classifier:
         `samples` is 50 by default. The columns of a DataFrame are picked by name, if the
         training data had names.
         """
-        return averaged(self.passes(self.preprocessing(x), key, samples), self.classes)
+        return self.averaged(
+            lambda x, key: self.passes(self.preprocessing(x), key, samples), x, key
+        )
+
+    def averaged(self, passes: Passes, x: Any, key: jax.Array | None) -> Prediction:
+        """Of the passes of this model, or of several like it."""
+        task = named(self.recipe.task)
+        if not task.large_outputs:
+            return averaged(passes(x, key), self.classes, task, self.target_names)
+        x = self.preprocessing(x)
+        if self.vocabulary:
+            check_ids(x, "x")
+        size = max(_HELD_OUTPUTS // (self.features * len(self.classes)), 1)
+        blocks = []
+        for start in range(0, len(x), size):
+            own_key = None if key is None else jax.random.fold_in(key, start)
+            blocks.append(averaged(passes(x[start : start + size], own_key), self.classes, task))
+        found = joined(blocks)
+        if (lost := np.isnan(found.probabilities).any(axis=1)).any():
+            raise InputError(
+                f"The model has no answer for row {lost.argmax()} (counted from 0), which holds "
+                f"ids up to {x[lost.argmax()].max():.0f}. Give only ids that it has embeddings for."
+            )
+        return found
+
+    def windows(self, path: Path) -> np.ndarray:
+        """A text file as examples for a model that was trained on one."""
+        alphabet = self.preprocessing.alphabet
+        ids = text.ids_of(text.read_text(path), alphabet, path.name)
+        return text.windows(ids, self.features, len(alphabet))
 
     def passes(self, rows: np.ndarray, key: jax.Array | None, samples: int | None) -> Iterator:
         if key is None and samples is not None:
@@ -66,10 +105,10 @@ class Classifier:
         limits.check(samples or 1, limits.SAMPLES, "samples", "Use fewer.")
         x = jnp.pad(rows, ((0, 0), (0, self.features - rows.shape[1])))
         for pass_key in [None] if key is None else jax.random.split(key, samples or _SAMPLES):
-            answers = np.asarray(jax.jit(predict)(self.state, self.recipe, x, key=pass_key))
-            if self.classes and answers.ndim == 1:
-                answers = np.stack([1 - answers, answers], axis=-1)
-            yield self.preprocessing.own_units(answers)
+            found = np.asarray(jax.jit(answers)(self.state, self.recipe, x, pass_key))
+            if self.classes and found.ndim == 1:
+                found = np.stack([1 - found, found], axis=-1)
+            yield self.preprocessing.own_units(found)
 
     def with_run(self, run: Run) -> "Classifier":
         """The same recipe, with the weights of another seed."""
@@ -104,15 +143,15 @@ def load_classifier(
     settings = {k: v for k, v in run.settings.items() if k != "trial" or not manifest.searched}
     if build is None and manifest.build_version != built_in.BUILD_VERSION:
         raise InputError("This run came from your own build. Pass it: load_classifier(run, build).")
-    named = {} if build else _named_files(settings, {"model": model, "trick": trick})
+    files = {} if build else _named_files(settings, {"model": model, "trick": trick})
     if build and (model or trick):
         raise InputError("This run came from your own build. Leave model= and trick= out.")
     build, data = build or built_in.build, _blank_data(run)
-    settings = settings_for(build, settings | named)
-    if named:
+    settings = settings_for(build, settings | files)
+    if files:
         _check_unchanged(run, build, settings, data)
     # The saved weights are the scored ones already.
-    recipe = dataclasses.replace(build(data, **settings), scored_params=None)
+    recipe = dataclasses.replace(with_task(build(data, **settings), data), scored_params=None)
     state = init_state(jax.random.key(run.seed), recipe)
     classes = data.classes
     if classes and jax.eval_shape(predict, state, recipe, data.train.x[:1]).ndim == 1:
@@ -124,6 +163,8 @@ def load_classifier(
         recipe=recipe,
         preprocessing=data.preprocessing,
         features=data.features,
+        target_names=data.target_names,
+        vocabulary=data.vocabulary,
     )
     return blank.with_run(run)
 
@@ -191,7 +232,7 @@ def _blank_data(run: Run) -> Dataset:
 
     sizes = about.sizes | {"train": run.settings.get("train_size") or about.sizes["train"]}
     splits: Any = {
-        name: Split(zeros((n, features), np.float32), zeros((n,), kind))
+        name: Split(zeros((n, features), np.float32), zeros((n, *about.target_shape), kind))
         for name, n in sizes.items()
     }
     return Dataset(
@@ -202,4 +243,6 @@ def _blank_data(run: Run) -> Dataset:
         classes=tuple(about.classes),
         example_shape=tuple(about.example_shape),
         columns=tuple(about.columns),
+        target_names=tuple(about.target_names),
+        vocabulary=about.vocabulary,
     )

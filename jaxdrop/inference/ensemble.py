@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -13,9 +14,10 @@ from jaxdrop.analysis.choose import at_budget, describe
 from jaxdrop.analysis.study import Study
 from jaxdrop.core.noise import own_dropout
 from jaxdrop.data.tables.encoding import encode, warn_of_gaps
+from jaxdrop.data.text import is_text
 from jaxdrop.errors import InputError, check_choice, listed, warn
 from jaxdrop.inference.classifier import Classifier, load_classifier
-from jaxdrop.inference.prediction import Prediction, averaged
+from jaxdrop.inference.prediction import Prediction
 from jaxdrop.store.points import identity
 from jaxdrop.store.results import Results, load_results
 from jaxdrop.store.run import Run
@@ -48,18 +50,21 @@ class Ensemble:
         """Answers for a DataFrame, an array of raw examples, or the path of a table or `.npy` file.
 
         Each run passes once with its mean mask, or `samples` times with noise. `key` has a fixed
-        default. `header` and `decimal` are as in `load_dataset`.
+        default. `header` and `decimal` are as in `load_dataset`. A model of a text takes a text
+        file too, and answers for each of its windows.
         """
         from jaxdrop.data.tables.new_rows import read_examples  # It imports pandas.
 
         first = next(iter(self.recipes.values()))
         fitted = first.preprocessing
+        if fitted.alphabet and is_text(x):
+            x = first.windows(Path(x).expanduser())
         x = read_examples(x, fitted.encoding, fitted.file_format, header, decimal)
         key = jax.random.key(0) if key is None and samples is not None else key
         if key is not None and not (first.recipe.noise or own_dropout(first.recipe.model.sites)):
             warn(f"{self.label} has no noise, so samples add no uncertainty.")
 
-        def passes() -> Iterator[np.ndarray]:
+        def passes(x: Any, key: jax.Array | None) -> Iterator[np.ndarray]:
             rows = seen = None
             for run in self.runs:
                 member = self.recipes[identity(run.settings)].with_run(run)
@@ -68,7 +73,7 @@ class Ensemble:
                 run_key = None if key is None else jax.random.fold_in(key, run.seed)
                 yield from member.passes(rows, run_key, samples)  # type: ignore[arg-type]
 
-        return averaged(passes(), first.classes)
+        return first.averaged(passes, x, key)
 
 
 def load_ensemble(

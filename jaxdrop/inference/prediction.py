@@ -5,11 +5,13 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxdrop.core.task import Decision, Task
+from jaxdrop.core.tasks import CLASSES, NUMBERS
 from jaxdrop.errors import InputError
 
 if TYPE_CHECKING:
@@ -20,6 +22,9 @@ if TYPE_CHECKING:
 class Prediction:
     """Answers for a batch of examples. A pass is one seed's mean mask, or one draw of its noise.
 
+    With several numbers, labels or tokens an example, `labels` and `spread` have a column for each.
+    So has `probabilities`: that of a label's being 1, or of the likeliest id.
+
     Attributes:
         labels: `[examples]`: the likeliest class, or in regression the predictive mean.
         probabilities: `[examples, classes]`. Regression has no columns here.
@@ -27,6 +32,7 @@ class Prediction:
         entropy: `[examples]`, of the probabilities, in nats.
         classes: The names of the probabilities' columns.
         passes: In regression, each pass's values: `[passes, examples]`.
+        target_names: The names of the columns of `labels`, if they have any.
     """
 
     labels: np.ndarray
@@ -35,6 +41,7 @@ class Prediction:
     entropy: np.ndarray
     classes: tuple[str, ...] = ()
     passes: np.ndarray | None = None
+    target_names: tuple[str, ...] = ()
 
     def log_likelihood(self, targets: ArrayLike, precision: float) -> np.ndarray:
         """Of each target, under an equal mixture of `N(pass, 1 / precision)` over the passes."""
@@ -49,9 +56,26 @@ class Prediction:
         return logsumexp(exponents, axis=0) + constant
 
     def to_dataframe(self) -> pd.DataFrame:
-        """`prediction`, each class's probability, and the `spread` of the prediction's own."""
+        """`prediction`, each class's probability, and the `spread` of the prediction's own.
+
+        Several targets have `prediction_NAME`, `probability_NAME` and `spread_NAME` each.
+        """
         import pandas as pd
 
+        if self.labels.ndim > 1:
+            names = self.target_names or range(self.labels.shape[1])
+            parts = {
+                "prediction": self.labels,
+                "probability": self.probabilities,
+                "spread": self.spread,
+            }
+            return pd.DataFrame(
+                {
+                    f"{part}_{name}": values[:, i]
+                    for part, values in parts.items()
+                    for i, name in enumerate(names if values.size else ())
+                }
+            )
         spread = self.spread
         if self.classes:
             spread = spread[np.arange(len(spread)), self.probabilities.argmax(axis=1)]
@@ -59,22 +83,37 @@ class Prediction:
         return pd.DataFrame({"prediction": self.labels, **columns, "spread": spread})
 
 
-def averaged(passes: Iterable[np.ndarray], classes: tuple[str, ...]) -> Prediction:
+def averaged(
+    passes: Iterable[np.ndarray],
+    classes: tuple[str, ...],
+    task: Task | None = None,
+    target_names: tuple[str, ...] = (),
+) -> Prediction:
     """Probabilities are summed as they come (Welford), so many passes take no more memory."""
-    from scipy.special import entr
-
+    task = task or (CLASSES if classes else NUMBERS)
     mean, squares, kept = np.zeros(()), np.zeros(()), []
     for count, answers in enumerate(passes, start=1):
         change = answers - mean
         mean = mean + change.astype(float) / count
         squares = squares + change * (answers - mean)
         kept += [] if classes else [answers]
-    probabilities = mean.astype(np.float32) if classes else np.empty((len(mean), 0))
+    found = task.decide(mean, np.sqrt(squares / count).astype(np.float32))
+    if task.stratified:
+        found = found._replace(labels=np.array(classes)[found.labels])
     return Prediction(
-        labels=np.array(classes)[mean.argmax(axis=1)] if classes else mean,
-        probabilities=probabilities,
-        spread=np.sqrt(squares / count).astype(np.float32),
-        entropy=entr(probabilities).sum(axis=1),
+        **found._asdict(),
         classes=classes,
         passes=None if classes else np.stack(kept),
+        target_names=target_names,
     )
+
+
+def joined(blocks: list[Prediction]) -> Prediction:
+    """The answers for several blocks of examples, one after another."""
+    if len(blocks) == 1:
+        return blocks[0]
+    arrays: dict[str, Any] = {
+        name: np.concatenate([getattr(block, name) for block in blocks])
+        for name in Decision._fields
+    }
+    return dataclasses.replace(blocks[0], **arrays)

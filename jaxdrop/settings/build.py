@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 import optax
 
 from jaxdrop.core import checks, noise, objectives, transforms, updates
@@ -16,10 +17,12 @@ from jaxdrop.core.mlp import logistic, mlp, softmax
 from jaxdrop.core.model import Model
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.errors import InputError, warn
+from jaxdrop.flax.adapter import from_flax
+from jaxdrop.flax.transformer import Transformer
 from jaxdrop.settings import tricks, user_files
 from jaxdrop.settings.declarations import implied
 from jaxdrop.settings.model_file import model_from_file
-from jaxdrop.settings.values import BUILT_IN_MODELS
+from jaxdrop.settings.values import BUILT_IN_MODELS, TRANSFORMER
 from jaxdrop.store.points import Point
 from jaxdrop.training.fast_paths import with_fastest_step
 from jaxdrop.training.loop import steps_per_epoch
@@ -48,6 +51,7 @@ def build(data: Dataset, *, epochs: int, train_size: int | None = None, **settin
         batch_size=s.batch_size,
         transform=transforms.chain([shifted, mixed]),
         objective=objectives.virtual_adversarial(s.virtual_adversarial, objective),
+        task=data.task,
     )
     if s.trick:
         keep = site_keeps(vars(s)) if s.keep is None and s.model in BUILT_IN_MODELS else s.keep
@@ -100,7 +104,20 @@ def site_keeps(point: Point) -> list[Any]:
     return keep if isinstance(keep, list) else [keep] * (1 + hidden)
 
 
+def _transformer(s: Settings, data: Dataset) -> Model:
+    if not data.vocabulary:
+        raise InputError(
+            "The transformer takes whole ids, [examples, length], and these inputs are not. Give "
+            "a model of your own: --model=FILE.py:NAME."
+        )
+    activation = getattr(jax.nn, s.activation)
+    module = Transformer(data.vocabulary, data.num_classes, tuple(s.hidden), activation)
+    return from_flax(module, np.zeros((1, data.features), np.int32))
+
+
 def _model(s: Settings, data: Dataset) -> Model:
+    if s.model == TRANSFORMER:
+        return _transformer(s, data)
     if s.model not in BUILT_IN_MODELS:
         return model_from_file(s.model, data)
     options = {} if s.init_scale is None else {"init": jax.nn.initializers.normal(s.init_scale)}

@@ -11,12 +11,13 @@ from jaxdrop.core.tasks import TASKS
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.data.targets import class_name
 from jaxdrop.errors import InputError, check_choice, warn
+from jaxdrop.flax.transformer import WIDTHS
 from jaxdrop.settings import tricks
 from jaxdrop.settings.arms import Axes, Texts, check_names, parse_axis, parse_level
 from jaxdrop.settings.build import site_keeps
 from jaxdrop.settings.declarations import SETTINGS
 from jaxdrop.settings.search import with_default_ranges
-from jaxdrop.settings.values import BUILT_IN_MODELS
+from jaxdrop.settings.values import BUILT_IN_MODELS, TRANSFORMER
 from jaxdrop.store.points import DEFAULT_ARM, Point, identity, spell
 from jaxdrop.store.ranges import Range, at_share
 from jaxdrop.sweeps.points import FEWER_RUNS, grid, has_floats
@@ -30,6 +31,7 @@ def expand(
 
     In a search, `ranges` has the default ones.
     """
+    common = {"model": TASKS[task].model, **common}
     shared, arms = parse_level(common, "globally"), arms or {DEFAULT_ARM: {}}
     grids = [
         axes for arm in arms for axes in _for_each_trick(_axes(arm, shared, arms[arm]), arms[arm])
@@ -85,7 +87,7 @@ def _settled(point: Point, given: Collection[str], task: str) -> Point:
     """`given` names the settings that were asked for, rather than left at their defaults."""
     _refuse_what_cannot_work(point, task)
     if point["learning_rate"] is None:
-        usual = 0.01 if task == "regression" else 0.1
+        usual = TASKS[task].learning_rate
         point["learning_rate"] = 0.001 if point["optimizer"] == "adamw" else usual
     if point["noise"] == "dropconnect":
         if point["mask_per"] == "example" and "mask_per" in given:
@@ -94,7 +96,11 @@ def _settled(point: Point, given: Collection[str], task: str) -> Point:
     if point["model"] not in BUILT_IN_MODELS:
         if point["keep"] is None and "hidden_keep" in given:
             point["keep"] = point["hidden_keep"]
-        return point | dict.fromkeys(("hidden", "activation", "positive_class", *SPLIT_KEEP))
+        if point["model"] != TRANSFORMER:
+            point |= {"hidden": None, "activation": None}
+        elif "hidden" not in given:
+            point["hidden"] = list(WIDTHS)
+        return point | dict.fromkeys(("positive_class", *SPLIT_KEEP))
 
     is_mlp = point["model"] == "mlp"
     if not is_mlp:
@@ -136,14 +142,14 @@ def _refuse_what_cannot_work(p: Point, task: str) -> None:
             "it needs a built-in model, classical or damped momentum, and units that are dropped "
             "throughout, with mask_per=batch",
         ),
-        "input_keep": (from_file and p["input_keep"], "a file's model has only sites. Use keep"),
+        "input_keep": (from_file and p["input_keep"], "a Flax model has only sites. Use keep"),
         "init_scale": (
             from_file and p["init_scale"] is not None,
-            "a file's model initialises itself",
+            "a Flax model initialises itself",
         ),
         "max_norm": (
             from_file and isinstance(p["max_norm"], list),
-            "a file's model takes one limit",
+            "a Flax model takes one limit",
         ),
         "batch_norm": (p["batch_norm"] and p["model"] != "mlp", "it is for the MLP only"),
         "batch_size": (
@@ -152,16 +158,11 @@ def _refuse_what_cannot_work(p: Point, task: str) -> None:
         ),
         "final_momentum": (adamw and p["final_momentum"] is not None, "adamw has no ramp"),
         "momentum_form": (adamw and p["momentum_form"] != "classical", "adamw has one form"),
-        "label_smoothing": (task == "regression" and p["label_smoothing"], "it needs classes"),
-        "virtual_adversarial": (
-            task == "regression" and p["virtual_adversarial"],
-            "it needs classes",
-        ),
-        "model": (
-            task == "regression" and p["model"] == "logistic",
-            "it needs classes. Use linear",
-        ),
     }
+    for refused, why in TASKS[task].refuses.items():
+        name, _, value = refused.partition("=")
+        if p[name] == value if value else p[name]:
+            clashes[name] = True, why
     for name, (clashing, why) in clashes.items():
         if clashing:
             raise InputError(f"{name}={spell(p[name])} cannot work in arm {p['arm']!r}: {why}.")

@@ -24,10 +24,12 @@ SETTINGS = {
     "model": Setting(
         "mlp",
         v.model,
-        "mlp, softmax (or linear), logistic, or FILE.py:NAME: a function from the Dataset to a "
-        "Flax module or a Model.",
+        "mlp, softmax (or linear), logistic, transformer (the default for tokens), or "
+        "FILE.py:NAME: a function from the Dataset to a Flax module or a Model.",
     ),
-    "hidden": Setting("1000/1000", v.per_layer(v.count), "The MLP's hidden widths."),
+    "hidden": Setting(
+        "1000/1000", v.per_layer(v.count), "The MLP's hidden widths, or the transformer's (64/64)."
+    ),
     "activation": Setting("relu", v.one_of(ACTIVATIONS), "relu, sigmoid or tanh."),
     "init_scale": Setting(
         "none",

@@ -11,8 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdrop.core.model import Model
+from jaxdrop.core.task import Shape
+from jaxdrop.core.tasks import TASKS, batched
 from jaxdrop.data.dataset import Dataset
-from jaxdrop.errors import InputError, JaxdropWarning
+from jaxdrop.errors import InputError, JaxdropWarning, warn
 from jaxdrop.flax.adapter import from_flax
 from jaxdrop.flax.modules import Module
 from jaxdrop.settings.user_files import guarded, load, path_of
@@ -31,14 +33,21 @@ def model_from_file(spec: str, data: Dataset) -> Model:
     module = functools.partial(function, data) if takes_rngs else guarded(path, function, data)
     if isinstance(module, Model):
         return module
-    if (problem := (function, data.example_shape, data.num_classes)) not in _EXAMPLES:
+    needed = TASKS[data.task].output_shape(data.target_shape, data.num_classes)
+    if (problem := (function, data.example_shape, needed)) not in _EXAMPLES:
         with jax.core.eval_context(), warnings.catch_warnings():
             warnings.simplefilter("ignore", JaxdropWarning)
-            _EXAMPLES[problem] = _example_for(module, data, path)
+            _EXAMPLES[problem] = _example_for(module, data, needed, path)
+            peeks = data.preprocessing.alphabet and _looks_ahead(module, _EXAMPLES[problem])
+        if peeks:
+            warn(
+                f"In {path.name}, an answer depends on later characters, so the model can read "
+                "the one that it is to predict. Give its attention a causal mask."
+            )
     return guarded(path, from_flax, module, _EXAMPLES[problem])
 
 
-def _example_for(module: Module, data: Dataset, path: Path) -> np.ndarray:
+def _example_for(module: Module, data: Dataset, needed: Shape, path: Path) -> np.ndarray:
     """The first form of input for which the module gives each example its own outputs."""
     shape = data.example_shape
     with_channel = (*shape, 1) if len(shape) == 2 else shape
@@ -48,12 +57,12 @@ def _example_for(module: Module, data: Dataset, path: Path) -> np.ndarray:
     for dtype, form in itertools.product((np.float32, np.int32), forms):
         example = np.zeros((1, *form), dtype)
         try:
-            width = guarded(path, _outputs_of_each, module, example, len(forms) > 1)
+            outputs = guarded(path, _outputs_of_each, module, example, needed, len(forms) > 1)
         except InputError as error:
             tried = f"{example.dtype}[batch, {', '.join(map(str, form))}]"
             faults.setdefault(str(error), []).append(tried)
             continue
-        if width == data.num_classes:
+        if outputs == needed:
             return example
         of_another_width.append(example)
     if of_another_width:  # The trainer says what is wrong with that. Flat rows come first.
@@ -68,15 +77,18 @@ def _example_for(module: Module, data: Dataset, path: Path) -> np.ndarray:
     )
 
 
-def _outputs_of_each(module: Module, example: np.ndarray, may_mix: bool) -> int:
-    """The number of outputs that the module gives an example."""
+def _outputs_of_each(module: Module, example: np.ndarray, needed: Shape, may_mix: bool) -> Shape:
+    """The shape of the outputs that the module gives an example."""
     passes = functools.partial(_two_passes, from_flax(module, example), example.size)
-    rows, width = jax.eval_shape(passes)[0].shape
+    shape = jax.eval_shape(passes)[0].shape
+    rows, outputs = shape[0], shape[1:]
+    if len(outputs) != len(needed):
+        raise InputError(f"The module returns {batched(outputs)}. Return logits {batched(needed)}.")
     if rows != 3:
         raise InputError(f"The model gives {rows} rows of outputs for 3 examples. Give one each.")
     if may_mix and not jax.jit(passes)()[1]:
         raise InputError("The model's answer for one example depends on the others in its batch.")
-    return width
+    return outputs
 
 
 def _two_passes(model: Model, features: int) -> tuple[jax.Array, jax.Array]:
@@ -84,12 +96,26 @@ def _two_passes(model: Model, features: int) -> tuple[jax.Array, jax.Array]:
 
     Flax takes an input that lacks an axis for a single example, and would slide over the batch.
     """
-    key, rng = jax.random.key(0), np.random.default_rng(0)
-    shapes, x = jax.eval_shape(model.init, key), rng.random((3, features), np.float32)
+    x = np.random.default_rng(0).random((3, features), np.float32)
+    before, after = _with_random_weights(model, [x, np.vstack([x[:1] + 1, x[1:]])])
+    return before, jnp.allclose(before[1:], after[1:], atol=1e-6, equal_nan=True)
+
+
+def _looks_ahead(module: Module, example: np.ndarray) -> bool:
+    """Whether other ids in a window's second half change the outputs in its first."""
+    half = example.size // 2
+    x = np.zeros((1, example.size), np.float32)
+    batches = [x, x + (np.arange(example.size) >= half)]
+    model = from_flax(module, example)
+    before, after = jax.jit(lambda: _with_random_weights(model, batches))()
+    return not np.allclose(before[:, :half], after[:, :half], atol=1e-6, equal_nan=True)
+
+
+def _with_random_weights(model: Model, batches: list[np.ndarray]) -> list[jax.Array]:
+    key, rng = jax.random.key(0), np.random.default_rng(1)
+    shapes = jax.eval_shape(model.init, key)
     params = jax.tree.map(lambda w: rng.normal(0, 0.1, w.shape).astype(w.dtype), shapes)
     state = jax.device_put(params), model.init_buffers(key)
-    before, after = (
-        model.forward(*state, jnp.asarray(batch), masks=None, key=key, train=False)[0]
-        for batch in (x, np.vstack([x[:1] + 1, x[1:]]))
-    )
-    return before, jnp.allclose(before[1:], after[1:], atol=1e-6, equal_nan=True)
+    return [
+        model.forward(*state, jnp.asarray(x), masks=None, key=key, train=False)[0] for x in batches
+    ]

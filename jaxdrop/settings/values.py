@@ -12,6 +12,7 @@ from jaxdrop.store.ranges import between
 
 Parser = Callable[[str], Any]
 BUILT_IN_MODELS = ("mlp", "softmax", "linear", "logistic")
+TRANSFORMER = "transformer"  # It comes with jaxdrop, but is a Flax module as a file's is.
 
 
 def _number(
@@ -81,8 +82,8 @@ def or_word(parse: Parser, word: str = "none", meaning: Any = None) -> Parser:
 
 
 def model(text: str) -> str:
-    if text not in BUILT_IN_MODELS and not is_file(text):
-        raise ValueError(f"one of {', '.join(BUILT_IN_MODELS)}, or FILE.py:NAME")
+    if text not in (*BUILT_IN_MODELS, TRANSFORMER) and not is_file(text):
+        raise ValueError(f"one of {', '.join(BUILT_IN_MODELS)}, {TRANSFORMER}, or FILE.py:NAME")
     return text
 
 

@@ -34,11 +34,11 @@ def save(path: Path, data: Dataset) -> None:
     """The arrays come last, with a checksum of the JSON file that goes with them."""
     fitted, text = data.preprocessing, b""
     path.parent.mkdir(exist_ok=True)
-    if fitted.encoding or fitted.origins:
+    if fitted.encoding or fitted.origins or fitted.alphabet:
         plain = {
             "columns": [column._asdict() for column in fitted.encoding],
             "origins": fitted.origins,
-        }
+        } | ({"alphabet": fitted.alphabet} if fitted.alphabet else {})
         text = (
             json.dumps(plain | {"reading": fitted.file_format._asdict()}, indent=1).encode() + b"\n"
         )
@@ -63,6 +63,8 @@ def load(path: Path, manifest: Manifest) -> Preprocessing:
             for c in plain["columns"]
         )
         origins, file_format = plain["origins"], FileFormat(**plain.get("reading", {}))
+        if isinstance(file_format.target, list):
+            file_format = file_format._replace(target=tuple(file_format.target))
     except (ValueError, KeyError, TypeError):
         intact = False
     if not intact:
@@ -74,6 +76,7 @@ def load(path: Path, manifest: Manifest) -> Preprocessing:
         encoding=encoding,
         file_format=file_format,
         origins=tuple(map(tuple, origins)),
+        alphabet=plain.get("alphabet", ""),
     )
 
 

@@ -15,6 +15,7 @@ from jaxdrop.store.ranges import Range, drawn, ranges_in
 FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 _DATA_CONDITIONS = ("checksum", "sizes", "example_shape", "classes", "scale", "center", "folds")
+_TARGET_CONDITIONS = ("task", "target_shape", "target_names")
 
 
 class MetricInfo(TypedDict):
@@ -119,6 +120,7 @@ class Manifest:
         # A file or a column that was only renamed still holds the same data.
         return (
             {f"data {name}": getattr(self.data, name) for name in _DATA_CONDITIONS}
+            | {f"data {name}": getattr(self.data, name) for name in _TARGET_CONDITIONS}
             | {name: getattr(self, name) for name in ("precision", "generator", "build_version")}
             | {"select": f"best by {self.best_by}" if self.best_by else "last"}
         )

@@ -67,8 +67,10 @@ class Run:
 
     @property
     def predictions(self) -> np.ndarray:
-        """For the test set: probabilities, or values in regression. NaN if the run diverged."""
+        """For the test set: probabilities, values or likeliest ids. NaN if the run diverged."""
         found = self._read("predictions", "a test split and save_predictions on")[""]
+        if self.status == "diverged" and found.dtype.kind != "f":
+            found = np.full(found.shape, np.nan, np.float32)
         if TASKS[self.manifest.data.task].standardised:
             found = fitted.load(self.fitted_path, self.manifest).own_units(found)
         return found[: len(self.targets)] if self.manifest.data.by_seed else found

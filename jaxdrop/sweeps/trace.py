@@ -2,7 +2,6 @@
 
 import dataclasses
 import inspect
-import math
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
@@ -13,10 +12,10 @@ import numpy as np
 from jaxdrop import limits
 from jaxdrop.choices import FIXED_SHAPES
 from jaxdrop.core import streams, trees
-from jaxdrop.core.metrics import BUILT_IN, RMSE, as_metrics
+from jaxdrop.core.metrics import BUILT_IN, as_metrics
 from jaxdrop.core.model import Metrics, Tree
-from jaxdrop.core.tasks import NUMBERS, TASKS, task_of
-from jaxdrop.data.dataset import Dataset
+from jaxdrop.core.tasks import TASKS, task_of
+from jaxdrop.data.dataset import Dataset, reported_targets
 from jaxdrop.errors import InputError, check_choice, warn
 from jaxdrop.store.formats import without_implied
 from jaxdrop.store.manifest import ERROR, LOSS, MetricInfo
@@ -28,6 +27,7 @@ from jaxdrop.sweeps.points import check_names, representative, traced_values
 from jaxdrop.sweeps.signature import Traced
 from jaxdrop.sweeps.spec import Spec, settings_for
 from jaxdrop.training import evaluation, loop
+from jaxdrop.training.fit import check_forward, with_task
 from jaxdrop.training.step import Recipe, TrainState, state_from_root
 
 
@@ -137,7 +137,9 @@ def trace(spec: Spec, point: Point, static: Collection[str], recorded: Collectio
                 f'Pass it as sweep(..., precision="{recipe.precision}").'
             )
         metrics = built_in | dict(recipe.metrics)
-        return dataclasses.replace(recipe, precision=spec.precision, metrics=metrics)
+        return dataclasses.replace(
+            with_task(recipe, data), precision=spec.precision, metrics=metrics
+        )
 
     try:
         family = _trace(spec, point, sorted(static), recipe_for)
@@ -206,7 +208,9 @@ def _trace(spec: Spec, point: Point, static: list[str], recipe_for: Callable) ->
     # A step keeps every layer's activations and their gradients. Evaluation keeps about two
     # layers' at a time, but of a larger block.
     in_training = 3 * batch_size * sum(facts.products)
-    in_evaluation = 2 * min(examples, evaluation.BLOCK) * max(facts.products, default=0)
+    block = min(examples, evaluation.block_size(facts.outputs.size))
+    in_evaluation = 2 * block * max(facts.products, default=0)
+    predicted = jax.eval_shape(task_of(facts.outputs, shapes.task).predictions, facts.outputs)
     training = [functions[name].signature for name in ("start", "draw", "train")]
     return Family(
         key=family_key(spec, point, static),
@@ -225,7 +229,7 @@ def _trace(spec: Spec, point: Point, static: list[str], recipe_for: Callable) ->
         bytes=Bytes(
             weights=trees.nbytes((carry.state.params, carry.state.buffers)),
             state=trees.nbytes(carry.state),
-            predictions=trees.nbytes(facts.outputs) * (len(shapes.test.x) if shapes.test else 0),
+            predictions=trees.nbytes(predicted) * (len(shapes.test.x) if shapes.test else 0),
             scores=trees.nbytes(outcome["scores"]),
             scored_weights=trees.nbytes(outcome.get("params")),
             activations=max(in_training, in_evaluation),
@@ -247,16 +251,10 @@ def _inspect(recipe: Recipe, state: TrainState, data: Dataset) -> _Facts:
     loop.warn_of_misfits(recipe, state, data)
     forward = signature.trace_forward(recipe.model, state, data)
     outputs = forward.result
-    too_few = outputs.ndim == 2 and outputs.shape[1] < data.num_classes
-    if too_few or (TASKS[data.task] is NUMBERS and task_of(outputs) is not NUMBERS):
-        task = f"{data.num_classes} classes" if data.classes else "a regression"
-        raise InputError(
-            f"The model has {math.prod(outputs.shape)} outputs for {task}. Size it with "
-            "data.num_classes, and return [batch, outputs]."
-        )
-    if outputs.ndim == 2 and outputs.shape[1] > data.num_classes:
+    check_forward(recipe, forward.jaxpr, data)
+    if outputs.ndim > 1 and outputs.shape[-1] > data.num_classes:
         warn(
-            f"The model has {outputs.shape[1]} outputs for {data.num_classes} classes. Size it "
+            f"The model has {outputs.shape[-1]} outputs for {data.num_classes} classes. Size it "
             "with data.num_classes."
         )
     parts = {"libraries": signature.libraries(), "model": forward.signature}
@@ -268,8 +266,11 @@ def _inspect(recipe: Recipe, state: TrainState, data: Dataset) -> _Facts:
 
 def _described(recipe: Recipe, evaluated: Metrics, data: Dataset) -> dict[str, MetricInfo]:
     loss = LOSS | {"unit": ""} if TASKS[data.task].standardised else LOSS
-    described = {"loss": loss, "error": ERROR} | {
+    plain = MetricInfo(higher_is_better=False, unit="")
+    described = {"loss": loss, "error": ERROR, "rmse": plain, "perplexity": plain}
+    described |= dict.fromkeys(reported_targets(data), described[TASKS[data.task].metric])
+    described |= {
         name: MetricInfo(higher_is_better=metric.higher_is_better, unit=metric.unit)
-        for name, metric in ({"rmse": RMSE} | as_metrics(recipe.metrics)).items()
+        for name, metric in as_metrics(recipe.metrics).items()
     }
     return {name: info for name, info in described.items() if f"train_{name}" in evaluated}

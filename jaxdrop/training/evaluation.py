@@ -10,11 +10,19 @@ import jax.numpy as jnp
 from jaxdrop import limits
 from jaxdrop.core import streams
 from jaxdrop.core.broadcasting import refuse_crossed_examples
-from jaxdrop.core.metrics import RMSE, Linearised, Metric, as_metrics
+from jaxdrop.core.metrics import (
+    RMSE,
+    Linearised,
+    Metric,
+    as_metrics,
+    perplexity_scores,
+    weighted_scores,
+)
 from jaxdrop.core.model import Batch, Masks, Metrics, Model, Params, Tree
 from jaxdrop.core.noise import own_dropout
-from jaxdrop.core.tasks import default_error, task_of
-from jaxdrop.data.dataset import Dataset
+from jaxdrop.core.task import Task
+from jaxdrop.core.tasks import default_error, default_loss, named, task_of
+from jaxdrop.data.dataset import Dataset, reported_targets
 from jaxdrop.errors import InputError, warn
 from jaxdrop.training import masking
 from jaxdrop.training.optimizer import scored_params
@@ -45,6 +53,7 @@ def evaluate(
     """The `loss` (in nats), `error` and `Recipe.metrics` of what `predict` gives, on any batch.
 
     In regression there is `rmse` in place of `error`, in the units of the batch's targets.
+    Tokens add `perplexity`.
     """
     return _score(recipe, _outputs(state, recipe, key, samples, len(batch[0])), batch).metrics
 
@@ -59,17 +68,45 @@ def predict(
 ) -> jax.Array:
     """Probabilities `[batch, classes]`; `[batch]` for logistic regression; values in regression.
 
+    Several labels or numbers give `[batch, targets]`, and tokens the likeliest id at each position.
+
     Without a key each mask is replaced by its mean. With one, the answers of `samples` noisy
     passes are averaged, and every example draws its own masks.
     """
-    x = jnp.asarray(x)
+    return _answered(Task.predictions, state, recipe, jnp.asarray(x), key, samples)
+
+
+def answers(state: TrainState, recipe: Recipe, x: jax.Array, key: jax.Array | None) -> jax.Array:
+    """`predict`, but in full where that gives only the likeliest, so that it can be averaged."""
+    return _answered(lambda task, y: task.answers(y), state, recipe, x, key, 1)
+
+
+def _answered(
+    answer: Callable[[Task, jax.Array], jax.Array],
+    state: TrainState,
+    recipe: Recipe,
+    x: jax.Array,
+    key: jax.Array | None,
+    samples: int,
+) -> jax.Array:
     outputs = _outputs(state, recipe, key, samples, len(x))
 
-    def answers(rows: jax.Array, x: jax.Array) -> jax.Array:
+    def block(rows: jax.Array, x: jax.Array) -> jax.Array:
         y = outputs(rows, x)
-        return task_of(y).answers(y)
+        return answer(task_of(y, recipe.task), y)
 
-    return _in_blocks(answers, (x,), BLOCK)
+    return _in_blocks(block, (x,), _block_for(recipe, outputs, x, 1))
+
+
+def block_size(outputs: int) -> int:
+    """The examples that are evaluated at a time, if each has so many outputs."""
+    return min(BLOCK, max(_BLOCK_OUTPUTS // outputs, 1))
+
+
+def _block_for(recipe: Recipe, outputs: Outputs, x: jax.Array, classes: int) -> int:
+    if named(recipe.task).large_outputs:
+        return block_size(jax.eval_shape(outputs, jnp.arange(1), x[:1]).size)
+    return block_size(classes)
 
 
 def evaluate_splits(state: TrainState, recipe: Recipe, data: Dataset) -> Evaluation:
@@ -89,48 +126,82 @@ def _score(
     recipe: Recipe, outputs: Outputs, batch: Batch, data: Dataset | None = None, split: str = ""
 ) -> Evaluation:
     model, (x, targets) = recipe.model, map(jnp.asarray, batch)
-    metrics: dict[str, Metric] = as_metrics(recipe.metrics)
+    kind, metrics = named(recipe.task), as_metrics(recipe.metrics)
+    by_block, metrics = (metrics, {}) if kind.large_outputs else ({}, metrics)
+    names = reported_targets(data) if data else {}
 
     def block(rows: jax.Array, x: jax.Array, targets: jax.Array) -> Tree:
         y = outputs(rows, x)
-        task, scores = task_of(y), {"loss": checked_loss(model)(y, targets)}
-        if model.error is not default_error:
-            refuse_crossed_examples(model.error, y, targets, "The model's error")
-        if task.error or model.error is not default_error:
-            scores["error"] = model.error(y, targets)
-        scores = {name: _one_a_row(values, len(x)) for name, values in scores.items()}
-        return scores, task.answers(y), y if metrics or not task.error else None
+        task, scores = task_of(y, recipe.task), _block_scores(recipe, by_block, y, targets)
+        if names and jnp.shape(scores.get("error", 0)) == targets.shape:
+            scores |= {name: scores["error"][:, i] for name, i in names.items()}
+        if task.counted:
+            scores = {name: task.sums(values, targets) for name, values in scores.items()}
+        else:
+            scores = {name: _one_a_row(values, len(x)) for name, values in scores.items()}
+        return scores, task.predictions(y), y if metrics or not task.error else None
 
-    size = min(BLOCK, max(_BLOCK_OUTPUTS // (data.num_classes if data else 1), 1))
-    scores, answers, y = _in_blocks(block, (x, targets), size)
+    size = _block_for(recipe, outputs, x, data.num_classes if data else 1)
+    scores, predictions, y = _in_blocks(block, (x, targets), size)
     padding = data.padding(split) if data else None
     counted = jnp.arange(len(x)) < len(x) - (padding.rows if padding else 0)
     values: Metrics = {}
-    biases: Metrics = {}
-    if y is not None and not task_of(y).error:
+    extras: Metrics = {}
+    if y is not None and not task_of(y, recipe.task).error:
         metrics = {"rmse": RMSE} | metrics
+        for name, i in names.items():
+            unit = data.preprocessing.target_divisor[i]  # type: ignore[union-attr]
+            scores[name] = unit * RMSE.over(y[:, i], targets[:, i], counted, 0)
+    if kind.counted:
+        counts = kind.counted(targets).sum(axis=1, dtype=jnp.float32)
+        extras = {"loss/sum": scores["loss"], "loss/count": counts}
+        scores = {name: weighted_scores(sums, counts, counted) for name, sums in scores.items()}
+    if kind.perplexity and model.loss is default_loss:
+        scores.setdefault("perplexity", perplexity_scores(scores["loss"], counted))
     for name, metric in metrics.items():
         pair = metric_arguments(metric, model, y, targets, data)
         found = metric.over(*pair, counted, padding.most if padding else 0)
-        (scores if found.ndim else values)[name] = found
+        (scores if found.ndim else values)[name] = found.mean(axis=1) if found.ndim > 1 else found
         if isinstance(metric, Linearised) and metric.bias:
-            biases[f"{name}/bias"] = metric.bias(*pair, counted)
+            extras[f"{name}/bias"] = metric.bias(*pair, counted)
     where = counted if padding else None
     values |= {name: jnp.mean(v, dtype=jnp.float32, where=where) for name, v in scores.items()}
-    return Evaluation(values, scores | biases, answers)
+    return Evaluation(values, scores | extras, predictions)
+
+
+def _block_scores(
+    recipe: Recipe, metrics: dict[str, Metric], y: jax.Array, targets: jax.Array
+) -> Metrics:
+    model, scores = recipe.model, {"loss": checked_loss(recipe)(y, targets)}
+    if model.error is not default_error:
+        refuse_crossed_examples(model.error, y, targets, "The model's error")
+        scores["error"] = model.error(y, targets)
+    elif task_of(y, recipe.task).error:
+        scores["error"] = default_error(y, targets, recipe.task)
+    for name, metric in metrics.items():
+        scores[name] = metric.over(y, targets, jnp.ones(len(y), bool), 0)
+        if not scores[name].ndim:
+            raise InputError(
+                f"The metric {name} gives one number, which needs a whole split's logits, and "
+                "those are too many to hold. Return one value an example, or one a token."
+            )
+    return scores
 
 
 def metric_arguments(
     metric: Metric, model: Model, outputs: jax.Array, targets: jax.Array, data: Dataset | None
 ) -> Batch:
     """Numbers in their own units. With one logit, built-in metrics get 1 for the positive class."""
-    if outputs.ndim == 1 and isinstance(metric, Linearised):
+    if outputs.ndim == 1 and isinstance(metric, Linearised) and metric is not RMSE:
         return outputs, model.is_positive(targets).astype(jnp.int32)
     if data is None or (fitted := data.preprocessing).target_divisor is None:
         return outputs, targets
-    if metric is RMSE:  # Without the offset, beside which float32 could lose the errors.
-        return outputs * fitted.target_divisor, targets * fitted.target_divisor
-    return fitted.own_units(outputs), fitted.own_units(targets)
+    if metric is not RMSE:
+        return fitted.own_units(outputs), fitted.own_units(targets)
+    if targets.ndim > 1:  # Several numbers share no unit but their standard deviations.
+        return outputs, targets
+    # Without the offset, beside which float32 could lose the errors.
+    return outputs * fitted.target_divisor, targets * fitted.target_divisor
 
 
 def _one_a_row(scores: jax.Array, rows: int) -> jax.Array:
@@ -184,7 +255,7 @@ def _outputs(
             lambda key: one(example, tuple(noise.sample(key, sites, 1)), key),
             jax.random.split(key, samples),
         )
-        return task_of(y).average(y)
+        return task_of(y, recipe.task).average(y)
 
     # An example with masks over weights needs a copy of the weights, so those go a few at a time.
     together = 8 if any(site.weight for site in sites) else BLOCK

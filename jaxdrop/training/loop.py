@@ -12,6 +12,7 @@ from jaxdrop.data.dataset import SPLITS, Dataset
 from jaxdrop.errors import warn
 from jaxdrop.training.evaluation import evaluate_splits
 from jaxdrop.training.fast_paths import stepper_for
+from jaxdrop.training.fit import check_model, with_task
 from jaxdrop.training.step import Recipe, TrainState, dense_step, train_step
 
 STEP_METRICS = ("loss", "frozen_fraction")
@@ -37,6 +38,8 @@ def train(
     The history holds `[epochs]` arrays: each metric on each split that the data has, named like
     `validation_error`, and the epoch's mean of `frozen_fraction` and of a step's own metrics.
     """
+    recipe = with_task(recipe, data)
+    check_model(recipe, state, data)
     warn_of_misfits(recipe, state, data)
     steps = steps_per_epoch(len(data.train.x), recipe.batch_size)
     zeros = zero_sums(state, recipe, data.train)

@@ -12,14 +12,15 @@ import jax.numpy as jnp
 import optax
 from flax import serialization, struct
 
-from jaxdrop.choices import PRECISIONS
+from jaxdrop.choices import PRECISIONS, TASKS
 from jaxdrop.core import streams
 from jaxdrop.core.broadcasting import refuse_crossed_examples
 from jaxdrop.core.metrics import Metric, as_metrics
 from jaxdrop.core.model import Batch, Buffers, Masks, Metrics, Model, Params, Tree
 from jaxdrop.core.noise import Noise
-from jaxdrop.core.objectives import Forward, Objective, mean_loss, with_mixed_targets
-from jaxdrop.core.tasks import Loss, default_loss
+from jaxdrop.core.objectives import Forward, Mixed, Objective, mean_loss, with_mixed_targets
+from jaxdrop.core.task import Loss
+from jaxdrop.core.tasks import default_loss, named
 from jaxdrop.errors import InputError, check_choice
 from jaxdrop.training import masking, optimizer
 
@@ -93,7 +94,7 @@ def batch_loss(
     def run(x: jax.Array, noisy: bool) -> tuple[jax.Array, Buffers]:
         used = masks if noisy else masking.mean(model, noise, weights)
         params, used = masking.apply_to_weights(model, noise, weights, used)
-        x = x if model.integer_inputs else rounded(x, recipe)
+        x = x if model.integer_inputs or named(recipe.task).takes_ids else rounded(x, recipe)
         with jax.default_matmul_precision(recipe.precision):
             outputs, buffers = model.forward(
                 params, state.buffers, x, masks=used, key=key, train=noisy
@@ -101,10 +102,15 @@ def batch_loss(
         outputs = outputs.astype(jnp.promote_types(outputs.dtype, jnp.float32))
         return outputs, optax.tree.cast_like(buffers, state.buffers)
 
-    forward = Forward(run, lambda: streams.stream(state.key, streams.OBJECTIVE, state.step))
-    objective = functools.partial(
-        recipe.objective, forward, with_mixed_targets(checked_loss(model))
+    def loss(outputs: jax.Array, targets: jax.Array) -> jax.Array:
+        return named(recipe.task).weighted(checked_loss(recipe)(outputs, targets), targets)
+
+    if isinstance(batch[1], Mixed):
+        named(recipe.task).refuse("mixup")
+    forward = Forward(
+        run, lambda: streams.stream(state.key, streams.OBJECTIVE, state.step), recipe.task
     )
+    objective = functools.partial(recipe.objective, forward, with_mixed_targets(loss))
     if recipe.objective is not mean_loss and getattr(batch[1], "dtype", None) == jnp.float32:
         refuse_crossed_examples(lambda *batch: objective(batch), *batch, "The objective")
     result = objective(batch)
@@ -116,11 +122,12 @@ def batch_loss(
     return result
 
 
-def checked_loss(model: Model) -> Loss:
+def checked_loss(recipe: "Recipe") -> Loss:
     def loss(outputs: jax.Array, targets: jax.Array) -> jax.Array:
-        if model.loss is not default_loss:
-            refuse_crossed_examples(model.loss, outputs, targets, "The model's loss")
-        return model.loss(outputs, targets)
+        if recipe.model.loss is default_loss:
+            return default_loss(outputs, targets, recipe.task)
+        refuse_crossed_examples(recipe.model.loss, outputs, targets, "The model's loss")
+        return recipe.model.loss(outputs, targets)
 
     return loss
 
@@ -182,6 +189,8 @@ class Recipe:
         metrics: `{name: fn}` or `{name: Metric}`, with `fn(outputs, targets)` over a split.
         scored_params: `state -> params`, if other weights than the trained ones are to be
             evaluated and kept, such as an average in the optimiser's state.
+        task: As in `Dataset.from_arrays`. `sweep` and `train` take it from their data. Elsewhere,
+            None means one class or one number an example, as the outputs' shape shows.
     """
 
     model: Model
@@ -194,8 +203,11 @@ class Recipe:
     objective: Objective = mean_loss
     metrics: Mapping[str, Callable | Metric] = dataclasses.field(default_factory=dict, hash=False)
     scored_params: Callable[[TrainState], Params] | None = None
+    task: str | None = None
 
     def __post_init__(self) -> None:
+        if self.task is not None:
+            check_choice("task", self.task, TASKS)
         check_choice("precision", self.precision, PRECISIONS)
         as_metrics(self.metrics)
         if not hasattr(self.optimizer, "update"):

@@ -39,7 +39,7 @@ class FileFormat(NamedTuple):
 
     decimal: str = ""  # Its decimal separator, if it showed one.
     width: int = 0  # If it had no header, the number of its columns,
-    target: int = 0  # and the target's position.
+    target: int | tuple[int, ...] = 0  # and the target's position, or those of several.
 
 
 def is_categorical(cells: pd.Series) -> bool:

@@ -3,8 +3,9 @@
 import contextlib
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,8 @@ from jaxdrop.data.tables.columns import ColumnParser, refuse_spaced_columns
 from jaxdrop.data.tables.encoding import Column, FileFormat, encode
 from jaxdrop.data.tables.raw import RawTable, ReadOptions
 from jaxdrop.errors import InputError, warn
+
+Read = TypeVar("Read")
 
 
 def read_examples(
@@ -51,7 +54,6 @@ def read_examples(
 def _read_file(
     path: Path, encoding: Sequence[Column], trained: FileFormat, options: ReadOptions
 ) -> pd.DataFrame:
-    """A file that can be read with the training file's decimal separator is read with it."""
     header = options.header
     wanted = [column.name for column in encoding]
     text = [column.name for column in encoding if column.categories is not None]
@@ -66,16 +68,36 @@ def _read_file(
             table = table._replace(columns=_names_by_position(table, trained, wanted))
         return _parse(table, encoding, separator)
 
+    return with_trained_decimal(read, path, trained, options.decimal)
+
+
+def with_trained_decimal(
+    read: Callable[[str], Read], path: Path, trained: FileFormat, given: str
+) -> Read:
+    """A file that can be read with the training file's decimal separator is read with it."""
     # A training file's decimal comma says nothing of the text in another kind of file.
     carries_over = trained.decimal == "." or format_of(path) not in files.TYPED_READERS
-    if trained.decimal and not options.decimal and carries_over:
+    if trained.decimal and not given and carries_over:
         with contextlib.suppress(InputError):
             return read(trained.decimal)
-    return read(options.decimal)
+    return read(given)
 
 
 def _parse(table: RawTable, encoding: Sequence[Column], decimal: str) -> pd.DataFrame:
-    parser, wanted = ColumnParser(table, decimal), [column.name for column in encoding]
+    parser = ColumnParser(table, decimal)
+    features, _ = parse_features(parser, encoding)
+    parser.raise_problems()
+    rows = table.frame.index
+    if len(rows) and (blank := rows[-1] - rows[0] + 1 - len(rows)):
+        warn(f"{table.name} has {blank:,} blank rows among the others, which get no answer.")
+    return features
+
+
+def parse_features(
+    parser: ColumnParser, encoding: Sequence[Column], targets: Sequence[int] = ()
+) -> tuple[pd.DataFrame, dict[int, pd.Series]]:
+    """The encoding's columns, and the numbers at the positions of `targets`."""
+    table, wanted = parser.table, [column.name for column in encoding]
     positions: list[int] = []
     in_table, in_training = Counter(table.columns), Counter(wanted)
     for name in wanted:  # Columns that share a name are told apart by their order.
@@ -88,15 +110,12 @@ def _parse(table: RawTable, encoding: Sequence[Column], decimal: str) -> pd.Data
     columns = dict(zip(positions, encoding, strict=True))
     numeric = {i: column for i, column in columns.items() if column.categories is None}
     text = {i: column.categories for i, column in columns.items() if i not in numeric}
-    parsed = parser.parse(positions, numeric, text)
+    parsed = parser.parse([*positions, *targets], [*numeric, *targets], text)
     for i, column in numeric.items():
         if column.fill is None:
             parser.reject(i, parsed[i].isna(), "This folder has no value to fill it with.")
-    parser.raise_problems()
-    rows = table.frame.index
-    if len(rows) and (blank := rows[-1] - rows[0] + 1 - len(rows)):
-        warn(f"{table.name} has {blank:,} blank rows among the others, which get no answer.")
-    return pd.concat([parsed[i] for i in positions], axis=1).set_axis(wanted, axis=1)
+    features = pd.concat([parsed[i] for i in positions], axis=1).set_axis(wanted, axis=1)
+    return features, {i: parsed[i] for i in targets}
 
 
 def _names_by_position(table: RawTable, trained: FileFormat, wanted: list[str]) -> list[str]:
@@ -105,8 +124,8 @@ def _names_by_position(table: RawTable, trained: FileFormat, wanted: list[str]) 
     if not trained.width:  # Then it has just the features, in their order.
         return wanted if width == len(wanted) else table.columns
     names = [str(i + 1) for i in range(trained.width)]
-    if width == trained.width - 1:
-        del names[trained.target]
+    if width == trained.width - np.size(trained.target):
+        names = np.delete(names, trained.target).tolist()
     elif width != trained.width:
         refuse_spaced_columns(table)
         raise InputError(

@@ -9,14 +9,16 @@ import numpy as np
 import pandas as pd
 
 from jaxdrop import limits
+from jaxdrop.core.tasks import TASKS
+from jaxdrop.data.dataset import Dataset
 from jaxdrop.data.examples import Examples, with_targets
-from jaxdrop.data.tables import cells
+from jaxdrop.data.tables import cells, labels
 from jaxdrop.data.tables.columns import ColumnParser, refuse_spaced_columns
 from jaxdrop.data.tables.dates import holds_dates
-from jaxdrop.data.tables.encoding import FileFormat, is_categorical
+from jaxdrop.data.tables.encoding import FileFormat, is_categorical, warn_of_gaps
 from jaxdrop.data.tables.files import read_raw
+from jaxdrop.data.tables.held_out import Reading, Rows, read_test_rows
 from jaxdrop.data.tables.raw import RawTable, ReadOptions
-from jaxdrop.data.targets import class_name
 from jaxdrop.errors import InputError, listed, warn
 
 _ID = re.compile(r"(?i:unnamed: \d+(\.\d+)?|level_0|index|id|row|#|no\.?|.*[ _]id)|.*[a-z]I[dD]")
@@ -26,7 +28,8 @@ _FOOTERS = ("total", "totals", "grand total", "sum")
 class TableOptions(NamedTuple):
     """The options of `load_dataset` that only tables have."""
 
-    label_column: str
+    label_columns: Sequence[str]
+    test_file: Any
     feature_columns: Sequence[str] | None
     ignore_columns: Sequence[str]
     text_columns: Sequence[str]
@@ -38,44 +41,56 @@ class TableOptions(NamedTuple):
 
 def read_table(source: pd.DataFrame | Path, options: TableOptions, **common: Any) -> Examples:
     """`common` holds the task, and the options of `Examples` that arrays have too."""
-    decimal, regression = cells.decimal_separator(options.decimal), common["task"] == "regression"
+    decimal, task = cells.decimal_separator(options.decimal), TASKS[common["task"]]
+    if task.stratified and options.label_columns[1:]:
+        raise InputError(
+            f"label_columns names {len(options.label_columns)} columns, and an example has one "
+            "class. Use --task=multilabel for columns of 0 and 1, or --task=regression."
+        )
     if options.feature_columns is not None and options.ignore_columns:
         raise InputError("Both feature_columns and ignore_columns are set. Use one or the other.")
     text = [*options.text_columns, *filter(None, [options.group_column])]
-    text += [] if regression else [options.label_column]
-    raw = read_raw(source, ReadOptions([options.label_column], text, options.header, decimal))
+    text += options.label_columns if task.stratified else []
+    read_options = ReadOptions(options.label_columns, text, options.header, decimal)
+    raw = read_raw(source, read_options)
     parser = ColumnParser(raw, decimal)
     roles = _find_roles(parser, options)
 
     judged = [] if options.feature_columns else roles.features
     left_out = {i: why for i in judged if (why := _why_an_id(raw.columns[i], raw.frame[i]))}
-    numeric = [roles.target] if regression else []
+    numeric = [] if task.stratified else roles.targets
     wanted = [i for i in roles.features if i not in left_out]
     features = parser.parse(wanted + numeric, numeric, dict.fromkeys(roles.text))
-    targets = _targets(parser, roles.target, features.pop(roles.target, None))
-    if not regression and roles.target in roles.text:
-        _reject_merged_classes(parser, roles.target)
-    groups = None
-    if roles.group is not None:
-        name_of = cells.written_name if roles.group in roles.text else class_name
-        groups = cells.as_categories(raw.frame[roles.group], name_of)
-        parser.reject(roles.group, groups == "", "Every row needs a group. Fill it in.")
+    binary = not task.standardised
+    if numeric:
+        targets = labels.numbers(parser, numeric, {i: features.pop(i) for i in numeric}, binary)
+    else:
+        targets = labels.classes(parser, roles.targets[0], roles.targets[0] in roles.text)
+    groups_are_text = roles.group in roles.text
+    groups = None if roles.group is None else labels.groups(parser, roles.group, groups_are_text)
     parser.raise_problems()
     if any(str(cell).strip().casefold() in _FOOTERS for cell in raw.frame.iloc[-1]):
         warn(f"The last row of {raw.name} looks like a total. If it is one, remove it.")
     left_out |= {i: why for i in judged if i in features and (why := _why_useless(features[i]))}
     table = _feature_table(raw, features, left_out)
-    _warn_of_dates(raw, {i: features[i] for i in features if i != roles.group}, left_out)
-    account = _account(raw, table, roles.target, [*left_out, *roles.ignored])
-    if common["scale"] == "auto" and (regression or "encoded" in account or "filled" in account):
+    if options.test_file is None:
+        _warn_of_dates(raw, {i: features[i] for i in features if i != roles.group}, left_out)
+    account = _account(raw, table, roles.targets, [*left_out, *roles.ignored])
+    if common["scale"] == "auto" and (task.standardised or account.keys() & {"encoded", "filled"}):
         common["scale"] = "standard"
     file_format = FileFormat(parser.decimal)
     if options.header is False and raw.columns[0] == "1":  # A typed file keeps its names.
-        file_format = FileFormat(parser.decimal, len(raw.columns), roles.target)
+        where = tuple(roles.targets) if roles.targets[1:] else roles.targets[0]
+        file_format = FileFormat(parser.decimal, len(raw.columns), where)
+    rows = {"train": Rows(table, targets, groups)}
+    if options.test_file is not None:
+        reading = Reading(read_options, file_format, binary, options.group_column, groups_are_text)
+        rows["test"] = read_test_rows(options.test_file, rows["train"], reading)
+        account["test"] = f"the {len(rows['test'].features):,} rows of the test file"
     return with_targets(
-        {"train": table},
-        {"train": targets},
-        groups=_groups(table, groups, options.group_copies),
+        {split: part.features for split, part in rows.items()},
+        {split: part.targets for split, part in rows.items()},
+        groups=_groups_in_turn(list(rows.values()), options.group_copies),
         columns=tuple(table.columns),
         file_format=file_format,
         account=account,
@@ -86,7 +101,7 @@ def read_table(source: pd.DataFrame | Path, options: TableOptions, **common: Any
 class _Roles(NamedTuple):
     """The positions of the columns that the options name."""
 
-    target: int
+    targets: list[int]
     group: int | None
     features: list[int]
     ignored: list[int]
@@ -95,21 +110,24 @@ class _Roles(NamedTuple):
 
 def _find_roles(parser: ColumnParser, options: TableOptions) -> _Roles:
     names, frame = parser.table.columns, parser.table.frame
-    target = parser.find(options.label_column, "label_column")
+    targets = [parser.find(name, "label_column") for name in options.label_columns]
     group = parser.find(options.group_column, "group_column") if options.group_column else None
     ignored = [parser.find(name, "ignore_columns") for name in options.ignore_columns]
     asked = {parser.find(name, "feature_columns") for name in options.feature_columns or ()}
     text = [parser.find(name, "text_columns") for name in options.text_columns]
-    if target < 0:
-        parser.problems.append("Name the target with --label_column; see also --noheader.")
-    elif target in asked:
-        label = options.label_column
+    if min(targets) < 0:
+        remedy = "Name the target with --label_column, or several with --label_columns"
+        parser.problems.append(f"{remedy}; see also --noheader.")
+    elif len(set(targets)) < len(targets):
+        parser.problems.append("label_columns names a column twice. List each once.")
+    elif leaked := asked.intersection(targets):
+        label = names[min(leaked)]
         parser.problems.append(f"{label!r} is the target. Take it out of feature_columns.")
     parser.raise_problems()
     text += [i for i, dtype in frame.dtypes.items() if dtype == "category"]
-    chosen = asked or set(frame) - {target, group, *ignored}
+    chosen = asked or set(frame) - {*targets, group, *ignored}
     features = [i for i in sorted(chosen) if names[i] or frame[i].notna().any()]
-    return _Roles(target, group, features, ignored, text)
+    return _Roles(targets, group, features, ignored, text)
 
 
 def _feature_table(
@@ -136,18 +154,21 @@ def _warn_of_dates(raw: RawTable, features: dict[int, pd.Series], left_out: dict
                 "row's answer up by its date, and seem better than it will be on new dates. Use "
                 f"--group_column={name} to test on unseen dates, or --ignore_columns={name} and "
                 "numbers made of them, such as the month. To forecast, hold out the latest rows "
-                "yourself, as x_test of an .npz file."
+                "yourself, as a --test_file."
             )
 
 
-def _account(raw: RawTable, table: pd.DataFrame, target: int, unused: list[int]) -> dict[str, str]:
+def _account(
+    raw: RawTable, table: pd.DataFrame, targets: list[int], unused: list[int]
+) -> dict[str, str]:
     """What became of the columns, for people."""
     sizes = {name: len(c.cat.categories) for name, c in table.items() if is_categorical(c)}
     if many := [name for name, count in sizes.items() if count > limits.CATEGORIES]:
         warn(f"Only the {limits.CATEGORIES} commonest values of {listed(many)} get a feature.")
     gaps = {name: count for name, column in table.items() if (count := _count_gaps(column))}
+    named = listed(repr(raw.columns[i]) for i in targets)
     account = {
-        "table": f"{len(table):,} rows, with the target {raw.columns[target]!r}",
+        "table": f"{len(table):,} rows, with the target{'s' if targets[1:] else ''} {named}",
         "features": listed(table.columns),
         "encoded": listed(f"{name} ({count} values)" for name, count in sizes.items()),
         "filled": listed(f"{name} ({count:,} cells)" for name, count in gaps.items()),
@@ -158,37 +179,6 @@ def _account(raw: RawTable, table: pd.DataFrame, target: int, unused: list[int])
 
 def _count_gaps(column: pd.Series) -> int:
     return (column == "" if is_categorical(column) else column.isna()).sum()
-
-
-def _targets(parser: ColumnParser, i: int, numbers: pd.Series | None) -> np.ndarray:
-    raw = parser.table.frame[i]
-    if numbers is not None:
-        empty = numbers.isna() if raw.dtype.kind in "biuf" else cells.normalise(raw) == ""
-        parser.reject(i, empty, "Every row needs a target. Fill it in, or remove the row.")
-        return numbers.to_numpy()
-    labels = cells.as_categories(raw, class_name)
-    spellings = pd.Series(labels.unique().astype(str))
-    folded = spellings.str.casefold()
-    missing = labels.isin(spellings[folded.isin(cells.MISSING)])
-    why = "That reads as a missing label. Fill it in, remove the row, or rename the class."
-    parser.reject(i, missing, why)
-    respelt = labels.isin(spellings[folded.duplicated() & (spellings.str.len() > 1)])
-    why = "An earlier label differs from it only in capitals. Spell each class one way."
-    parser.reject(i, respelt, why)
-    if len(spellings) == 1:
-        name, remedy = parser.table.columns[i], "Name the column of classes with --label_column."
-        found = f"Column {name!r} holds the single class {spellings[0]!r} in every row."
-        parser.problems.append(f"{found} {remedy}")
-    return labels.to_numpy(object)
-
-
-def _reject_merged_classes(parser: ColumnParser, i: int) -> None:
-    """Classes are named alike wherever they come from, so two such codes cannot both be one."""
-    labels = cells.as_categories(parser.table.frame[i], cells.written_name)
-    spellings = pd.Series(labels.unique().astype(str))
-    merged = labels.isin(spellings[spellings.map(class_name).duplicated()])
-    why = "An earlier label is the same number. Spell it one way, or put a letter before each code."
-    parser.reject(i, merged, why)
 
 
 def _why_an_id(name: str, column: pd.Series) -> str | None:
@@ -249,7 +239,33 @@ def _groups(table: pd.DataFrame, named: pd.Series | None, copies: bool) -> np.nd
     return pd.factorize(sparse.csgraph.connected_components(links, directed=False)[1][groups])[0]
 
 
-def warn_of_copies(examples: Examples, folds: int | None) -> None:
+def _groups_in_turn(files: Sequence[Rows], copies: bool) -> np.ndarray | None:
+    """No two files share a number."""
+    numbers: list[np.ndarray] = []
+    for rows in files:
+        if (own := _groups(rows.features, rows.groups, copies)) is None:
+            return None
+        numbers.append(own + sum(map(len, numbers)))
+    return np.concatenate(numbers)
+
+
+def warn_of_test_rows(examples: Examples, data: Dataset) -> None:
+    if "test" not in examples.xs:
+        _warn_of_copies(examples, data.folds)
+        return
+    warn_of_gaps(data.preprocessing.encoding, examples.xs["test"])
+    train, test = (
+        pd.util.hash_pandas_object(pd.DataFrame(data.splits[split].x), index=False)
+        for split in ("train", "test")
+    )
+    if count := test.isin(train).sum():
+        warn(
+            f"{count:,} of the test file's {len(test):,} rows also occur among the training rows, "
+            "which rewards memorising."
+        )
+
+
+def _warn_of_copies(examples: Examples, folds: int | None) -> None:
     rows, table = examples.rows(folds, seed=1), examples.xs["train"]
     # A few columns tell most rows apart, and only the others need all of theirs looked at.
     copies = _copies(table.iloc[:, ::6])

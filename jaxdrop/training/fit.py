@@ -1,0 +1,46 @@
+"""Whether a recipe fits its data. All is known from shapes, before any training."""
+
+import dataclasses
+
+import jax
+from jax.extend.core import ClosedJaxpr
+
+from jaxdrop.core.tasks import CLASSES, TASKS, check_outputs, default_loss
+from jaxdrop.data.dataset import Dataset
+from jaxdrop.errors import InputError
+from jaxdrop.flax.jaxprs import rows_looked_up
+from jaxdrop.training.step import Recipe, TrainState
+
+
+def with_task(recipe: Recipe, data: Dataset) -> Recipe:
+    if recipe.task not in (None, data.task):
+        raise InputError(
+            f"The recipe has task={recipe.task!r}, and the data task={data.task!r}. Leave the "
+            "recipe's out, or load the data for that task."
+        )
+    return dataclasses.replace(recipe, task=data.task)
+
+
+def check_forward(recipe: Recipe, forward: ClosedJaxpr, data: Dataset) -> None:
+    """`forward` is the model's pass over a batch, which is its last argument."""
+    task, outputs = TASKS[data.task], forward.out_avals[0].shape[1:]
+    # A loss of one's own says what its outputs for one class mean, as logistic regression's does.
+    if not (task is CLASSES and recipe.model.loss is not default_loss and len(outputs) != 1):
+        check_outputs(task, outputs, data.target_shape, data.num_classes)
+    rows = rows_looked_up(forward.jaxpr)
+    if rows is not None and rows < data.vocabulary:
+        raise InputError(
+            f"The inputs have ids up to {data.vocabulary - 1:,}, but the model's embedding has "
+            f"{rows:,} rows. Size it with data.vocabulary."
+        )
+
+
+def check_model(recipe: Recipe, state: TrainState, data: Dataset) -> None:
+    """For a loop of one's own, where a loss of one's own may take any outputs."""
+
+    def forward(x: jax.Array) -> jax.Array:
+        weights, key = (state.params, state.buffers), jax.random.key(0)
+        return recipe.model.forward(*weights, x, masks=None, key=key, train=False)[0]
+
+    if recipe.model.loss is default_loss:
+        check_forward(recipe, jax.make_jaxpr(forward)(data.train.x[:1]), data)
