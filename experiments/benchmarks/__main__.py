@@ -9,13 +9,16 @@ from absl import app, flags, logging
 
 from experiments.benchmarks import (
     coverage,
+    coverage_search,
     coverage_targets,
     folds,
     h100,
     loading,
     long_run,
     race,
+    ranges,
     scaling,
+    search,
     to_error,
     wait,
 )
@@ -24,6 +27,7 @@ from jaxdrop.errors import InputError
 from jaxdrop.sweeps.devices import device_kind, split_cpu
 
 PARTS = {
+    "search": search.tables,
     "big": race.big,
     "grids": race.grids,
     "variants": race.variants,
@@ -34,6 +38,8 @@ PARTS = {
     "folds": folds.tables,
     "loading": loading.tables,
     "h100": h100.tables,
+    "ranges": ranges.tables,
+    "coverage_search": coverage_search.tables,
     "coverage": coverage.tables,
     "coverage_targets": coverage_targets.tables,
 }

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from jaxdrop.errors import InputError
 
 HEADS = 4
-WIDTHS = (64, 64)
 
 
 class Transformer(nn.Module):
@@ -17,7 +16,7 @@ class Transformer(nn.Module):
 
     vocabulary: int
     classes: int
-    widths: Sequence[int] = WIDTHS
+    widths: Sequence[int]
     activation: Callable[[jax.Array], jax.Array] = nn.relu
     rate: float = 0.1
 

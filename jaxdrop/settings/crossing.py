@@ -11,7 +11,6 @@ from jaxdrop.core.tasks import TASKS
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.data.targets import class_name
 from jaxdrop.errors import InputError, check_choice, warn
-from jaxdrop.flax.transformer import WIDTHS
 from jaxdrop.settings import tricks
 from jaxdrop.settings.arms import Axes, Texts, check_names, parse_axis, parse_level
 from jaxdrop.settings.build import site_keeps
@@ -99,7 +98,7 @@ def _settled(point: Point, given: Collection[str], task: str) -> Point:
         if point["model"] != TRANSFORMER:
             point |= {"hidden": None, "activation": None}
         elif "hidden" not in given:
-            point["hidden"] = list(WIDTHS)
+            point["hidden"] = [64, 64]
         return point | dict.fromkeys(("positive_class", *SPLIT_KEEP))
 
     is_mlp = point["model"] == "mlp"
