@@ -10,6 +10,7 @@ from absl import app, flags, logging
 from experiments.benchmarks import (
     coverage,
     coverage_search,
+    coverage_targets,
     folds,
     h100,
     loading,
@@ -40,6 +41,7 @@ PARTS = {
     "ranges": ranges.tables,
     "coverage_search": coverage_search.tables,
     "coverage": coverage.tables,
+    "coverage_targets": coverage_targets.tables,
 }
 CHOSEN = flags.DEFINE_list("parts", list(PARTS), "The benchmarks to run.")
 DATA_DIR = flags.DEFINE_string("data_dir", None, "Where MNIST is kept; else $JAXDROP_DATA_DIR.")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 import optax
 
 from jaxdrop.choices import SPLIT_KEEP
@@ -19,7 +20,7 @@ from jaxdrop.data.dataset import Dataset
 from jaxdrop.errors import InputError, warn
 from jaxdrop.settings import tricks, user_files
 from jaxdrop.settings.declarations import implied
-from jaxdrop.settings.values import BUILT_IN_MODELS
+from jaxdrop.settings.values import BUILT_IN_MODELS, TRANSFORMER
 from jaxdrop.store.points import Point
 from jaxdrop.training.fast_paths import with_fastest_step
 from jaxdrop.training.loop import steps_per_epoch
@@ -48,6 +49,7 @@ def build(data: Dataset, *, epochs: int, train_size: int | None = None, **settin
         batch_size=s.batch_size,
         transform=transforms.chain([shifted, mixed]),
         objective=objectives.virtual_adversarial(s.virtual_adversarial, objective),
+        task=data.task,
     )
     if s.trick:
         keep = site_keeps(vars(s)) if s.keep is None and s.model in BUILT_IN_MODELS else s.keep
@@ -109,7 +111,23 @@ def site_keeps(point: Point) -> list[Any]:
     return keep if isinstance(keep, list) else [keep] * (1 + hidden)
 
 
+def _transformer(s: Settings, data: Dataset) -> Model:
+    from jaxdrop.flax.adapter import from_flax  # NNX takes a while to import.
+    from jaxdrop.flax.transformer import Transformer
+
+    if not data.vocabulary:
+        raise InputError(
+            "The transformer takes whole ids, [examples, length], and these inputs are not. Give "
+            "a model of your own: --model=FILE.py:NAME."
+        )
+    activation = getattr(jax.nn, s.activation)
+    module = Transformer(data.vocabulary, data.num_classes, tuple(s.hidden), activation)
+    return from_flax(module, np.zeros((1, data.features), np.int32))
+
+
 def _model(s: Settings, data: Dataset) -> Model:
+    if s.model == TRANSFORMER:
+        return _transformer(s, data)
     if s.model not in BUILT_IN_MODELS:
         from jaxdrop.settings.model_file import model_from_file  # NNX takes a while to import.
 
