@@ -12,7 +12,9 @@ class InputError(ValueError):
 class NoMeaning(InputError):
     """A trick that has no meaning on this kind of data. A suite skips its `arm` there."""
 
-    arm: str | None = None
+    def __init__(self, message: str, arm: str | None = None) -> None:
+        super().__init__(message)
+        self.arm = arm
 
 
 class JaxdropWarning(UserWarning):

@@ -13,8 +13,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxdrop as jd
-from jaxdrop.cli.commands import sweep_arguments
 from jaxdrop.cli.flags import parse
+from jaxdrop.cli.run import sweep_arguments
 from jaxdrop.settings.build import build
 
 pytestmark = pytest.mark.usefixtures("no_figures")

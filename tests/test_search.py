@@ -14,8 +14,8 @@ from scipy import stats
 
 import jaxdrop as jd
 from jaxdrop.analysis.study import Study
-from jaxdrop.cli.commands import sweep_arguments
 from jaxdrop.cli.flags import parse
+from jaxdrop.cli.run import sweep_arguments
 from jaxdrop.settings.search import DEFAULT_RANGES
 from jaxdrop.store.ranges import drawn
 

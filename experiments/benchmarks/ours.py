@@ -10,8 +10,8 @@ import jax
 
 import jaxdrop as jd
 from experiments.benchmarks.work import Contender, Work
-from jaxdrop.cli.commands import sweep_arguments
 from jaxdrop.cli.flags import parse
+from jaxdrop.cli.run import sweep_arguments
 from jaxdrop.settings.build import KEEPS
 from jaxdrop.settings.declarations import implied
 from jaxdrop.sweeps import trainer

@@ -14,8 +14,8 @@ from scipy import stats
 import jaxdrop as jd
 from jaxdrop.analysis import style
 from jaxdrop.analysis.tables import Table
-from jaxdrop.cli.commands import sweep_arguments
 from jaxdrop.cli.flags import parse
+from jaxdrop.cli.run import sweep_arguments
 from jaxdrop.data.splits import splits_of
 from jaxdrop.inference.prediction import Prediction, averaged
 from jaxdrop.settings.build import build

@@ -27,7 +27,7 @@ from jaxdrop.settings.arms import split_arm
 from jaxdrop.settings.declarations import SETTINGS
 
 # Flags that say where and how to run a study, rather than what the study is.
-_LOCAL = ("experiment", "workdir", "shard", "dry_run", "max_parallel", "figures")
+_LOCAL = ("experiment", "workdir", "shard", "dry_run", "max_parallel", "figures", "suite")
 _PATHS = ("dataset", "data_dir", "test_file")  # A replay finds these from any directory.
 # Ways to say one thing: the command line's replaces a flag file's.
 _ALTERNATIVES = (
@@ -95,13 +95,20 @@ def _define(command: str) -> flags.FlagValues:
     switch("figures", True, "Draw the report's figures; --nofigures is quicker.")
     if command == "report":
         text("output", None, "The folder to write to; by default the first workdir.")
+        switch("pool", False, "The folders are different data sets: give one verdict over them.")
         return values
 
     for name, setting in SETTINGS.items():
         text(name, setting.default, setting.help)
     flags.DEFINE_multi_string("arm", [], "Named overrides: plain:keep=1:epochs=50.", **own)
     text("experiment", None, "A study that comes with jaxdrop. --flagfile reads your own.")
-    text("dataset", "digits", "digits, mnist, fashion_mnist, kmnist, tfds:NAME, or a path.")
+    text("suite", None, "Run on each data set of this file, or of small, and pool the verdicts.")
+    text(
+        "dataset",
+        "digits",
+        "digits, iris, wine, breast_cancer, diabetes, mnist, fashion_mnist, kmnist, tfds:NAME, or "
+        "a path.",
+    )
     text("data_dir", None, "Where named data sets are kept; else $JAXDROP_DATA_DIR.")
     text("label_column", "label", "The column of a table that holds the target.")
     names("label_columns", "The columns of a table that hold several numbers or labels.")
@@ -157,6 +164,9 @@ class Options:
     def __getattr__(self, name: str) -> Any:
         return self.given.get(name, self.defaults[name])
 
+    def with_flags(self, **flags: Any) -> "Options":
+        return dataclasses.replace(self, given=self.given | flags)
+
     def replay(self) -> list[str]:
         """The lines of a flag file that asks for the same study."""
         lines = []
@@ -204,6 +214,25 @@ def parse(command: str, arguments: Sequence[str]) -> Options:
             typed.append(argument)
     *earlier, last = (_merged(command, files, typed) for files in itertools.product(*sources))
     return dataclasses.replace(last, earlier=earlier, replays=replays, typed=typed)
+
+
+def for_data_set(
+    options: Options, line: list[str], folder: Path, data_flags: Sequence[str]
+) -> Options:
+    """A suite's command on one of its lines, whose paths are relative to `folder`."""
+    given = parse("run", line).given
+    if unfit := given.keys() & {"suite", "workdir", "shard"}:
+        raise InputError(
+            f"A line of the suite sets --{unfit.pop()}. Give that on the command line."
+        )
+    for name, value in given.items():
+        names_a_file = name in ("model", "trick", "metric") and ".py:" in value
+        if names_a_file or (name in _PATHS and (name != "dataset" or _is_path(value))):
+            given[name] = str(folder / Path(value).expanduser())
+    binding = {name: given[name] for name in given if name in ("dataset", "metric", *data_flags)}
+    # The command's margin is the pooled verdict's.
+    command = {k: v for k, v in options.given.items() if k not in ("suite", "margin")}
+    return dataclasses.replace(options, given=_override(_override(given, command), binding))
 
 
 def _merged(command: str, sources: Sequence[list[str]], typed: list[str]) -> Options:

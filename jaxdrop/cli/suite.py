@@ -3,7 +3,6 @@
 import json
 import re
 import shlex
-from collections.abc import Callable
 from pathlib import Path
 
 import filelock
@@ -12,6 +11,7 @@ from jaxdrop.analysis.pooling import pooled_report
 from jaxdrop.analysis.report import Report
 from jaxdrop.cli import flags
 from jaxdrop.cli.flags import Options
+from jaxdrop.cli.run import DATA_FLAGS, run_study
 from jaxdrop.errors import InputError, NoMeaning, warn
 from jaxdrop.settings import bundled
 from jaxdrop.settings.arms import split_arm
@@ -24,11 +24,12 @@ INDEX = "suite.json"
 _GROWING = ("trials", "num_seeds", "seeds", "margin", "baseline")  # Not part of the folder's name.
 
 
-def run_suite(options: Options, run: Callable[[Options], object]) -> Report | None:
+def run_suite(options: Options) -> Report | None:
     """A data set that fails is named, and the others go on."""
     path = bundled.suite_file(options.suite)
     studies = {
-        name: flags.for_data_set(options, line, path.parent) for name, line in _lines(path).items()
+        name: flags.for_data_set(options, line, path.parent, DATA_FLAGS)
+        for name, line in _lines(path).items()
     }
     lasting = [flag for flag in options.replay() if flag[2:].partition("=")[0] not in _GROWING]
     root = Path(options.workdir or f"runs/{path.stem}-{digest(lasting)[:8]}").expanduser()
@@ -36,7 +37,7 @@ def run_suite(options: Options, run: Callable[[Options], object]) -> Report | No
     for number, (name, study) in enumerate(studies.items(), start=1):
         print(f"\n{name} ({number} of {len(studies)})", flush=True)
         try:
-            _run_what_has_meaning(name, study.with_flags(workdir=str(root / name)), run)
+            _run_what_has_meaning(name, study.with_flags(workdir=str(root / name)))
         except InputError as error:
             warn(f"{name} failed, and the others go on: {error}")
             failed[name] = str(error)
@@ -79,16 +80,16 @@ def report_suite(root: Path, options: Options) -> Report:
     )
 
 
-def _run_what_has_meaning(name: str, options: Options, run: Callable[[Options], object]) -> None:
+def _run_what_has_meaning(name: str, options: Options) -> None:
     try:
-        run(options)
+        run_study(options)
     except NoMeaning as error:
         arms = {split_arm(text)[0]: text for text in options.arm}
         if error.arm not in arms or error.arm == (options.baseline or next(iter(arms))):
             raise
         warn(f"Arm {error.arm!r} is skipped on {name}: {error}")
         del arms[error.arm]
-        _run_what_has_meaning(name, options.with_flags(arm=list(arms.values())), run)
+        _run_what_has_meaning(name, options.with_flags(arm=list(arms.values())))
 
 
 def _lines(path: Path) -> dict[str, list[str]]:

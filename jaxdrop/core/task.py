@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxdrop.errors import InputError
+from jaxdrop.errors import InputError, NoMeaning
 
 Loss = Callable[[jax.Array, jax.Array], jax.Array]  # (outputs, targets) -> one value an example
 Shape = tuple[int, ...]
@@ -96,4 +96,4 @@ class Task:
 
     def refuse(self, setting: str) -> None:
         if setting in self.refuses:
-            raise InputError(f"{setting} cannot work here: {self.refuses[setting]}. Leave it out.")
+            raise NoMeaning(f"{setting} cannot work here: {self.refuses[setting]}. Leave it out.")

@@ -9,7 +9,7 @@ import numpy as np
 import optax
 
 from jaxdrop.core.task import Decision, Loss, Shape, Task
-from jaxdrop.errors import InputError
+from jaxdrop.errors import InputError, NoMeaning
 
 PADDING = -1
 _NO_TRANSFORMER = {"model=transformer": "it needs --task=tokens"}
@@ -192,7 +192,7 @@ def default_error(logits: jax.Array, labels: jax.Array, name: str | None = None)
 
 def log_probabilities(outputs: jax.Array, task: str | None, purpose: str) -> jax.Array:
     if (function := task_of(outputs, task).log_probabilities) is None:
-        raise InputError(f"{purpose} needs classes, and this is regression. Leave it out.")
+        raise NoMeaning(f"{purpose} needs classes, and this is regression. Leave it out.")
     return function(outputs)
 
 

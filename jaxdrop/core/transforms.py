@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxdrop.core import checks, streams
 from jaxdrop.core.model import Batch, Scalar
 from jaxdrop.core.objectives import Mixed
-from jaxdrop.errors import InputError
+from jaxdrop.errors import NoMeaning
 
 Transform = Callable[[jax.Array, Batch], Batch]
 
@@ -57,7 +57,7 @@ def shift(pixels: int, data: Images) -> Transform:
     """
     shape, fitted = data.example_shape, data.preprocessing
     if len(shape) not in (2, 3) or not 0 <= pixels < min(shape[:2]):
-        raise InputError(
+        raise NoMeaning(
             f"A shift of {pixels} needs larger images, as [height, width] or [height, width, "
             f"channels], but an example of {data.name} has shape {shape}. Leave the shift out."
         )

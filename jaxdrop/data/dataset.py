@@ -228,7 +228,7 @@ class DataInfo:
     """What a run folder records about its data. Most fields are those of `Dataset`.
 
     Attributes:
-        checksum: Of the preprocessed splits.
+        checksum, raw_checksum: Of the preprocessed splits, and of the examples before that.
         sizes: The examples in each split.
         by_seed: Whether each seed has splits of its own.
         grouped: Whether rows come in groups that stay together.
@@ -244,6 +244,7 @@ class DataInfo:
     columns: list[str]
     scale: str
     center: bool
+    raw_checksum: str | None = None
     folds: int | None = None
     by_seed: bool = False
     grouped: bool = False

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import hashlib
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -48,6 +49,18 @@ class Examples:
     target_names: tuple[str, ...] = ()
     vocabulary: int = 0
     alphabet: str = ""
+
+    @functools.cached_property
+    def checksum(self) -> str:
+        """The same however they are split and scaled."""
+        digest = hashlib.sha256(np.ascontiguousarray(self.targets).data)
+        for x in self.xs.values():
+            if self.is_table:
+                from pandas.util import hash_pandas_object
+
+                x = hash_pandas_object(x, index=False)
+            digest.update(np.ascontiguousarray(x).data)
+        return digest.hexdigest()
 
     def rows(self, folds: int | None, seed: int) -> Rows:
         if not folds:

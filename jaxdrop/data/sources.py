@@ -19,6 +19,7 @@ from jaxdrop.errors import InputError, check_choice, suggest, warn
 
 Arrays = dict[str, Any]  # The x and y arguments of Dataset.from_arrays.
 Options = dict[str, Any]
+_SMALL = ("digits", "iris", "wine", "breast_cancer", "diabetes")  # They come with scikit-learn.
 
 
 def load_dataset(
@@ -45,7 +46,8 @@ def load_dataset(
     """Loads a data set by name or path, or from a DataFrame.
 
     Args:
-        source: "digits", "mnist", "fashion_mnist", "kmnist", "tfds:NAME", a DataFrame, or the
+        source: "digits", "iris", "wine", "breast_cancer", "diabetes",
+            "mnist", "fashion_mnist", "kmnist", "tfds:NAME", a DataFrame, or the
             path of a table (CSV, UCI's `.data` and `.test`, or ARFF, also gzipped; Parquet;
             xlsx), an `.npz` file or IDX files. With `task="tokens"`, a `.txt` file is plain text.
         data_dir: Where named sets are kept. The default is `$JAXDROP_DATA_DIR`, else
@@ -138,11 +140,11 @@ def _names(columns: Sequence[str] | None) -> list[str]:
 
 def _arrays(name: str, data_dir: str | os.PathLike | None) -> tuple[str, Arrays]:
     path, folder = Path(name).expanduser(), Path(data_dir or "~/.cache/jaxdrop").expanduser()
-    if name == "digits":
-        from sklearn.datasets import load_digits
+    if name in _SMALL:
+        from sklearn import datasets
 
-        digits = load_digits()
-        return name, {"x_train": digits.images, "y_train": digits.target}
+        found = getattr(datasets, f"load_{name}")()
+        return name, {"x_train": found.get("images", found.data), "y_train": found.target}
     if name in catalogue.NAMES:
         return name, _split_like_mnist(catalogue.load(name, folder))
     if name.startswith("tfds:"):
@@ -162,7 +164,7 @@ def _arrays(name: str, data_dir: str | os.PathLike | None) -> tuple[str, Arrays]
         raise InputError(f"{path} is of a kind that jaxdrop cannot read. {remedy}")
     if path.suffix or os.sep in name:
         raise InputError(f"There is no file {path}. Check the path of the data set.")
-    known = ("digits", *catalogue.NAMES, "tfds:NAME", "a path")
+    known = (*_SMALL, *catalogue.NAMES, "tfds:NAME", "a path")
     raise InputError(f"Unknown data set {name!r}. {suggest(name, known)}")
 
 

@@ -17,7 +17,7 @@ from jaxdrop.core.matched import matched_momentum
 from jaxdrop.core.mlp import logistic, mlp, softmax
 from jaxdrop.core.model import Model
 from jaxdrop.data.dataset import Dataset
-from jaxdrop.errors import InputError, warn
+from jaxdrop.errors import InputError, NoMeaning, warn
 from jaxdrop.settings import tricks, user_files
 from jaxdrop.settings.declarations import implied
 from jaxdrop.settings.values import BUILT_IN_MODELS, TRANSFORMER
@@ -38,7 +38,7 @@ def build(data: Dataset, *, epochs: int, train_size: int | None = None, **settin
     mixed = None if checks.is_zero(s.mixup) else transforms.mixup(s.mixup)
     stepped = not all(map(checks.is_zero, (s.adversarial, s.virtual_adversarial)))
     if model.integer_inputs and (shifted or mixed or stepped):
-        raise InputError(
+        raise NoMeaning(
             "The model takes ids, which mixup, shift and the adversarial steps cannot move."
         )
     objective = objectives.adversarial(s.adversarial, objectives.label_smoothing(s.label_smoothing))

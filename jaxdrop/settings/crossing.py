@@ -10,7 +10,7 @@ from jaxdrop.core.matched import matched_momentum
 from jaxdrop.core.tasks import TASKS
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.data.targets import class_name
-from jaxdrop.errors import InputError, check_choice, warn
+from jaxdrop.errors import InputError, NoMeaning, check_choice, warn
 from jaxdrop.settings import tricks
 from jaxdrop.settings.arms import Axes, Texts, check_names, parse_axis, parse_level
 from jaxdrop.settings.build import site_keeps
@@ -161,7 +161,9 @@ def _refuse_what_cannot_work(p: Point, task: str) -> None:
     for refused, why in TASKS[task].refuses.items():
         name, _, value = refused.partition("=")
         if p[name] == value if value else p[name]:
-            clashes[name] = True, why
+            raise NoMeaning(
+                f"{name}={spell(p[name])} cannot work in arm {p['arm']!r}: {why}.", p["arm"]
+            )
     for name, (clashing, why) in clashes.items():
         if clashing:
             raise InputError(f"{name}={spell(p[name])} cannot work in arm {p['arm']!r}: {why}.")

@@ -16,7 +16,7 @@ from jaxdrop.core.metrics import BUILT_IN, as_metrics
 from jaxdrop.core.model import Metrics, Tree
 from jaxdrop.core.tasks import TASKS, task_of
 from jaxdrop.data.dataset import Dataset, reported_targets
-from jaxdrop.errors import InputError, check_choice, warn
+from jaxdrop.errors import InputError, NoMeaning, check_choice, warn
 from jaxdrop.store.formats import without_implied
 from jaxdrop.store.manifest import ERROR, LOSS, MetricInfo
 from jaxdrop.store.points import Point, digest
@@ -145,6 +145,9 @@ def trace(spec: Spec, point: Point, static: Collection[str], recorded: Collectio
 
     try:
         family = _trace(spec, point, sorted(static), recipe_for)
+    except NoMeaning as error:
+        error.arm = point["arm"]
+        raise
     except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
         if not (traced := traced_values(point, static)):
             raise
