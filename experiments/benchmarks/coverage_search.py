@@ -21,7 +21,7 @@ from jaxdrop.store.ranges import drawn
 
 DRAWS, TRIALS, SEEDS = 200, 8, 10
 RATE, KEEP = jd.between(0.003, 1, scale="log"), jd.between(0.4, 1)
-ARMS = [
+ARMS: list[dict[str, Any]] = [
     {"arm": "plain", "keep": 1.0, "learning_rate": RATE},
     {"arm": "dropout", "keep": KEEP, "learning_rate": RATE},
 ]

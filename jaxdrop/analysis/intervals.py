@@ -19,7 +19,7 @@ def over_seeds_and_examples(
     a, b = by_seed.var(ddof=1) / seeds, by_unit.var(ddof=1) / len(by_unit)
     r = _interaction(d)
     v = max(a + b - r, a, b)
-    df = v**2 / (a**2 / (seeds - 1) + b**2 / (units - 1)) if v else seeds - 1
+    df: float = v**2 / (a**2 / (seeds - 1) + b**2 / (units - 1)) if v else seeds - 1
     if seeds == 2 and v:
         df = _df_with_two_seeds(max(a, r) / v, units)
     return estimate(float(mean), by_seed, variance=v, df=df, floor=max(b - r, 0), bias=bias)

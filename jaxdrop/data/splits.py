@@ -64,7 +64,7 @@ class Splits:
         return dataclasses.replace(
             describe(self.data),
             example_shape=list(self.shapes(None).example_shape),
-            raw_checksum=self.data.examples and self.data.examples.checksum,
+            raw_checksum=self.data.examples.checksum if self.data.examples else None,
             by_seed=self.by_seed,
             guess=self._guess(),
         )
