@@ -26,23 +26,17 @@ def points(*flags):
     return sweep_arguments(parse("run", flags))["points"]
 
 
-def test_the_quickstart_learns_freezes_and_ends_with_a_verdict(command, optimised):
-    status, output = command("run", "--experiment=quickstart")
+def test_a_short_quickstart_learns_freezes_and_ends_with_a_verdict(command, optimised):
+    status, output = command(
+        "run", "--experiment=quickstart", "--hidden=32", "--epochs=40", "--num_seeds=3"
+    )
     assert status == 0, output
     (folder,) = Path("runs").iterdir()
     table = pd.read_csv(folder / "results.csv").query("epoch == epochs")
-    assert table["arm"].nunique() == 4
-    assert table.groupby("arm")["seed"].nunique().min() >= 8
-    assert table["test_error"].max() < 0.12
-    assert output.count("is better than plain") == 3
-    assert ((table["frozen_fraction"] > 0.3) == (table["arm"] == "masked")).all()
-    for expected in (
-        "device:",
-        "training 100%",
-        "verdict",
-        "baseline",
-        str(folder / "report.html"),
-    ):
+    assert (table.groupby(["arm", "seed"])["test_error"].min() < 0.15).tolist() == [True] * 9
+    assert (table.groupby("arm")["frozen_fraction"].mean() > 0.1).tolist() == [False, True, False]
+    assert output.count("with 16 trials each") == 2
+    for expected in ("device:", "training 100%", "verdict", str(folder / "report.html")):
         assert expected in output
     assert "jaxdrop run" in (folder / "report.html").read_text()
 

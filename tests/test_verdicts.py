@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import jaxdrop as jd
-from experiments.benchmarks import coverage
+from experiments.benchmarks import coverage, coverage_search
 from jaxdrop.analysis import intervals
 from jaxdrop.analysis.study import Study
 from jaxdrop.data.splits import splits_of
@@ -233,3 +233,6 @@ def test_with_folds_of_unequal_groups_the_table_agrees_with_the_verdict(rng):
     (found,) = study.comparisons
     assert_allclose(noisy - plain, found.difference.mean, atol=1e-6)
     assert abs(np.mean([*found.differences.values()]) - found.difference.mean) > 1e-4
+    rows = coverage_search.measure(tmp_path / "search", 2, coverage_search.SEARCHES[1:2])
+    assert rows["truth"].between(rows["low"] - 0.1, rows["high"] + 0.1).tolist() == [True, True]
+    assert coverage_search.summary(rows)[-1][0].startswith("pooled")

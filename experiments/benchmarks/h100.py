@@ -7,6 +7,7 @@ import dataclasses
 import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,11 +17,12 @@ import numpy as np
 from jax.experimental import topologies
 
 import jaxdrop as jd
-from experiments.benchmarks import hlo
+from experiments.benchmarks import hlo, search
 from experiments.benchmarks.ours import arguments_for, plan_of
 from experiments.benchmarks.work import ROOT, Work
 from jaxdrop.analysis.tables import Table, as_markdown
 from jaxdrop.errors import InputError
+from jaxdrop.settings.build import respell
 from jaxdrop.sweeps.devices import AXIS
 from jaxdrop.sweeps.plan import Plan
 from jaxdrop.sweeps.program import Program, memory_needed
@@ -107,6 +109,24 @@ def _own_vmap(plan: Plan, mesh: jax.sharding.Mesh) -> Any:
     return jax.jit(jax.vmap(run, (0, None))).lower(*shapes).compile()
 
 
+def _search(mesh: jax.sharding.Mesh) -> Table:
+    """A search of small nets, as one chunk. Its time is that of its launches."""
+    with tempfile.TemporaryDirectory() as scratch:
+        search.write_table(table := Path(scratch, "table.csv"))
+        plan = plan_of(
+            arguments_for([*search.STUDY, f"--dataset={table}", "--max_parallel=320"]),
+            respell=respell,
+        )
+    ((job,),) = plan.jobs.values()
+    program = Program(job.family, job.chunk, plan.spec, mesh).compiled("train")
+    step = hlo.training_step(program.as_text(), job.family.steps_per_epoch)
+    counts = [len(plan.jobs), step.launches, f"{step.bytes / 1e6:.0f}", step.between_waits]
+    return [
+        ["search", "programs", "launches a step", "MB a step", "steps between waits"],
+        [f"{len(job.settings)} runs of 8-64-64-2", *map(str, counts)],
+    ]
+
+
 def main() -> int:
     rows = [["250 seeds", "through", "launches", "bytes a weight", "steps between waits"]]
     rows[0] += ["memory GB", "100 epochs at best, s"]
@@ -123,7 +143,14 @@ def main() -> int:
             heavy = "bfloat16" in name and each > MOST_BYTES
             if heavy or step.launches > MOST_LAUNCHES or step.between_waits < FEWEST_STEPS:
                 missed.append(f"{name} through {door}")
-    print(as_markdown(rows), *(f"Past its target: {what}" for what in missed), sep="\n")
+    searched = _search(mesh)
+    missed += ["the search"] if int(searched[1][2]) > MOST_LAUNCHES else []
+    print(
+        as_markdown(rows),
+        as_markdown(searched),
+        *(f"Past its target: {what}" for what in missed),
+        sep="\n",
+    )
     return bool(missed)
 
 

@@ -25,9 +25,11 @@ def arguments_for(flags: list[str]) -> dict[str, Any]:
     return sweep_arguments(parse("run", flags))
 
 
-def plan_of(arguments: dict[str, Any], folder: Path | None = None) -> Plan:
+def plan_of(arguments: dict[str, Any], folder: Path | None = None, **command: Any) -> Plan:
     plans: list[Plan] = []
-    jd.sweep(**arguments, workdir=folder, _command=Command(show=plans.append, dry_run=True))
+    jd.sweep(
+        **arguments, workdir=folder, _command=Command(show=plans.append, dry_run=True, **command)
+    )
     return plans[0]
 
 
