@@ -30,7 +30,7 @@ def studied(folder, table, *flags):
         "--batch_size=full",
         "--epochs=200",
         "--eval_every=200",
-        "--num_seeds=2",
+        "--num_seeds=3",
     ]
     arms = ["--arm=plain", "--arm=noisy:keep=0.8", "--learning_rate=0,0.1"]
     with pytest.MonkeyPatch.context() as patch:
@@ -124,7 +124,7 @@ def test_on_the_test_rows_predictions_equal_the_stored_ones(task, request, comma
     TABLE.iloc[rows, ::-1].assign(extra="?").to_csv("new.csv", index=False)
     stored = [
         jd.load_results(workdir).run(arm="noisy", learning_rate=0.1, seed=s).predictions
-        for s in (1, 2)
+        for s in (1, 2, 3)
     ]
     for flags, expected in ((["--seed=2"], stored[1]), ([], np.mean(stored, axis=0))):
         assert (

@@ -296,3 +296,49 @@ def test_trial_is_reserved_only_in_a_search_and_few_trials_are_warned_of(tmp_pat
         toy.plan(None, jd.grid(trial=1, fold=RATE), build=build, trials=4)
     with pytest.warns(jd.JaxdropWarning, match="7 trials are few for searching 2"):
         assert len(toy.plan(None, ARMS, trials=7).jobs) == 1
+
+
+def test_a_search_joins_a_plain_folder_but_keeps_its_metric(tmp_path):
+    jd.sweep(
+        toy.build,
+        [{"arm": "fixed", "keep": 1.0, "learning_rate": 0.1}],
+        toy.data(),
+        seeds=3,
+        epochs=2,
+        workdir=tmp_path,
+    )
+    assert chosen(search(tmp_path)).keys() == {
+        (a, s) for a in ("fixed", "plain", "noisy") for s in (1, 2, 3)
+    }
+    with pytest.raises(jd.InputError, match="weights by error, not loss"):
+        search(tmp_path, trials=9, metric="loss")
+
+
+def test_an_abandoned_increase_leaves_the_finished_search_usable(results, tmp_path):
+    def stop(_):
+        raise KeyboardInterrupt
+
+    shutil.copytree(results.workdir, tmp_path / "a")
+    with pytest.raises(KeyboardInterrupt):
+        search(tmp_path / "a", trials=16, callback=stop)
+    stopped = jd.load_results(tmp_path / "a")
+    assert chosen(stopped) == chosen(results)
+    assert len(jd.load_ensemble(stopped, toy.build).runs) == 3
+
+
+def test_more_trials_and_epochs_at_once_keep_what_longer_runs_start_from(results, tmp_path):
+    shutil.copytree(results.workdir, tmp_path / "a")
+    points = [arm | {"epochs": epochs} for epochs in (2, 3) for arm in ARMS]
+    assert {run.status for run in search(tmp_path / "a", points, trials=16).runs} == {"ok"}
+
+
+def test_tuned_rivals_of_a_search_get_one_budget_and_may_lack_the_range(tmp_path):
+    rows = trials_of("a", {"size": 1, "weight_decay": RATE}, 8, 0.2)
+    rows += trials_of("a", {"size": 2, "weight_decay": RATE}, 2, 0.2)
+    rows += [
+        ({"arm": "a", "size": 3, "weight_decay": 0.0}, lambda _, seed: 0.1 * seed, around(0.2, 6))
+    ]
+    results = made_up(tmp_path, *rows, searched=True)
+    assert (
+        "with 2 trials and" in jd.report(results, tune=["size", "weight_decay"], figures=False).text
+    )

@@ -41,7 +41,7 @@ def write(tmp_path):
 
 
 def checksum(source, **options):
-    return describe(jd.load_dataset(source, **options))["checksum"]
+    return describe(jd.load_dataset(source, **options)).checksum
 
 
 def as_new_rows(source, data):
@@ -189,7 +189,7 @@ def test_ucis_files_are_read_for_training_and_as_new_rows(frame, write, name):
     rows = [LAYOUTS[name].format(*row) for row in frame.astype(object).fillna("?").values]
     path = write(name, "".join(["|1x3 Cross, validator\n\n", *rows, "| The end\n\n"]))
     data = jd.load_dataset(path, header=False, label_column="3")
-    assert describe(data)["checksum"] == checksum(frame)
+    assert describe(data).checksum == checksum(frame)
     assert_array_equal(as_new_rows(path, data), as_new_rows(frame, jd.load_dataset(frame)))
     named = write(name, "".join(["| A note\n \n", LAYOUTS[name].format(*frame.columns), *rows]))
     assert checksum(named) == checksum(frame)
@@ -233,7 +233,7 @@ def test_arff_is_read_with_its_types_for_training_and_as_new_rows(frame, write, 
     cells = frame[["a", "colour", "code", "label"]].astype(object).fillna("?").replace(spelt)
     path = write(name, ARFF + "".join("{}, {},{},{}\n".format(*row) for row in cells.values))
     data = jd.load_dataset(path)
-    assert describe(data)["checksum"] == checksum(frame)
+    assert describe(data).checksum == checksum(frame)
     assert_array_equal(as_new_rows(path, data), as_new_rows(frame, data))
     with pytest.raises(jd.InputError, match=r"5% not found.*line 10"):
         jd.load_dataset(write(name, ARFF + "1,5%,10,no\n"))

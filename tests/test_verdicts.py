@@ -204,6 +204,9 @@ def test_the_coverage_benchmark_goes_through_whole_studies(tmp_path):
     assert rows["own"].nunique() == 4
     assert rows["own"].between(rows["low"] - 0.1, rows["high"] + 0.1).all()
     assert coverage.summary(rows)[-1][0] == "pooled"
+    rows = coverage_search.measure(tmp_path / "search", 2, coverage_search.SEARCHES[1:2])
+    assert rows["truth"].between(rows["low"] - 0.1, rows["high"] + 0.1).tolist() == [True, True]
+    assert coverage_search.summary(rows)[-1][0].startswith("pooled")
 
 
 @pytest.mark.parametrize(
@@ -233,6 +236,3 @@ def test_with_folds_of_unequal_groups_the_table_agrees_with_the_verdict(rng):
     (found,) = study.comparisons
     assert_allclose(noisy - plain, found.difference.mean, atol=1e-6)
     assert abs(np.mean([*found.differences.values()]) - found.difference.mean) > 1e-4
-    rows = coverage_search.measure(tmp_path / "search", 2, coverage_search.SEARCHES[1:2])
-    assert rows["truth"].between(rows["low"] - 0.1, rows["high"] + 0.1).tolist() == [True, True]
-    assert coverage_search.summary(rows)[-1][0].startswith("pooled")

@@ -40,7 +40,6 @@ PARTS = {
     "h100": h100.tables,
     "ranges": ranges.tables,
     "coverage_search": coverage_search.tables,
-    "coverage_targets": coverage_targets.tables,
     "coverage": coverage.tables,
     "coverage_targets": coverage_targets.tables,
 }

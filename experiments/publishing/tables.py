@@ -56,7 +56,7 @@ def _mean(estimate: jd.Estimate | None, metric: str) -> str:
         return ""
     factor, digits = (100, 2) if metric.endswith("error") else (1, 4)
     half = f" ± {factor * (estimate.high - estimate.mean):.{digits}f}" if estimate.n > 1 else ""
-    return f"{factor * estimate.mean:.{digits}f}{half}"
+    return f"{factor * estimate.mean:.{digits}f}{half.replace(' ± inf', ' (tied)')}"
 
 
 def _ours(group: Group, metric: str) -> str:

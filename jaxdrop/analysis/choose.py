@@ -47,7 +47,7 @@ class Group:
         return self.point["arm"]
 
     @property
-    def tried(self) -> list[Run]:
+    def candidates(self) -> list[Run]:
         """Every run that it was chosen from."""
         return [
             run
@@ -57,8 +57,8 @@ class Group:
         ]
 
     @property
-    def tries(self) -> int:
-        """The settings that each seed tried."""
+    def settings_tried(self) -> int:
+        """By each seed."""
         return sum(rival.budget or 1 for rival in self.rivals or [self])
 
     @property
@@ -111,8 +111,10 @@ def groups_by_arm(results: Results, criterion: Criterion) -> dict[str, list[Grou
     for key, point in dict(zip(keys, points, strict=True)).items():
         group = Group(point=point, runs=runs[key], criterion=criterion)
         if ranges_in(point) and group.runs:
-            fewest = min(collections.Counter(run.seed for run in group.runs).values())
-            group = _best_trials(dataclasses.replace(group, trials=group.runs), fewest)
+            group = dataclasses.replace(
+                group, trials=group.runs, budget=_budget_reached(group.runs)
+            )
+            group = _best_trials(group, group.budget)
         arms.setdefault(point["arm"], []).append(group)
     return arms
 
@@ -160,6 +162,8 @@ def best_of(groups: Sequence[Group]) -> Group:
     """
     rivals, seeds = comparable(groups)
     set_aside = [group for group in groups if group not in rivals and group.ended_seeds]
+    budget = min((group.budget for group in rivals if group.budget), default=0)
+    rivals = [_best_trials(group, budget) if group.budget > budget else group for group in rivals]
     runs, criterion = [run for group in rivals for run in group.runs], groups[0].criterion
     if rivals[1:]:
         _check_defined(runs, criterion)
@@ -169,7 +173,6 @@ def best_of(groups: Sequence[Group]) -> Group:
     chosen = _each_seeds_best(runs, criterion)
     source = {id(run): group for group in rivals for run in group.runs}
     commonest = collections.Counter(source[id(run)] for run in chosen).most_common(1)[0][0]
-    budget = max(group.budget for group in rivals)
     return dataclasses.replace(
         commonest, runs=chosen, rivals=rivals, set_aside=set_aside, budget=budget
     )
@@ -189,8 +192,23 @@ def comparable(groups: Sequence[Group]) -> tuple[list[Group], set[int]]:
     return [group for group in groups if group in kept], shared
 
 
+def _budget_reached(trials: Sequence[Run]) -> int:
+    """How many trials, from the first, have ended for every seed that has begun."""
+    ended = {(run.seed, run.settings["trial"]) for run in trials if run.status != "unfinished"}
+    begun, budget = [seed for seed, trial in ended if trial == 1], 1
+    while begun and all((seed, budget + 1) in ended for seed in begun):
+        budget += 1
+    return budget if begun else max(run.settings["trial"] for run in trials)
+
+
 def _best_trials(group: Group, budget: int) -> Group:
-    tried = [run for run in group.trials if run.settings["trial"] <= budget]
+    """Beyond the budget that the group has reached, only trials that have ended count."""
+    tried = [
+        run
+        for run in group.trials
+        if run.settings["trial"]
+        <= (min(budget, group.budget) if run.status == "unfinished" else budget)
+    ]
     _check_defined(tried, group.criterion)
     return dataclasses.replace(group, runs=_each_seeds_best(tried, group.criterion), budget=budget)
 
@@ -199,7 +217,7 @@ def _each_seeds_best(runs: Sequence[Run], criterion: Criterion) -> list[Run]:
     def rank(run: Run) -> tuple:
         if not run.manifest.searched:
             return Group(point=run.settings, runs=[run], criterion=criterion).rank()
-        # A seed whose search is unfinished has not chosen yet.
+        # An unfinished trial sorts first, and so keeps its seed from choosing yet.
         return run.status != "unfinished", criterion.trial_rank(run)
 
     by_seed: dict[int, list[Run]] = {}

@@ -41,7 +41,7 @@ def _weaknesses(study: Study) -> Iterator[str]:
         yield f"the chosen value is at the edge of its grid for {listed(edges)}. Widen the grid."
     if any(not edge.off for group in groups for edge in tuning.edges_of_ranges(group)):
         yield "a range is too narrow. Widen it in a new workdir: a folder's ranges are fixed."
-    if any(group.tries != base.tries for group, base in study.pairs):
+    if any(group.settings_tried != base.settings_tried for group, base in study.pairs):
         yield f"the arms' budgets differ, which favours the one that tried more: {_budgets(study)}."
     if ties := [group.label for group in groups if _is_tied(group)]:
         yield f"the chosen value ties with others on validation data for {listed(ties)}."
@@ -146,7 +146,7 @@ def _intervals(study: Study) -> Iterator[str]:
 
 
 def _budgets(study: Study) -> str:
-    return listed(dict.fromkeys(f"{group.arm} {group.tries}" for group in study.groups))
+    return listed(dict.fromkeys(f"{group.arm} {group.settings_tried}" for group in study.groups))
 
 
 def _guessed(study: Study, guess: float) -> str:

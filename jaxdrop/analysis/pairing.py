@@ -30,7 +30,7 @@ def pairs(groups: Sequence[Group], old: Sequence[Group], baseline: str) -> Itera
     for group in (group for group in current if group.arm != baseline):
         for base in (base for base in bases if _share_axes(group, base)):
             ours, theirs = lengths[group], lengths[base]
-            if not (ours[1:] and theirs[1:]):
+            if len(ours) == 1 or len(theirs) == 1:
                 yield _at_one_budget(*_at_one_length(group, base, old))
             elif _lengths_meet(group.point["epochs"], ours, base.point["epochs"], theirs):
                 yield _at_one_budget(group, base)

@@ -202,8 +202,11 @@ def _row(one: Pooled, margin: float | None) -> Row:
 
 def _notes(studies: Mapping[str, Study], found: Sequence[Pooled]) -> Iterator[str]:
     for c, effects in found:
-        if len({(e.group.tries, e.base.tries) for e in effects}) > 1:
-            each = listed(f"{e.data} {e.group.tries} against {e.base.tries}" for e in effects)
+        if len({(e.group.settings_tried, e.base.settings_tried) for e in effects}) > 1:
+            each = listed(
+                f"{e.data} {e.group.settings_tried} against {e.base.settings_tried}"
+                for e in effects
+            )
             yield f"Warning: the budgets of {c.label} differ between data sets: {each}."
         if len(meanings := {_meaning(effect): effect.data for effect in effects}) > 1:
             each = "; ".join(f"{text or 'nothing'} on {data}" for text, data in meanings.items())

@@ -54,7 +54,7 @@ def study_table(study: Study) -> Table:
         by_label.setdefault(comparison.label, []).append(comparison)
     rows = []
     for group in study.groups:
-        diverged = [run.status == "diverged" for run in group.tried] if searched else []
+        diverged = [run.status == "diverged" for run in group.candidates] if searched else []
         start = [
             group.label,
             describe(group.tuned, 4),

@@ -13,6 +13,7 @@ from jaxdrop.store.points import Point, spell
 from jaxdrop.store.ranges import SCALES, by_layer, ranges_in, share_at, value_at, with_values
 
 OUTER = 1 / 8  # The share of a range, at either end, that counts as its edge.
+_AS_GOOD_AS_OFF = {"weight_decay": 1e-3}
 _CROWDED, _FEWEST_SEEDS = 3 / 4, 5
 
 
@@ -34,7 +35,9 @@ def edges_of_ranges(group: Group) -> Iterator[Edge]:
         if len(shares) < _FEWEST_SEEDS:
             continue
         if np.mean(np.less(shares, OUTER)) >= _CROWDED:
-            yield Edge(name, "bottom", off=low == 0 or name == "weight_decay")
+            yield Edge(
+                name, "bottom", off=name != "learning_rate" and low <= _AS_GOOD_AS_OFF.get(name, 0)
+            )
         if np.mean(np.greater(shares, 1 - OUTER)) >= _CROWDED:
             yield Edge(name, "top", off=high == 1 and "keep" in name)
 
@@ -64,15 +67,13 @@ def _evenly_spaced(values: Sequence[float]) -> np.ndarray:
 
 def _chosen_shares(group: Group) -> dict[str, list[float]]:
     """How far up each range lies each finished seed's choice."""
-    chosen = [by_layer(run.settings) for run in group.runs if run.status == "ok"]
-    return {
-        name: [
-            share_at(searched, settings[name])
-            for settings in chosen
-            if settings.get(name) is not None
-        ]
-        for name, searched in ranges_in(group.point).items()
-    }
+    chosen, shares = [by_layer(run.settings) for run in group.runs if run.status == "ok"], {}
+    for name, searched in ranges_in(group.point).items():
+        low, high = searched["between"]
+        # A seed may have chosen a rival that has a value here in place of the range.
+        values = [s[name] for s in chosen if s.get(name) is not None and low <= s[name] <= high]
+        shares[name] = [share_at(searched, value) for value in values]
+    return shares
 
 
 def typical_choice(group: Group, names: Sequence[str]) -> str:
@@ -89,7 +90,7 @@ def typical_choice(group: Group, names: Sequence[str]) -> str:
 
 
 def _short(value: float, scale: str) -> object:
-    """Three digits of the value, or of its distance from 1."""
+    """Three digits of the value, or two of its distance from 1."""
     return rounded(1 - float(f"{1 - value:.2g}"), 9) if scale == "log1m" else rounded(value, 3)
 
 

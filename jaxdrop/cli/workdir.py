@@ -32,7 +32,9 @@ def derived_workdir(options: Options, arguments: dict[str, Any]) -> Path:
     points = [p | {k: "searched" for k in p if p[k] in DEFAULT_RANGES.values()} for p in points]
     study = [describe(data).checksum, options.precision, points]
     metric, best = options.metric or TASKS[data.task].metric, options.select == "best"
-    if best or metric in BUILT_IN or is_file(metric):  # These change what the runs record.
+    if (
+        best or options.trials or metric in BUILT_IN or is_file(metric)
+    ):  # These change what is saved.
         study += [metric, metric if best else None]
     return Path("runs", f"{name}-{digest(study)[:8]}")
 

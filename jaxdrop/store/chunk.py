@@ -1,4 +1,4 @@
-"""A chunk and its file. No other module knows the names in it; docs/sweeps.md lists them."""
+"""A chunk and its file. docs/sweeps.md lists the names in it."""
 
 import dataclasses
 import re

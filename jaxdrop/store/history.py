@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,17 +25,22 @@ def best_position(values: np.ndarray, higher_is_better: bool) -> np.ndarray:
     return np.argmin(np.where(np.isnan(costs), np.inf, costs), axis=-1)
 
 
+class Rank(NamedTuple):
+    """Of a trial among its seed's. Less is better: one that failed loses to any that finished."""
+
+    failed: bool
+    cost: float = math.inf  # The validation metric, with the sign that makes less better.
+    loss: float = math.inf
+    trial: int = 0
+
+
 def trial_rank(
     history: History, point: Point, metric: str, higher_is_better: bool, best: bool
-) -> tuple:
-    """Less is better: by the validation metric, then the validation loss, then the trial's number.
-
-    It starts with whether the run failed to finish, since such a trial loses to any that did.
-    """
+) -> Rank:
     if status(history, point["epochs"]) != "ok":
-        return (True,)
+        return Rank(failed=True)
     values = history[f"validation_{metric}"]
     position = best_position(values, higher_is_better) if best else -1
     cost = float(-values[position] if higher_is_better else values[position])
     loss = float(history["validation_loss"][position])
-    return False, math.inf if math.isnan(cost) else cost, loss, point.get("trial", 1)
+    return Rank(False, math.inf if math.isnan(cost) else cost, loss, point.get("trial", 1))

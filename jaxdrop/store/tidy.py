@@ -85,6 +85,7 @@ def read_histories(path: Path, manifest: Manifest) -> dict[RunId, Arrays]:
         cells: i for i, cells in spelt
     }
     columns = metric_columns(manifest.metrics, manifest.step_metrics)
+    older = manifest.implied | ({"trial": 1} if manifest.searched else {})
     records: dict[RunId, dict[int, list]] = {}
     try:
         text = path.read_bytes().decode("utf-8-sig")
@@ -96,7 +97,7 @@ def read_histories(path: Path, manifest: Manifest) -> dict[RunId, Arrays]:
             if None in row or None in row.values():
                 raise ValueError(f"line {reader.line_num} has too few or too many cells")
             # A table may be older than a setting or a metric.
-            cells = tuple(row.get(cell(k), cell(manifest.implied.get(k))) for k in names)
+            cells = tuple(row.get(cell(k), cell(older.get(k))) for k in names)
             if cells not in index and (meant := tuple(map(_meaning, cells))) in index:
                 index[cells] = index[meant]
             if cells not in index:

@@ -33,6 +33,9 @@ class Checkpoints:
     family_of: Callable[[Point, Collection[str]], Family]
     _steps: dict[Path, int | None] = dataclasses.field(default_factory=dict)
 
+    def is_finished(self, chunk: Chunk) -> bool:
+        return self.step_reached(chunk) is None
+
     def step_reached(self, chunk: Chunk) -> int | None:
         """None if the chunk is finished, even if only `results.csv` is left to show it."""
         if (path := chunk.path(self.folder)) not in self._steps:
@@ -78,7 +81,7 @@ class Checkpoints:
         shorter = self.family_of(family.point | {"epochs": epochs}, family.static)
         if shorter.signature != family.signature:
             return "their steps depend on the length of the run, as under a schedule"
-        if self.step_reached(chunk) is not None:
+        if not self.is_finished(chunk):
             return "those are unfinished or damaged"
         return None
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from jaxdrop import limits
 from jaxdrop.core import streams, trees
+from jaxdrop.core.tasks import TASKS
 from jaxdrop.data.corrections import why_read_differently
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.errors import InputError, warn
@@ -45,6 +46,7 @@ def join(spec: Spec, folder: Path) -> tuple[Manifest, list[int]]:
         formats.add_settings(manifest, spec.implied)
         _check_conditions(folder, manifest, asked, spec.splits.data)
         _note_environment(folder, manifest, asked)
+        _check_search_metric(spec, folder, manifest)
         manifest.searched |= asked.searched
         manifest.default_ranges = asked.default_ranges | manifest.default_ranges
         manifest.data = dataclasses.replace(manifest.data, guess=asked.data.guess)
@@ -153,6 +155,16 @@ def _check_conditions(folder: Path, manifest: Manifest, asked: Manifest, data: D
             f"{folder} holds runs that these could not be compared with:\n  "
             + "\n  ".join(conflicts)
             + f"\n{remedy}"
+        )
+
+
+def _check_search_metric(spec: Spec, folder: Path, manifest: Manifest) -> None:
+    metric = manifest.analysis.get("metric") or TASKS[manifest.data.task].metric
+    if manifest.searched and manifest.chunks and spec.metric != metric:
+        raise InputError(
+            f"The search in {folder} keeps each seed's weights by {metric}, not {spec.metric}. "
+            "Give "
+            "that metric, or use another workdir. jaxdrop report can judge it by any metric."
         )
 
 

@@ -67,7 +67,7 @@ def plan(spec: Spec, folder: Path) -> Plan:
     jobs: dict[Family, list[Job]] = {}
     for chunk in (chunk for chunk in manifest.chunks if not asked.isdisjoint(chunk.runs)):
         family = family_of(manifest.settings[chunk.runs[0][0]], chunk.compiled_in)
-        if checkpoints.step_reached(chunk) is not None:
+        if not checkpoints.is_finished(chunk):
             jobs.setdefault(family, []).extend(_resumed_jobs(spec, checkpoints, family, chunk))
     new: dict[Family, list[RunId]] = {}
     for point, static in zip(positions, spec.static, strict=True):

@@ -59,6 +59,7 @@ class Stepper:
         if self.recipe.step is not dense_step:
             return train_step(state, self.recipe, batch)
         batch = transformed(state, self.recipe, batch)
+        # Its keywords are older, public names for these three.
         return dense_step(state, self.recipe, batch, words=bits, weights=cache, real=counted)
 
 

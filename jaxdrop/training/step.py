@@ -34,7 +34,7 @@ class TrainState(struct.PyTreeNode, kw_only=True):
         step: The number of steps taken.
         key: The raw bits from which every random stream of the run is derived.
         buffers: The model's state that is not trained, such as BatchNorm's statistics.
-        lead: None, but for a schedule-free rule: see `optimizer.distance_from_iterate`.
+        lead: Under a schedule-free rule, the last step's `optimizer.distance_from_iterate`.
     """
 
     params: Params
