@@ -134,7 +134,7 @@ TOKENS = dataclasses.replace(
     output_shape=lambda targets, classes: (*targets, classes),
     metric="loss",
     guess=_loss_of_frequencies,
-    guessed="tokens' frequencies",
+    guessed="frequency of each token",
     about="tokens of {:,} classes".format,
     refuses=dict.fromkeys(
         ("mixup", "shift", "adversarial", "virtual_adversarial"),

@@ -102,17 +102,20 @@ def load_dataset(
         table.warn_of_test_rows(examples, data)
         return data
     for_tables["test_file"] = test_file is not None
-    if unused := [k for k, value in for_tables.items() if value or (k, value) == ("header", False)]:
-        name = path.name or source
-        if path.exists() or not path.suffix:  # Otherwise the wrong path is the cause.
-            raise InputError(f"{unused[0]} is for tables, and {name} is not one. Leave it out.")
     if is_text:
+        _refuse_table_options(for_tables, path.name)
         context = text.CONTEXT if context is None else context
         return make_dataset(_read_text(path, context, **common), folds)
     name, arrays = _arrays(os.fspath(source), data_dir or os.environ.get("JAXDROP_DATA_DIR"))
+    _refuse_table_options(for_tables, name)
     if source == "digits" and scale == "auto":
         common["scale"] = "unit"
     return Dataset.from_arrays(**arrays, name=name, folds=folds, **common)
+
+
+def _refuse_table_options(options: Options, name: str) -> None:
+    if unused := [k for k, value in options.items() if value or (k, value) == ("header", False)]:
+        raise InputError(f"{unused[0]} is for tables, and {name} is not one. Leave it out.")
 
 
 def _read_text(path: Path, context: int, **common: Any) -> Examples:
