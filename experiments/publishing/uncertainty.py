@@ -14,8 +14,8 @@ from scipy import stats
 import jaxdrop as jd
 from jaxdrop.analysis import style
 from jaxdrop.analysis.tables import Table
-from jaxdrop.cli.commands import sweep_arguments
 from jaxdrop.cli.flags import parse
+from jaxdrop.cli.run import sweep_arguments
 from jaxdrop.data.splits import splits_of
 from jaxdrop.inference.prediction import Prediction, averaged
 from jaxdrop.settings.build import build
@@ -37,7 +37,7 @@ class Published(NamedTuple):
 
 PUBLISHED = {
     "uci_yacht": Published((0.25, 0.5, 0.75), "0.67 ± 0.05", "-1.25 ± 0.01"),
-    "uci_energy": Published((0.25, 0.5, 0.75), "0.54 ± 0.06", "-1.21 ± 0.01"),
+    "uci_energy": Published((0.25, 0.5, 0.75), "0.54 ± 0.01", "-1.21 ± 0.01"),
     "uci_concrete": Published((0.025, 0.05, 0.075), "4.82 ± 0.16", "-2.93 ± 0.02"),
 }
 
