@@ -11,6 +11,7 @@ import jaxdrop as jd
 from jaxdrop.cli import terminal
 from jaxdrop.settings.model_file import model_from_file
 from jaxdrop.sweeps.execute import program_for
+from jaxdrop.sweeps.program import memory_needed
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -96,7 +97,8 @@ def test_a_large_vocabulary_stays_within_the_plans_estimate(command, rng, monkey
     ((family, (job,)),) = plans[0].jobs.items()
     sizes, program = family.bytes, program_for(plans[0].spec, job)
     assert sizes.predictions == 400 * 128 * 4
-    assert program.memory() < sizes.state + sizes.weights + sizes.data + sizes.activations < 1e9
+    needed = max(memory_needed(program.compiled(name)) for name in ("train", "evaluate"))
+    assert needed < sizes.state + sizes.weights + sizes.data + sizes.activations < 1e9
 
 
 @pytest.mark.parametrize(
