@@ -258,3 +258,22 @@ def test_fine_tuning_leaves_the_frozen_layer_as_it_was_given(command):
             arm == "frozen"
         )
         assert run.history["test_error"][-1] < 0.2
+
+
+def test_a_replay_gives_each_command_the_version_of_the_file_that_it_ran(command, mine):
+    assert command(*SMALL, "--arm=a:trick=mine.py:noisy")[0] == 0
+    mine.write_text(HEAD + MINE.replace("bernoulli(level)", "gaussian(level)") + "other = noisy\n")
+    assert command(*SMALL, "--arm=b:trick=mine.py:other")[0] == 0
+    assert command("run", "--flagfile=w/flags.txt", "--workdir=again")[0] == 0
+    assert Path("again/results.csv").read_text() == Path("w/results.csv").read_text()
+    assert pd.read_csv("w/results.csv")["test_loss"].nunique() == 8
+
+
+def test_a_range_that_the_trick_discards_is_named_in_the_verdict(command):
+    Path("t.py").write_text(
+        f"{HEAD}def t(r, *, weight_decay): return dataclasses.replace(r, "
+        "optimizer=jd.momentum(0.1, weight_decay=weight_decay))"
+    )
+    status, output = command(*SMALL, "--trials=8", "--arm=a", "--arm=b:trick=t.py:t")
+    assert (status, output.count("had no effect")) == (0, 1), output
+    assert "But the search of b over learning_rate had no effect" in output

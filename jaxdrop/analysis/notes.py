@@ -9,6 +9,7 @@ from jaxdrop.analysis import tables, tuning
 from jaxdrop.analysis.choose import Group, comparable, describe
 from jaxdrop.analysis.study import Study
 from jaxdrop.analysis.wording import SENTENCES
+from jaxdrop.core.metrics import BUILT_IN
 from jaxdrop.core.tasks import TASKS
 from jaxdrop.errors import listed
 from jaxdrop.store.formats import has_reversed_metric
@@ -122,6 +123,11 @@ def _choices(study: Study) -> Iterator[str]:
         if group.count("ok"):
             flag = tuning.typical_choice(group, [*names, *group.tuned])
             yield f"Its typical choice, the median of the seeds' and not itself tested: {flag}"
+    if criterion.metric not in ("loss", "error", "rmse", *BUILT_IN):
+        better = "Higher" if criterion.higher_is_better else "Lower"
+        yield (
+            f"{better} {criterion.name} counts as better. jaxdrop.Metric sets a metric's direction."
+        )
     if criterion.best:
         yield f"Each run counts at its best epoch by validation {criterion.name}."
 

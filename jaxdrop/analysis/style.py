@@ -69,11 +69,11 @@ def search_x(panel: Axes, scale: str) -> None:
         return
     panel.set_xscale("log" if scale == "log" else "logit")
     low, high = panel.get_xlim()
-    if scale == "log" and high > 10 * low:
-        panel.xaxis.set_major_locator(LogLocator(numticks=3))
-    else:
-        ends = [low, high]
-        panel.set_xticks([x for x in (0.1, 0.5, 0.9, 0.99, 0.999) if low < x < high] or ends)
+    decades = [10.0**n for n in range(-12, 12)] if scale == "log" else [0.1, 0.5, 0.9, 0.99, 0.999]
+    ticks = [x for x in decades if low < x < high]
+    if len(ticks) < 2:
+        ticks = [float(f"{x:.2g}") for x in panel.dataLim.intervalx]
+    panel.set_xticks(ticks[:: (len(ticks) + 2) // 3])
     panel.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.3g}"))
     panel.set_xticks([], minor=True)
 

@@ -109,6 +109,11 @@ def _sentence(study: Study, c: Comparison, group: Group, base: Group) -> str:
     sentences = [f"{text}, {effort(group, base)}"]
     if narrow := [text for side in (group, base) for text in too_narrow(side)]:
         sentences.append(f"But {', and '.join(narrow)}")
+    sentences += [
+        f"But the search of {side.arm} over {listed(idle)} had no effect"
+        for side in (group, base)
+        if (idle := study.results.manifest.idle_ranges.get(side.arm))
+    ]
     if c.verdict == "undecided":
         sentences += [f"The margin is {_margin(study)}"] if study.margin else []
         sentences.append(_what_would_decide(study, c))

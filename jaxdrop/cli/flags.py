@@ -27,7 +27,7 @@ from jaxdrop.settings.arms import split_arm
 from jaxdrop.settings.declarations import SETTINGS
 
 # Flags that say where and how to run a study, rather than what the study is.
-_LOCAL = ("experiment", "workdir", "shard", "dry_run", "max_parallel", "figures", "suite")
+_LOCAL = ("experiment", "workdir", "shard", "dry_run", "max_parallel", "figures", "suite", "source")
 _PATHS = ("dataset", "data_dir", "test_file")  # A replay finds these from any directory.
 # Ways to say one thing: the command line's replaces a flag file's.
 _ALTERNATIVES = (
@@ -102,6 +102,8 @@ def _define(command: str) -> flags.FlagValues:
         text(name, setting.default, setting.help)
     flags.DEFINE_multi_string("arm", [], "Named overrides: plain:keep=1:epochs=50.", **own)
     text("experiment", None, "A study that comes with jaxdrop. --flagfile reads your own.")
+    about = "FILE=COPY, in a run folder's flags.txt: the copy in source/ that a command ran."
+    flags.DEFINE_multi_string("source", [], about, **own)
     text("suite", None, "Run on each data set of this file, or of small, and pool the verdicts.")
     text(
         "dataset",
@@ -212,8 +214,9 @@ def parse(command: str, arguments: Sequence[str]) -> Options:
                 typed.append(f"{name}={value}")
         else:
             typed.append(argument)
-    *earlier, last = (_merged(command, files, typed) for files in itertools.product(*sources))
-    return dataclasses.replace(last, earlier=earlier, replays=replays, typed=typed)
+    merged = (_merged(command, files, typed) for files in itertools.product(*sources))
+    *earlier, last = (dataclasses.replace(one, replays=replays, typed=typed) for one in merged)
+    return dataclasses.replace(last, earlier=earlier)
 
 
 def for_data_set(
@@ -257,6 +260,8 @@ def _parse_into(values: flags.FlagValues, arguments: list[str]) -> list[str]:
         remedy = remedy if remedy.endswith("?") else "--help lists the flags."
         if "dataset" not in values:
             remedy = f"This command takes {', '.join(f'--{name}' for name in values)}."
+        elif any("trick=" in argument for argument in arguments):
+            remedy += f" A trick's own setting goes inside an arm: --arm=NAME:{error.flagname}=..."
         elif error.flagname in _ELSEWHERE:
             remedy = f"Use {_ELSEWHERE[error.flagname]}."
         raise InputError(f"Unknown flag --{error.flagname}. {remedy}") from error

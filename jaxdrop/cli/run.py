@@ -44,9 +44,9 @@ _SWEEP_FLAGS = (
 
 
 def run_study(options: Options) -> None:
-    with user_files.replaying(_copies(options)):
-        root = None
-        for command in (*options.earlier, options):
+    root = None
+    for command in (*options.earlier, options):
+        with user_files.replaying(_copies(command)):
             root, results = _sweep(command, root)
     if not options.dry_run:
         print(f"\n{write_report(results, margin=options.margin, figures=options.figures)}")
@@ -86,8 +86,13 @@ def _sweep(options: Options, root: Path | None) -> tuple[Path, Results]:
 def _copies(options: Options) -> dict[str, Path]:
     """A replay runs the code that its folder kept, but for files that the command line names."""
     if not (options.replays and (options.replays / MANIFEST).exists()):
+        if options.source:
+            raise InputError(
+                "--source is for a run folder's flags.txt. Replay that, with --flagfile."
+            )
         return {}
     manifest, typed = load_manifest(options.replays), " ".join(options.typed)
+    manifest.sources |= dict(pin.rpartition("=")[::2] for pin in options.source)
     copies = {file: copy_of(options.replays, manifest, file) for file in manifest.sources}
     return {
         k: copy.resolve() for k, copy in copies.items() if copy and copy.exists() and k not in typed

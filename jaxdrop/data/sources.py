@@ -110,8 +110,8 @@ def load_dataset(
         return make_dataset(_read_text(path, context, **common), folds)
     name, arrays = _arrays(os.fspath(source), data_dir or os.environ.get("JAXDROP_DATA_DIR"))
     _refuse_table_options(for_tables, name)
-    if source == "digits" and scale == "auto":
-        common["scale"] = "unit"
+    if name in _SMALL and scale == "auto":
+        common["scale"] = "unit" if name == "digits" else "standard"
     return Dataset.from_arrays(**arrays, name=name, folds=folds, **common)
 
 

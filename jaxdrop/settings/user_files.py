@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import dataclasses
 import functools
 import sys
 import traceback
@@ -97,6 +98,8 @@ def _located(error: BaseException, paths: Collection[Path]) -> InputError | None
 def _cause(error: BaseException) -> str:
     if isinstance(error, jax.errors.JAXTypeError):
         return f"{type(error).__name__}: {_TRACED}"
+    if isinstance(error, dataclasses.FrozenInstanceError):
+        return f"FrozenInstanceError: {error}. Return dataclasses.replace(recipe, name=value)."
     return f"{type(error).__name__}: {error}"
 
 

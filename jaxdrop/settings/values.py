@@ -23,7 +23,9 @@ def _number(
     def parse(text: str) -> Any:
         if ".." in text:
             if kind is int:
-                raise InputError(f"{text} is a range of whole numbers. {FIXED_SHAPES}")
+                raise InputError(
+                    f"This setting is {expected}, so it takes no range. {FIXED_SHAPES}"
+                )
             ends, _, chosen = text.partition("@")
             low, _, high = ends.partition("..")
             if ".." not in high and not high.startswith("."):
@@ -41,7 +43,9 @@ def _number(
 
 count = _number(int, lambda v: v > 0, "a positive whole number")
 whole = _number(int, lambda v: v >= 0, "a whole number that is 0 or more")
-integer = _number(int, lambda _: True, "a whole number, as its default is one")
+integer = _number(
+    int, lambda _: True, "a whole number, as its default is one (for a float, write 1.0)"
+)
 real = _number(float, lambda _: True, "a number")
 positive = _number(float, lambda v: v > 0, "a number above 0")
 non_negative = _number(float, lambda v: v >= 0, "a number that is 0 or more")

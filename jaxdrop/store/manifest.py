@@ -66,6 +66,7 @@ class Manifest:
     best_by: str | None = None
     searched: bool = False
     default_ranges: dict[str, Range] = dataclasses.field(default_factory=dict)
+    idle_ranges: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     implied: Point = dataclasses.field(default_factory=dict)
     signatures: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
     format_1_points: int = 0

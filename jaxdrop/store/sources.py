@@ -1,6 +1,7 @@
 """Which code made a folder's runs: copies of the user's files, and the git commit."""
 
 import hashlib
+import itertools
 import shutil
 import subprocess
 from collections.abc import Collection, Mapping
@@ -14,13 +15,13 @@ def copy_of(folder: Path, manifest: Manifest, file: str) -> Path | None:
     return folder / "source" / manifest.sources[file] if file in manifest.sources else None
 
 
-def keep(folder: Path, manifest: Manifest, files: Mapping[str, Path]) -> None:
-    """Copies files, by their names in the flags. An earlier version stays, with a digest added."""
+def keep(folder: Path, manifest: Manifest, files: Mapping[str, Path], command: list[str]) -> None:
+    """Copies the files that a command names.
+
+    An earlier version stays, with a digest in its name, and earlier commands are pinned to it.
+    """
     for file, path in files.items():
-        names = (
-            path.name if n == 1 else f"{path.stem}_{n}.py"
-            for n in range(1, len(manifest.sources) + 2)
-        )
+        names = (f"{path.stem}_{n}.py" if n > 1 else path.name for n in itertools.count(1))
         unused = next(name for name in names if name not in manifest.sources.values())
         copy, content = (
             folder / "source" / manifest.sources.setdefault(file, unused),
@@ -28,9 +29,13 @@ def keep(folder: Path, manifest: Manifest, files: Mapping[str, Path]) -> None:
         )
         copy.parent.mkdir(exist_ok=True)
         if copy.exists() and (earlier := copy.read_bytes()) != content:
-            write_atomically(
-                copy.with_stem(f"{copy.stem}-{hashlib.sha256(earlier).hexdigest()[:8]}"), earlier
-            )
+            archived = copy.with_stem(f"{copy.stem}-{hashlib.sha256(earlier).hexdigest()[:8]}")
+            write_atomically(archived, earlier)
+            pin = f"--source={file}="
+            for flags in (flags for flags in manifest.commands if flags is not command):
+                flags += (
+                    [] if any(flag.startswith(pin) for flag in flags) else [pin + archived.name]
+                )
         write_atomically(copy, content)
 
 

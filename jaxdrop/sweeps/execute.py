@@ -154,7 +154,8 @@ def _begin(plan: Plan) -> None:
     if plan.jobs:
         commit = sources.current_commit(plan.spec.files.values())
         manifest.git += [commit] if commit and commit not in manifest.git else []
-        sources.keep(folder, manifest, plan.spec.files)
+        sources.keep(folder, manifest, plan.spec.files, plan.spec.flags)
+        manifest.save(folder)
     (folder / "chunks").mkdir(exist_ok=True)
     for seed in plan.spec.seeds if splits.by_seed else [1]:
         path = fitted.path_for(folder, manifest.data, seed)

@@ -164,7 +164,7 @@ def _check_search_metric(spec: Spec, folder: Path, manifest: Manifest) -> None:
         raise InputError(
             f"The search in {folder} keeps each seed's weights by {metric}, not {spec.metric}. "
             "Give "
-            "that metric, or use another workdir. jaxdrop report can judge it by any metric."
+            "that metric, or use another workdir. jaxdrop report can use any that it recorded."
         )
 
 

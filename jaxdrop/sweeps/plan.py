@@ -4,9 +4,11 @@ import dataclasses
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from jaxdrop.errors import listed, warn
 from jaxdrop.store.chunk import Chunk, RunId, SavedRun
 from jaxdrop.store.manifest import Manifest
 from jaxdrop.store.points import Point
+from jaxdrop.store.ranges import ranges_in
 from jaxdrop.sweeps import capacity, joining
 from jaxdrop.sweeps.checkpoints import Checkpoints, ShorterRun
 from jaxdrop.sweeps.spec import Spec
@@ -79,10 +81,23 @@ def plan(spec: Spec, folder: Path) -> Plan:
 
     manifest.signatures |= {key: family.signature for key, family in families.items()}
     check_metric(spec, jobs)
+    for point, static in zip(spec.points, spec.static, strict=True):
+        if spec.trials and point.get("trial") == 1:
+            _note_idle_ranges(manifest, point, family_of(point, static))
     for family in jobs:
         manifest.metrics |= family.metrics
         manifest.step_metrics = [*dict.fromkeys(manifest.step_metrics + family.step_metrics)]
     return Plan(spec=spec, folder=folder, manifest=manifest, jobs=jobs)
+
+
+def _note_idle_ranges(manifest: Manifest, point: Point, family: Family) -> None:
+    """Trials that differ only in such settings are one run many times over, and no search."""
+    if idle := sorted(family.ignored & {name.partition("/")[0] for name in ranges_in(point)}):
+        manifest.idle_ranges[point["arm"]] = idle
+        warn(
+            f"Arm {point['arm']!r} searches {listed(idle)}, which its recipe does not use. A trick "
+            "that replaces the optimiser or the noise must take them as arguments; else fix them."
+        )
 
 
 def recut(jobs: Sequence[Job], most: int) -> list[Job]:

@@ -38,6 +38,16 @@ class Traced:
         leaves = core.jaxpr_as_fun(self.jaxpr)(*jax.tree.leaves(arguments))
         return jax.tree.unflatten(jax.tree.structure(self.result), leaves)
 
+    def used(self) -> Tree:
+        """For each leaf of its arguments, whether the result can depend on it."""
+        jaxpr = self.jaxpr.jaxpr
+        needed = set(map(id, jaxpr.outvars))
+        for equation in reversed(jaxpr.eqns):
+            if not needed.isdisjoint(map(id, equation.outvars)):
+                needed.update(map(id, equation.invars))
+        flags = [id(variable) in needed for variable in jaxpr.invars]
+        return jax.tree.unflatten(jax.tree.structure(self.arguments), flags)
+
     @functools.cached_property
     def signature(self) -> str:
         """Equal, in any process, for the same operations on the same arguments and constants."""

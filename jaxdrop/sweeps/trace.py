@@ -1,6 +1,7 @@
 """Tracing `build` into the four functions of one run. No array is allocated."""
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable, Collection
 from typing import NamedTuple
@@ -103,6 +104,12 @@ class Family:
     @property
     def steps(self) -> int:
         return self.epochs * self.steps_per_epoch
+
+    @functools.cached_property
+    def ignored(self) -> set[str]:
+        """The traced settings that have no effect."""
+        used = [function.used()[1].values for function in self.functions.values()]
+        return {name for name in self.traced if not any(jax.tree.leaves([u[name] for u in used]))}
 
     @property
     def columns(self) -> list[str]:

@@ -116,7 +116,7 @@ def batch_loss(
     result = objective(batch)
     if not (isinstance(result, tuple) and len(result) == 2 and jnp.ndim(result[0]) == 0):
         raise InputError(
-            f"The objective returned {jax.tree.map(jnp.shape, result)}. Return (one number, "
+            f"The objective returned shapes {jax.tree.map(jnp.shape, result)}. Return (one number, "
             "buffers), with the buffers that forward gave."
         )
     return result
