@@ -15,6 +15,6 @@ def test_a_stopped_and_lengthened_sweep_has_the_releases_bits_and_one_other_bit_
     released = compare.released(study, compare.RELEASE, compare.ROOT / ".equality_cache")
     found = compare.computed(study, compare.ROOT)
     assert set(found["stopped"]) == {"unfinished"}
-    assert not compare.differences(released, found)
+    assert compare.differences(released, found) == list(compare.CORRECTED)
     found["run 3"].view(np.uint8)[0] ^= 1
-    assert compare.differences(released, found) == ["run 3"]
+    assert compare.differences(released, found) == ["run 3", *compare.CORRECTED]

@@ -106,5 +106,6 @@ def test_a_finished_folder_of_format_2_predicts_and_goes_on_for_longer(format_2,
     )
     pd.testing.assert_frame_equal(pd.read_csv("y.csv"), pd.read_csv("predicted.csv"), atol=1e-4)
     status, output = command("run", "--flagfile=folds_longer/flags.txt", "--workdir=folds")
-    assert (status, output.count("covering seeds and examples")) == (0, 2), output
+    assert (status, output.count("covering seeds and examples")) == (0, 1), output
+    assert "Left out, since they were made longer: plain epochs=2, dropout epochs=2." in output
     assert_same_study("folds", "folds_longer")

@@ -2,7 +2,7 @@
 
 from absl import app, flags
 
-from experiments.equality.compare import RELEASE, ROOT, computed, differences, released
+from experiments.equality.compare import CORRECTED, RELEASE, ROOT, computed, differences, released
 from experiments.equality.studies import STUDIES
 from jaxdrop.errors import listed
 
@@ -14,7 +14,12 @@ def main(_: list[str]) -> int:
     status = 0
     for study in CHOSEN.value or ():
         expected = released(study, COMMIT.value, ROOT / ".equality_cache")
-        if changed := differences(expected, computed(study, ROOT)):
+        changed = differences(expected, computed(study, ROOT))
+        for name in [name for name in changed if name in CORRECTED]:
+            print(f"{study}: {name} is corrected: in {RELEASE}, {CORRECTED[name]}")
+            changed.remove(name)
+            del expected[name]
+        if changed:
             print(f"{study}: DIFFERS in {listed(changed)}", flush=True)
             status = 1
         else:
