@@ -61,7 +61,7 @@ def test_a_dry_run_prints_its_needs_and_writes_nothing(command):
         "6 left to train",
         "programs: 1",
         "chunks:",
-        "memory:",
+        "a device, and about",
         "disk:",
     ):
         assert expected in output

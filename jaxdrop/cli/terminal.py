@@ -14,8 +14,8 @@ from jaxdrop.settings.declarations import SETTINGS
 from jaxdrop.store.formats import without_implied
 from jaxdrop.store.points import spell, varying
 from jaxdrop.store.ranges import ranges_in
-from jaxdrop.sweeps.capacity import disk
-from jaxdrop.sweeps.devices import device_kind, unused_gpu
+from jaxdrop.sweeps.capacity import disk, host_needs
+from jaxdrop.sweeps.devices import device_kind, host_memory_used, unused_gpu
 from jaxdrop.sweeps.execute import program_for, within_memory
 from jaxdrop.sweeps.plan import Plan
 
@@ -90,7 +90,7 @@ def show_study(plan: Plan, shorter: Path | None = None) -> None:
 def show_needs(plan: Plan) -> None:
     """Compiles each program, for the compiler's own account of its memory."""
     _field("programs", str(len(plan.jobs)))
-    total = memory = 0
+    total = memory = host = 0
     for number, (family, runs) in enumerate(plan.runs_left.items(), start=1):
         jobs = within_memory(plan.spec, plan.jobs[family])
         largest = max(jobs, key=lambda job: job.chunk.slots)
@@ -98,7 +98,11 @@ def show_needs(plan: Plan) -> None:
         shape = f"{largest.chunk.height} seeds x {largest.chunk.width} points"
         _field(f"  {number}", f"{runs:,} runs in {len(jobs):,} chunks of {shape}, {size(needed)}")
         total, memory = total + len(jobs), max(memory, needed)
+        host = max(host, host_needs(plan.spec, family, largest.chunk, needed))
     kept, meanwhile = disk(plan.spec, plan.runs_left)
     _field("chunks", f"{total:,}")
-    _field("memory", f"{size(memory)} a device")
+    _field(
+        "memory",
+        f"{size(memory)} a device, and about {size(host_memory_used() + host)} of the host's",
+    )
     _field("disk", f"about {size(kept)}, and {size(meanwhile)} for checkpoints meanwhile")

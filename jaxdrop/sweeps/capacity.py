@@ -95,6 +95,14 @@ def check_host_memory(spec: Spec, family: Family, chunk: Chunk) -> None:
         )
 
 
+def host_needs(spec: Spec, family: Family, chunk: Chunk, on_each_device: int) -> int:
+    """The bytes that training a chunk adds to this process, beside the data that it has loaded."""
+    on_devices = on_each_device * devices.mesh_for(chunk.height).size if devices.on_cpu() else 0
+    # A seed's own data is prepared, and then copied into a stack with its neighbours'.
+    stacking = family.bytes.data * (1 + chunk.height) if spec.splits.by_seed else 0
+    return max(stacking, on_devices + chunk.slots * _saving_bytes(spec, family))
+
+
 def disk(spec: Spec, runs: Mapping[Family, int]) -> tuple[int, int]:
     """The bytes that so many runs will add, and those that checkpoints need meanwhile."""
     kept = meanwhile = 0
