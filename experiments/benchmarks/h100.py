@@ -119,7 +119,7 @@ def _search(mesh: jax.sharding.Mesh) -> Table:
         )
     ((job,),) = plan.jobs.values()
     program = Program(job.family, job.chunk, plan.spec, mesh).compiled("train")
-    step = hlo.training_step(program.as_text(), job.family.steps_per_epoch)
+    step = hlo.training_step(program.as_text() or "", job.family.steps_per_epoch)
     counts = [len(plan.jobs), step.launches, f"{step.bytes / 1e6:.0f}", step.between_waits]
     return [
         ["search", "programs", "launches a step", "MB a step", "steps between waits"],

@@ -81,9 +81,9 @@ def plan(spec: Spec, folder: Path) -> Plan:
 
     manifest.signatures |= {key: family.signature for key, family in families.items()}
     check_metric(spec, jobs)
-    for point, static in zip(spec.points, spec.static, strict=True):
-        if spec.trials and point.get("trial") == 1:
-            _note_idle_ranges(manifest, point, family_of(point, static))
+    for settings, static in zip(spec.points, spec.static, strict=True):
+        if spec.trials and settings.get("trial") == 1:
+            _note_idle_ranges(manifest, settings, family_of(settings, static))
     for family in jobs:
         manifest.metrics |= family.metrics
         manifest.step_metrics = [*dict.fromkeys(manifest.step_metrics + family.step_metrics)]
