@@ -67,12 +67,12 @@ def command(work: Work, folder: Path) -> Contender:
     return Contender(turn, lambda: _worst_error(_trainers(plan_of(arguments, folder))))
 
 
-def chunks(work: Work, folder: Path, *flags: str) -> Contender:
+def chunks(work: Work, *flags: str) -> Contender:
     """The command's own chunks and programs, taking turns so that every run advances."""
     arguments = _arguments(work, *flags)
     if "--keep=1" in flags:  # Compiled in, so that "no dropout" really draws no masks.
         arguments["static"] = [*KEEPS, *implied()]
-    trainers = _trainers(plan_of(arguments, folder))
+    trainers = _trainers(plan_of(arguments))
 
     def turn() -> None:
         for running in trainers:

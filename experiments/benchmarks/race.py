@@ -44,16 +44,16 @@ def big(scratch: Path) -> Iterator[Table]:
 
 def grids(scratch: Path) -> Iterator[Table]:
     for work in (SOFTMAX, SMALL):
-        yield _race(work, {"jaxdrop": partial(ours.chunks, work, scratch)} | _peers(work, scratch))
+        yield _race(work, {"jaxdrop": partial(ours.chunks, work)} | _peers(work, scratch))
 
 
-def variants(scratch: Path) -> Iterator[Table]:
+def variants(_: Path) -> Iterator[Table]:
     """Ours alone, on as many seeds as fill the devices."""
     on_cpu = jax.default_backend() == "cpu"
     seeds = jax.local_device_count() if on_cpu else 250
     work = dataclasses.replace(BIG, name=f"784-1000-1000-10, {seeds} seeds", seeds=seeds, steps=100)
     flags = VARIANTS | ({} if on_cpu else {"tensorfloat32": ("--precision=tensorfloat32",)})
-    entries: Entries = {k: partial(ours.chunks, work, scratch, *v) for k, v in flags.items()}
+    entries: Entries = {k: partial(ours.chunks, work, *v) for k, v in flags.items()}
     yield _race(work, entries, with_limits=not on_cpu)
 
 

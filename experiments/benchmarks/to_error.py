@@ -25,7 +25,7 @@ STEPS = {
 
 def tables(scratch: Path) -> Iterator[Table]:
     def jaxdrop(*flags: str) -> Callable[[Work], Contender]:
-        return lambda work: ours.chunks(work, scratch, "--scaling=train", *flags)
+        return lambda work: ours.chunks(work, "--scaling=train", *flags)
 
     entries = {name: jaxdrop(*flags) for name, flags in STEPS.items()}
     if race.has_torch():
