@@ -2,7 +2,7 @@
 # Sets up a private environment from pinned versions, then runs something in it.
 #
 #   ./launch.sh                    the quickstart study
-#   ./launch.sh NAME [flags]       the study experiments/NAME.flags
+#   ./launch.sh NAME [flags]       the study NAME.flags, from experiments/studies/
 #   ./launch.sh run ...            the jaxdrop command itself; also report and predict
 #   ./launch.sh test [options]     the tests
 #   ./launch.sh benchmark [flags]  the benchmarks; this installs what their parts need too

@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -12,6 +13,10 @@ from jaxdrop.cli.main import main
 from jaxdrop.sweeps.trainer import Trainer
 
 ROOT = Path(__file__).parents[1]
+
+gc.set_threshold(100_000)  # Tracing makes many objects, and collecting them is slow.
+if jax.__version_info__ < (0, 11):  # Its other code generator compiles in half the time.
+    os.environ["XLA_FLAGS"] = f"--xla_cpu_use_fusion_emitters=false {os.getenv('XLA_FLAGS', '')}"
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -28,6 +33,7 @@ def private_caches(tmp_path_factory):
             "jax_compilation_cache_dir": str(shared / "compiled"),
             "jax_persistent_cache_min_compile_time_secs": 0,
             "jax_default_matmul_precision": "highest",
+            "jax_traceback_in_locations_limit": 1,
             "jax_disable_most_optimizations": True,  # Most tests are bound by compiling.
         }.items():
             jax.config.update(name, value)
@@ -37,7 +43,7 @@ def private_caches(tmp_path_factory):
 
 @pytest.fixture
 def optimised():
-    """Compiles as users do, for the tests that train in earnest."""
+    """For the tests that train in earnest."""
     jax.config.update("jax_disable_most_optimizations", False)
     yield
     jax.config.update("jax_disable_most_optimizations", True)

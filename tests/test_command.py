@@ -211,7 +211,7 @@ def test_importing_has_no_side_effects(python):
 import sys, absl.flags, absl.logging, flax, jax, optax
 flags, settings = set(absl.flags.FLAGS), dict(jax.config.values)
 from jaxdrop import *
-import jaxdrop.cli.commands
+from jaxdrop.cli import main, predict, report, run, suite
 assert (flags, settings) == (set(absl.flags.FLAGS), dict(jax.config.values))
 assert not {"tensorflow_datasets", "matplotlib", "pandas", "sklearn"} & set(sys.modules)
 jax.config.update("jax_num_cpu_devices", 3)  # This fails once JAX has started.

@@ -5,27 +5,47 @@ import runpy
 import shlex
 from pathlib import Path
 
+import absl.flags
 import numpy as np
 import pandas as pd
 import pytest
 
 import jaxdrop as jd
 from experiments.publishing import tables
-from jaxdrop.cli import flags, terminal
+from jaxdrop.cli import flags, suite, terminal
+from jaxdrop.cli.run import sweep_arguments
 from jaxdrop.data import catalogue
+from jaxdrop.settings.declarations import implied
 from jaxdrop.store.formats import add_settings, load_manifest
+from jaxdrop.sweeps.points import with_trials
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.S | re.M)
-# These still run, but keep no results.
-REPLACED = ("masked_update", "masked_update_full", "keep_mnist", "train_size_mnist")
+STUDIES = {path.stem: path for path in sorted(ROOT.glob("experiments/**/*.flags"))}
+RELEASED_STUDIES = """
+adversarial_mnist adversarial_tuning best_dropout_mnist best_mnist best_mnist_tuning
+best_mnist_variants bfloat16_mnist dropout_mnist frozen_fraction keep_mnist keep_plateau
+linear_fashion linear_mnist masked_momentum masked_update masked_update_full monte_carlo_mnist
+quickstart regularisers train_size_gain train_size_mnist uci_concrete uci_energy uci_yacht
+virtual_tuning
+"""
 PAGES = [page for page in tables.PAGES if BLOCK.search(page.read_text())]
 
 
+@pytest.fixture
+def plans(monkeypatch):
+    """Those of the test's dry runs, which then compile nothing: that part has its own test."""
+    made = []
+    monkeypatch.setattr(terminal, "show_needs", made.append)
+    return made
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_pages_examples_run_in_order(page, command, optimised):
+def test_a_pages_examples_run_in_order(page, command, plans, monkeypatch):
+    """A search gets fewer seeds, and a suite is only planned."""
+    monkeypatch.setattr("jaxdrop.sweeps.points._SEARCH_SEEDS", 2)
     scope = {}
     for language, code in BLOCK.findall(page.read_text()):
         if name := re.match(r"# (\w+\.py)\n", code):
@@ -37,8 +57,8 @@ def test_a_pages_examples_run_in_order(page, command, optimised):
         for line in code.replace("\\\n", " ").splitlines():
             program, *arguments = shlex.split(line, comments=True)
             assert program == "jaxdrop"
-            status, output = command(*arguments)
-            assert status == 0, output
+            status, output = command(*arguments, *(["--dry_run"] if "--suite" in line else []))
+            assert (status, "failed" in output) == (0, False), output
 
 
 @pytest.mark.parametrize("page", tables.PAGES, ids=lambda page: page.name)
@@ -58,11 +78,14 @@ def test_the_references_cover_every_public_name_and_flag():
     ("script", "comparisons"),
     [("flax_cnn", 1), ("new_ideas", 3), ("resnet", 1), ("transformer", 2)],
 )
-def test_an_example_script_learns_and_reaches_its_verdicts(python, tmp_path, script, comparisons):
-    path = ROOT / "experiments/examples" / f"{script}.py"
-    runner = "import jaxdrop.analysis.figures as f; f.all_figures = lambda study: ();"
-    runner += f"import runpy; runpy.run_path({str(path)!r}, run_name='__main__')"
-    output = python(runner, "--num_seeds=2", "--epochs=6", f"--workdir={tmp_path}").stdout
+def test_an_example_script_learns_and_reaches_its_verdicts(
+    tmp_path, capsys, request, script, comparisons
+):
+    given = {"num_seeds": 2, "epochs": 6, "workdir": tmp_path}
+    main = runpy.run_path(str(ROOT / "experiments/examples" / f"{script}.py"))["main"]
+    request.addfinalizer(lambda: absl.flags.FLAGS.remove_flag_values(given))
+    main(absl.flags.FLAGS([script, *(f"--{name}={value}" for name, value in given.items())]))
+    output = capsys.readouterr().out
     assert output.count("points of test error over 2 seeds") == comparisons
     assert jd.load_results(tmp_path).to_dataframe().query("epoch == 6")["test_error"].max() < 0.4
 
@@ -72,23 +95,39 @@ def test_the_example_loop_learns(capsys):
     assert float(re.search(r"([\d.]+)%", capsys.readouterr().out)[1]) < 6
 
 
-@pytest.mark.parametrize("study", sorted(p.stem for p in ROOT.glob("experiments/*.flags")))
-def test_a_studys_flag_file_passes_a_dry_run_and_matches_its_results(study, command, monkeypatch):
-    # Stand-in data of MNIST's sizes, and no compiling: the dry run's last part has its own test.
-    plans = []
-    monkeypatch.setattr(terminal, "show_needs", plans.append)
+@pytest.mark.parametrize("study", STUDIES)
+def test_a_studys_flag_file_is_valid_and_matches_its_results(study, tmp_path, monkeypatch):
     monkeypatch.setattr(catalogue, "load", lambda *_: blank_images())
-    Path("data/uci").mkdir(parents=True)
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 2)), columns=["x", "target"])
-    table.to_csv(f"data/uci/{study.removeprefix('uci_')}.csv", index=False)
-    status, output = command("run", f"--experiment={study}", "--dry_run")
-    assert status == 0, output
-    if study in REPLACED:
-        return
-    asked, kept = plans[0].manifest, load_manifest(ROOT / "experiments/results" / study)
-    add_settings(kept, asked.implied)
-    assert (asked.settings, asked.seeds) == (kept.settings, kept.seeds)
-    assert asked.precision == kept.precision
+    table.to_csv(tmp_path / "t.csv", index=False)
+    options, kept = flags.parse("run", [f"--experiment={study}"]), tables.RESULTS / study
+    assert kept.exists() == (STUDIES[study].parent.name != "retired" and "full" not in study)
+    by_folder = suite.studies_of(options) if options.suite else {".": options}
+    for name, one in by_folder.items():
+        stand_in = {"dataset": str(tmp_path / "t.csv")} if one.dataset.endswith(".csv") else {}
+        asked = sweep_arguments(one.with_flags(**stand_in, arm=with_a_meaning(one)))
+        if kept.exists():
+            manifest = load_manifest(kept / name)
+            add_settings(manifest, implied())
+            assert with_trials(asked["points"], one.trials) == manifest.settings
+            assert {*map(tuple, manifest.seeds)} == {tuple(asked["seeds"])}
+            assert asked["precision"] == manifest.precision
+
+
+def with_a_meaning(options):
+    return [a for a in options.arm if options.task != "regression" or "label_smoothing" not in a]
+
+
+@pytest.mark.parametrize("name", RELEASED_STUDIES.split())
+def test_a_released_study_is_found_by_its_name_and_by_its_path(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    (tmp_path / "mine.flags").write_text(f"--flagfile=experiments/{name}.flags\n")
+    expected = flags.parse("run", [f"--experiment={name}"]).replay()
+    for path in (f"experiments/{name}.flags", tmp_path / "mine.flags"):
+        assert flags.parse("run", [f"--flagfile={path}"]).replay() == expected
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(jd.InputError, match="Cannot read"):
+        flags.parse("run", [f"--flagfile=experiments/{name}.flags"])
 
 
 def blank_images():

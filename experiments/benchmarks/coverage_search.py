@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 import jaxdrop as jd
+from experiments.benchmarks import coverage
 from experiments.benchmarks.coverage import UNSEEN, Task, unseen_scores
 from jaxdrop.analysis.study import Study
 from jaxdrop.analysis.tables import Table
@@ -47,12 +48,7 @@ SEARCHES = (
 
 
 def build(data: jd.Dataset, keep: float, learning_rate: float) -> jd.Recipe:
-    return jd.Recipe(
-        model=jd.mlp((data.features, 24, data.num_classes)),
-        noise=jd.bernoulli(keep, scaling="train"),
-        optimizer=jd.momentum(learning_rate / (1 if data.classes else 4)),
-        batch_size=64,
-    )
+    return dataclasses.replace(coverage.build(data, keep, learning_rate), metrics={})
 
 
 def _one_draw(search: Search, number: int, unseen: tuple[np.ndarray, ...], folder: Path) -> dict:

@@ -26,7 +26,7 @@ Arrays = dict[str, np.ndarray]
 
 def computed(study: str, code: Path) -> Arrays:
     """In a new process, compiled as for users, with the `jaxdrop` that is in the folder `code`."""
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("JAX_", "XLA_"))}
     with tempfile.TemporaryDirectory() as scratch:
         settings = {"PYTHONPATH": str(code), "JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1"}
         child = subprocess.run(

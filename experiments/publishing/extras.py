@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import jaxdrop as jd
-from experiments.publishing import regularisers, srivastava, uncertainty
+from experiments.publishing import srivastava, uncertainty
 from jaxdrop.analysis import style
 from jaxdrop.analysis.figures import draw_curve
 from jaxdrop.analysis.study import Study
@@ -126,7 +126,6 @@ BY_STUDY = {
     "linear_mnist": descent,
     "monte_carlo_mnist": monte_carlo,
     "masked_momentum": momenta,
-    "regularisers": regularisers.figure,
     "keep_plateau": srivastava.keep_figure,
     "train_size_gain": srivastava.size_figure,
     **dict.fromkeys(uncertainty.PUBLISHED, uncertainty.figure),

@@ -1,82 +1,53 @@
-"""The `regularisers` study, tuned and judged once for each of three metrics."""
+"""The regularisers on ten data sets, searched beside untuned."""
 
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-import jaxdrop as jd
 from jaxdrop.analysis import style
 from jaxdrop.analysis.choose import in_words
-from jaxdrop.analysis.study import Study
 from jaxdrop.analysis.tables import Table
-from jaxdrop.store.points import spell
 
-METRICS = ("error", "loss", "calibration")
-
-
-def figure(results: jd.Results, folder: Path) -> Figure:
-    """Draws the differences, and keeps the verdicts: a kept study has one metric's scores only."""
-    studies = [Study(results, metric=metric) for metric in METRICS]
-    verdicts = [row for study in studies for row in _verdicts(study)]
-    pd.DataFrame(verdicts).to_csv(folder / "verdicts.csv", index=False)
-
-    drawing, panels = style.panels(len(studies), 1.8)
-    for panel, study in zip(panels, studies, strict=True):
-        found = {in_words(c.label): c.difference for c in study.comparisons if c.difference}
-        ends = [(d.mean, d.low, d.high) for d in found.values()]
-        means, lows, highs = study.criterion.factor * np.transpose(ends)
-        panel.axvline(0, color="black", linestyle="--")
-        panel.hlines(list(found), lows, highs, color=style.COLOURS[0])
-        panel.plot(means, list(found), linestyle="", **style.look(0))
-        panel.set_xlabel(f"change in {study.criterion.title('test')}".replace("%", "points"))
-        panel.invert_yaxis()
-    return drawing
+STUDIES = {"searched": "searched_regularisers", "untuned": "untuned_regularisers"}
 
 
-def _verdicts(study: Study) -> list[dict[str, str]]:
-    criterion = study.criterion
-    against = {c.label: c for c in study.comparisons}
-    rows = []
-    for group in study.groups:
-        test, comparison = group.on("test"), against.get(group.label)
-        difference = comparison and comparison.difference
-        rows.append(
-            {
-                "metric": criterion.metric,
-                "arm": group.arm,
-                "rate": spell(group.tuned["learning_rate"]),
-                "strength": "".join(
-                    spell(v) for k, v in group.tuned.items() if k != "learning_rate"
-                ),
-                "seeds": str(test.n if test else 0),
-                "test": criterion.number(test.mean) if test else "",
-                "calibration": f"{jd.summarize(group.final('test_calibration')).mean:.4f}",
-                "difference": criterion.interval(difference) if difference else "",
-                "verdict": comparison.verdict if comparison else "baseline",
-                "covers": comparison.covers if comparison else "",
-            }
+def _read(results: Path, study: str, name: str) -> pd.DataFrame:
+    return pd.read_csv(results / STUDIES[study] / f"{name}.csv", keep_default_na=False)
+
+
+def pooled_table(results: Path) -> Table:
+    columns = []
+    for study in STUDIES:
+        effects = _read(results, study, "effects")
+        tallies = pd.crosstab(effects["arm"], effects["verdict"])
+        tallies = tallies.reindex(columns=["better", "worse"], fill_value=0)
+        pooled = _read(results, study, "comparisons")
+        columns.append(
+            [f"{c.mean:+.1%} ({c.low:+.1%} to {c.high:+.1%}), {c.verdict}" for c in _rows(pooled)]
         )
-    return rows
+        columns.append(
+            ["/".join(map(str, [*tallies.loc[c.arm], c.pairs])) for c in _rows(pooled)],
+        )
+    header = ["regulariser", "searched", "better/worse/of", "untuned", "better/worse/of"]
+    return [header, *map(list, zip(map(in_words, pooled["arm"]), *columns, strict=True))]
 
 
-def _kept(results: Path) -> pd.DataFrame:
-    return pd.read_csv(results / "regularisers/verdicts.csv", dtype=str, keep_default_na=False)
+def _rows(table: pd.DataFrame) -> list:
+    return list(table.itertuples())
 
 
-def table(results: Path) -> Table:
-    header = ["error %", "CE", "calibration error", "calibration error, tuned for error"]
-    rows = [["regulariser", *header]]
-    for arm, own in _kept(results).groupby("arm", sort=False):
-        verdicts = own["test"] + ", " + own["verdict"]
-        rows.append([in_words(str(arm)), *verdicts, *own[own.metric == "error"]["calibration"]])
-    return rows
-
-
-def choices(results: Path) -> Table:
-    rows = [["regulariser", *(f"for {metric}" for metric in METRICS)]]
-    for arm, own in _kept(results).groupby("arm", sort=False):
-        chosen = own["rate"] + ", " + own["strength"]
-        rows.append([in_words(str(arm)), *chosen.str.removesuffix(", ")])
-    return rows
+def figure(results: Path) -> Figure:
+    drawing, (panel,) = style.panels(1, 3.2)
+    lines = {}
+    for index, study in enumerate(STUDIES):
+        pooled, look = _read(results, study, "comparisons"), style.look(index)
+        y = pooled.index + 0.3 * (index - 0.5)
+        panel.hlines(y, 100 * pooled["low"], 100 * pooled["high"], color=look["color"])
+        (lines[study],) = panel.plot(100 * pooled["mean"], y, linestyle="", **look)
+    panel.axvline(0, color="#555555", linewidth=0.8)
+    panel.set_yticks(pooled.index, map(in_words, pooled["arm"]))
+    panel.set_xlabel("difference from plain (%; left is better)")
+    panel.invert_yaxis()
+    style.legend(drawing, lines)
+    return drawing

@@ -1,18 +1,23 @@
 """The tables between `<!-- table: NAME -->` and `<!-- end -->` in the docs."""
 
+import functools
 import json
 import re
+import textwrap
+from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 import jaxdrop as jd
 from experiments.publishing import regularisers, srivastava, uncertainty
 from experiments.publishing.extras import expected_frozen
 from jaxdrop.analysis.choose import Group
+from jaxdrop.analysis.compare import judge, paired
 from jaxdrop.analysis.criterion import ERROR
 from jaxdrop.analysis.study import Study
-from jaxdrop.analysis.tables import Table, as_markdown, study_table
+from jaxdrop.analysis.tables import Table, as_markdown
 from jaxdrop.store.points import spell
 
 ROOT = Path(__file__).parents[2]
@@ -40,12 +45,13 @@ PUBLISHED = {
 
 def refreshed(page: str) -> str:
     def fill(match: re.Match) -> str:
-        table = SPECIAL[match[2]]() if match[2] in SPECIAL else study_table(_study(match[2]))
-        return match[1] + as_markdown(table) + match[3]
+        made = TABLES[match[2]]()
+        return match[1] + (made if isinstance(made, str) else as_markdown(made)) + match[3]
 
     return re.sub(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", fill, page, flags=re.S)
 
 
+@functools.cache
 def _study(name: str) -> Study:
     return Study(jd.load_results(RESULTS / name))
 
@@ -63,22 +69,62 @@ def _ours(group: Group, metric: str) -> str:
     return _mean(group.estimate(metric), metric)
 
 
-def _headline() -> Table:
-    plain, dropout = _study("dropout_mnist").groups
-    (noisy,), (adversarial,), (virtual,) = (
-        _study(name).groups for name in ("best_dropout_mnist", "adversarial_mnist", "best_mnist")
+def _own_trick() -> str:
+    """The verdicts, as the command printed them."""
+    _, _, verdicts, _ = (RESULTS / "own_trick/report.txt").read_text().split("\n\n")
+    return (
+        "```text\n" + "".join(f"{textwrap.fill(v, 100)}\n" for v in verdicts.splitlines()) + "```\n"
     )
-    rows = [
-        ("no dropout", plain, "1.45 (2015 experiment)"),
-        ("dropout", dropout, "1.16 (2015 experiment)"),
-        ("Gaussian noise", noisy, "0.95 (Srivastava et al., a million updates)"),
-        ("the adversarial step", adversarial, "0.78 (Goodfellow et al., with maxout)"),
-        ("the virtual adversarial loss", virtual, "0.64 (Miyato et al., unchecked)"),
+
+
+def _headline() -> Table:
+    return [["784-1000-1000-10 on MNIST", "test error % ± 95%", "in 2015"]] + [
+        [g.arm, _ours(g, "test_error"), f"{100 * np.mean(PUBLISHED[g.arm]['test_error']):.2f}"]
+        for g in _study("dropout_mnist").groups
     ]
-    return [["MNIST", "updates", "seeds", "test error % ± 95% over seeds", "published"]] + [
-        [name, f"{_updates(g):,}", str(len(g.runs)), _ours(g, "test_error"), published]
-        for name, g, published in rows
-    ]
+
+
+def _best() -> Table:
+    published = {
+        "best_mnist": "0.64 (Miyato et al.)",
+        "adversarial_mnist": "0.78 (Goodfellow et al. 2015, with maxout)",
+        "best_dropout_mnist": "0.95 (Srivastava et al., a million updates)",
+    }
+    rows = [["study", "updates", "each seed's test error %", "mean ± 95%", "published"]]
+    for name, theirs in published.items():
+        (group,) = _study(name).groups
+        ours = [_each_seed(group), _ours(group, "test_error")]
+        rows.append([name, f"{_updates(group):,}", *ours, theirs])
+    return rows
+
+
+def _each_seed(group: Group) -> str:
+    errors = group.final("test_error")
+    return " ".join(
+        f"{100 * errors[run.seed]:.2f}" if run.seed in errors else run.status for run in group.runs
+    )
+
+
+def _searched_arms() -> Table:
+    rows = [["arm", "each seed's test error %", "mean ± 95%", "diverged trials"]]
+    for group in _study("searched_2015").groups:
+        diverged = sum(run.status == "diverged" for run in group.trials)
+        scores = [_each_seed(group), _ours(group, "test_error")]
+        rows.append([group.arm, *scores, f"{diverged} of {len(group.trials)}"])
+    return rows
+
+
+def _two_questions() -> Table:
+    """Each was asked in advance as a comparison of its own, so neither is adjusted."""
+    study = _study("searched_2015")
+    groups = {group.arm: group for group in study.groups}
+    rows = [["question", "points of test error (95% interval)", "verdict"]]
+    for arm, baseline in (("dropout", "plain"), ("masked", "standard")):
+        pair = paired(groups[arm], groups[baseline], study.covers)
+        (judged,) = judge([pair], study.margin / ERROR.factor)
+        assert judged.difference and judged.covers == "examples"
+        rows.append([f"{arm} less {baseline}", ERROR.interval(judged.difference), judged.verdict])
+    return rows
 
 
 def _updates(group: Group) -> int:
@@ -117,49 +163,6 @@ def _frozen() -> Table:
         ["batch size", *(str(group.point["batch_size"]) for group in groups)],
         ["measured", *(f"{value:.3g}" for value in measured)],
         ["formula", *(f"{expected_frozen(group.point):.3g}" for group in groups)],
-    ]
-
-
-def _tuning() -> Table:
-    (groups,) = _study("best_mnist_tuning").arms.values()
-    rows = [["input keep", "hidden keep", "train CE", "validation CE", "validation %"]]
-    for group in sorted(groups, key=lambda group: group.rank()):
-        keeps = (str(group.point[name]) for name in ("input_keep", "hidden_keep"))
-        losses = (jd.summarize(group.final(f"{split}_loss")) for split in ("train", "validation"))
-        rows.append(
-            [
-                *keeps,
-                *(f"{loss.mean:.4f}" for loss in losses),
-                f"{100 * group.rank()[1]:.2f}",
-            ]
-        )
-    return rows
-
-
-def _variants(study: str) -> Table:
-    recipe, *variants = _study(study).groups
-    baseline = recipe.final("validation_error")
-
-    def row(group: Group, difference: str = "") -> list[str]:
-        scores = (_ours(group, metric) for metric in ("validation_loss", "validation_error"))
-        return [group.arm, *scores, difference]
-
-    return [
-        ["arm", "validation CE", "validation %", "less the recipe's (95% interval)"],
-        row(recipe),
-        *(
-            row(g, ERROR.interval(jd.compare(g.final("validation_error"), baseline)))
-            for g in variants
-        ),
-    ]
-
-
-def _seeds(study: str) -> Table:
-    (group,) = _study(study).groups
-    errors = group.final("test_error")
-    return [
-        ["seed", *map(str, errors), "mean ± 95%"],
-        ["test error %", *(f"{100 * e:.2f}" for e in errors.values()), _ours(group, "test_error")],
     ]
 
 
@@ -209,24 +212,20 @@ def _bfloat16() -> Table:
     ]
 
 
-SPECIAL = {
+TABLES: dict[str, Callable[[], Table | str]] = {
+    "own_trick": _own_trick,
     "headline": _headline,
     "reproduction": _reproduction,
+    "searched_arms": _searched_arms,
+    "two_questions": _two_questions,
     "frozen": _frozen,
-    "tuning": _tuning,
-    "variants": lambda: _variants("best_mnist_variants"),
-    "adversarial": lambda: _variants("adversarial_tuning"),
-    "virtual": lambda: _variants("virtual_tuning"),
-    "adversarial_seeds": lambda: _seeds("adversarial_mnist"),
-    "best": lambda: _seeds("best_mnist"),
-    "best_dropout": lambda: _seeds("best_dropout_mnist"),
+    "best": _best,
     "linear": _linear,
     "monte_carlo": _monte_carlo,
     "bfloat16": _bfloat16,
     "momenta": _momenta,
     "uncertainty": lambda: uncertainty.table(RESULTS),
-    "regularisers": lambda: regularisers.table(RESULTS),
-    "regulariser_choices": lambda: regularisers.choices(RESULTS),
+    "regularisers": lambda: regularisers.pooled_table(RESULTS),
     "keep_plateau": lambda: srivastava.keep_table(_study("keep_plateau")),
     "train_size_gain": lambda: srivastava.size_table(_study("train_size_gain")),
 }

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from jaxdrop.analysis.choose import Group, at_budget
-from jaxdrop.store.points import Point, identity
+from jaxdrop.store.points import identity, without_epochs
 
 Pair = tuple[Group, Group]  # An arm's group, and the baseline's.
 
@@ -12,12 +12,12 @@ def superseded(groups: Sequence[Group], length_axes: Collection[int]) -> list[Gr
     """The groups whose runs were since made longer, unless their length was part of an axis."""
     longest: dict[str, int] = {}
     for rival in (rival for group in groups for rival in group.rivals if rival.ended_seeds):
-        recipe = _without_epochs(rival.point)
+        recipe = without_epochs(rival.point)
         longest[recipe] = max(longest.get(recipe, 0), rival.point["epochs"])
 
     def was_made_longer(rival: Group) -> bool:
         on_axis = any(run.point in length_axes for run in rival.runs)
-        return not on_axis and rival.point["epochs"] < longest.get(_without_epochs(rival.point), 0)
+        return not on_axis and rival.point["epochs"] < longest.get(without_epochs(rival.point), 0)
 
     return [g for g in groups if "epochs" in g.cell and any(map(was_made_longer, g.rivals))]
 
@@ -71,7 +71,3 @@ def _same_cell(group: Group, among: Sequence[Group]) -> list[Group]:
         return [other for other in among if other is group]
     cell = group.cell | {"epochs": None}
     return [g for g in among if g.arm == group.arm and g.cell | {"epochs": None} == cell]
-
-
-def _without_epochs(point: Point) -> str:
-    return identity(point | {"epochs": None})

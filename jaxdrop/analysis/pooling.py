@@ -1,12 +1,9 @@
 """One verdict from the same study on several data sets."""
 
-import atexit
 import collections
 import itertools
 import math
 import os
-import shutil
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -17,7 +14,7 @@ from jaxdrop.analysis.page import Page, with_figures, write_page
 from jaxdrop.analysis.report import Report
 from jaxdrop.analysis.study import Study, check_options
 from jaxdrop.errors import InputError, listed
-from jaxdrop.store.files import write_atomically
+from jaxdrop.store.folder import given_or_temporary
 from jaxdrop.store.manifest import MANIFEST
 from jaxdrop.store.points import Row, varying
 from jaxdrop.store.ranges import ranges_in
@@ -48,10 +45,7 @@ def pool(
     results = [results] if isinstance(results, Results) else list(results)
     if not results or not all(isinstance(one, Results) for one in results):
         raise InputError("pool needs a list of Results. Pass [load_results(a), load_results(b)].")
-    if output is None:
-        output = tempfile.mkdtemp(prefix="jaxdrop-")
-        atexit.register(shutil.rmtree, output, ignore_errors=True)
-    named, folder = list(zip(_names(results), results, strict=True)), Path(output).expanduser()
+    named, folder = list(zip(_names(results), results, strict=True)), given_or_temporary(output)
     return pooled_report(named, {}, folder, baseline=baseline, margin=margin, figures=figures)
 
 
@@ -95,9 +89,7 @@ def pooled_report(
         details_title="Each data set",
     )
     folder.mkdir(parents=True, exist_ok=True)
-    write_atomically(folder / "table.md", tables.as_markdown(table))
-    write_atomically(folder / "table.tex", tables.as_latex(table, _CAPTION))
-    write_atomically(folder / "comparisons.csv", tables.as_csv(rows, tables.COMPARISON_COLUMNS))
+    tables.write(folder, table, _CAPTION, rows)
     if figures:
         from jaxdrop.analysis.forest import forest
 
@@ -152,8 +144,7 @@ def _sentence(one: Pooled, margin: float | None) -> str:
     if not (mean := c.difference):
         return (
             f"No pooled verdict on {c.label} against {c.baseline}, which needs {FEWEST_DATA_SETS} "
-            "data sets "
-            f"and has {count}."
+            f"data sets and has {count}."
         )
     low, high = (f"{100 * end:+.1f}%" for end in new_data_set(mean))
     narrow = [
@@ -163,8 +154,7 @@ def _sentence(one: Pooled, margin: float | None) -> str:
     ]
     return (
         f"{wording.claim(c, f'{margin or 0:g}%')}: {_percent(mean.mean, mean.low, mean.high)} over "
-        f"{count} data sets, "
-        f"{_effort(one.effects)}. On a new data set, expect {low} to {high}."
+        f"{count} data sets, {_effort(one.effects)}. On a new data set, expect {low} to {high}."
         + (f" But a range is too narrow on {listed(narrow)}." if narrow else "")
     )
 

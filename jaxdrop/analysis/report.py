@@ -15,7 +15,6 @@ from jaxdrop.analysis.notes import notes
 from jaxdrop.analysis.page import Page, with_figures, write_page
 from jaxdrop.analysis.study import Study
 from jaxdrop.errors import InputError
-from jaxdrop.store.files import write_atomically
 from jaxdrop.store.folder import remember_margin
 from jaxdrop.store.formats import without_implied
 from jaxdrop.store.points import Row, spell, varying
@@ -97,9 +96,7 @@ def report(
             remember_margin(folder, study.criterion.metric, margin)
 
     table, rows = tables.study_table(study), tables.comparison_rows(study)
-    write_atomically(folder / "table.md", tables.as_markdown(table))
-    write_atomically(folder / "table.tex", tables.as_latex(table, tables.caption(study)))
-    write_atomically(folder / "comparisons.csv", tables.as_csv(rows, tables.COMPARISON_COLUMNS))
+    tables.write(folder, table, tables.caption(study), rows)
     hidden = len(table[_ROWS_ON_SCREEN + 1 :])
     page = Page(
         title=f"{study.data.name}: {len(results.runs):,} run{'s' if results.runs[1:] else ''}",

@@ -6,12 +6,14 @@ import math
 import re
 import textwrap
 from collections.abc import Sequence
+from pathlib import Path
 
 from jaxdrop.analysis.choose import Group, describe, in_words
 from jaxdrop.analysis.compare import Comparison
 from jaxdrop.analysis.criterion import Criterion
 from jaxdrop.analysis.study import Study
 from jaxdrop.analysis.wording import coverage, effort
+from jaxdrop.store.files import write_atomically
 from jaxdrop.store.points import Row
 from jaxdrop.store.tidy import cell
 
@@ -139,6 +141,12 @@ def _judgement(study: Study, comparison: Comparison, name_baseline: bool) -> lis
         study.criterion.interval(comparison.difference) if comparison.difference else "",
         comparison.verdict + needs,
     ]
+
+
+def write(folder: Path, table: Table, caption: str, comparisons: list[Row]) -> None:
+    write_atomically(folder / "table.md", as_markdown(table))
+    write_atomically(folder / "table.tex", as_latex(table, caption))
+    write_atomically(folder / "comparisons.csv", as_csv(comparisons, COMPARISON_COLUMNS))
 
 
 def as_text(table: Table) -> str:

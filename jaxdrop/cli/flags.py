@@ -281,10 +281,17 @@ def _override(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
     return earlier | later | ({"arm": list(arms.values())} if arms else {})
 
 
+class _FlagFiles(flags.FlagValues):
+    """absl opens every flag file here, also one that another names."""
+
+    def _get_flag_file_lines(self, filename: str, parsed_file_stack: Any = None) -> list[str]:
+        return super()._get_flag_file_lines(str(bundled.grouped(Path(filename))), parsed_file_stack)
+
+
 def _commands_in(path: Path) -> list[list[str]]:
     """A flag file's flags. Unlike absl alone, this allows a shell's quotes, spaces and comments."""
     try:
-        lines = flags.FlagValues().read_flags_from_files([f"--flagfile={path}"])
+        lines = _FlagFiles().read_flags_from_files([f"--flagfile={path}"])
     except (flags.Error, UnicodeDecodeError) as error:
         raise InputError(f"Cannot read {path} ({error}). Name a flag file in UTF-8.") from error
     commands: list[list[str]] = [[]]

@@ -8,8 +8,10 @@ import importlib.metadata
 import os
 import signal
 import sys
+import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import jaxdrop
@@ -77,16 +79,53 @@ def _dispatch(arguments: list[str]) -> None:
         command = next((name for name in arguments[:1] if name in COMMANDS), "run")
         print(f"{USAGE}\n\n{flags.describe(command)}")
     else:
-        if importlib.metadata.version("jax").startswith(("0.10.", "0.11.")):
-            # XLA would announce GSPMD's retirement at every compilation: see `partitioner_for`.
-            os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-        from jaxdrop.cli import commands, terminal
-
-        warnings.showwarning = terminal.show_warning
         if arguments[0].startswith("-"):
             arguments.insert(0, "run")
         command = check_choice("command", arguments[0], COMMANDS)
-        getattr(commands, command)(flags.parse(command, arguments[1:]))
+        _carry_out(command, flags.parse(command, arguments[1:]))
+
+
+def _carry_out(command: str, options: flags.Options) -> None:
+    if importlib.metadata.version("jax").startswith(("0.10.", "0.11.")):
+        # XLA would announce GSPMD's retirement at every compilation: see `partitioner_for`.
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    from jaxdrop.cli import predict, report, run, suite, terminal  # These import JAX.
+
+    warnings.showwarning = terminal.show_warning
+    if command == "predict":
+        predict.write_predictions(options)
+    elif command == "report":
+        print(report.rebuild(options))
+    else:
+        _cache_compilations()
+        with _terminating_gently():
+            if options.suite:
+                suite.run_suite(options)
+            else:
+                run.run_study(options)
+
+
+def _cache_compilations() -> None:
+    import jax
+
+    jax.config.update("jax_traceback_in_locations_limit", 1)  # Lowering them all is slow.
+    if not jax.config.values["jax_compilation_cache_dir"]:
+        home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
+        jax.config.update("jax_compilation_cache_dir", str(home / "jaxdrop" / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+@contextlib.contextmanager
+def _terminating_gently() -> Iterator[None]:
+    """Makes SIGTERM unwind as Ctrl-C does, so that the table is written and the lock released."""
+
+    def stop(number: int, _: object) -> None:
+        raise KeyboardInterrupt(number)
+
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, stop))
+        yield
 
 
 def _fail(message: str, status: int) -> int:

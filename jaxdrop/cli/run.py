@@ -1,4 +1,4 @@
-"""From the flags of `jaxdrop run` to a sweep and its report."""
+"""`jaxdrop run`: from its flags to a sweep and its report."""
 
 import inspect
 import re

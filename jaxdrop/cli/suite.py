@@ -24,15 +24,11 @@ INDEX = "suite.json"
 _GROWING = ("trials", "num_seeds", "seeds", "margin", "baseline")  # Not part of the folder's name.
 
 
-def run_suite(options: Options) -> Report | None:
+def run_suite(options: Options) -> None:
     """A data set that fails is named, and the others go on."""
-    path = bundled.suite_file(options.suite)
-    studies = {
-        name: flags.for_data_set(options, line, path.parent, DATA_FLAGS)
-        for name, line in _lines(path).items()
-    }
+    studies, stem = studies_of(options), Path(options.suite).stem
     lasting = [flag for flag in options.replay() if flag[2:].partition("=")[0] not in _GROWING]
-    root = Path(options.workdir or f"runs/{path.stem}-{digest(lasting)[:8]}").expanduser()
+    root = Path(options.workdir or f"runs/{stem}-{digest(lasting)[:8]}").expanduser()
     failed = {}
     for number, (name, study) in enumerate(studies.items(), start=1):
         print(f"\n{name} ({number} of {len(studies)})", flush=True)
@@ -44,11 +40,21 @@ def run_suite(options: Options) -> Report | None:
     if len(failed) == len(studies):
         raise InputError(f"Every data set failed. The last: {failed[name]}")
     if options.dry_run:
-        return None
+        return
     index = {"names": list(studies), "failed": failed, "baseline": options.baseline}
     with filelock.FileLock(root / ".lock"):  # Shards may end together.
         write_atomically(root / INDEX, json.dumps(index) + "\n")
-    return None if options.shard else report_suite(root, options)
+    if not options.shard:
+        print(f"\nPooled\n\n{report_suite(root, options)}")
+
+
+def studies_of(options: Options) -> dict[str, Options]:
+    """The command on each data set, by its name."""
+    path = bundled.suite_file(options.suite)
+    return {
+        name: flags.for_data_set(options, line, path.parent, DATA_FLAGS)
+        for name, line in _lines(path).items()
+    }
 
 
 def report_suite(root: Path, options: Options) -> Report:
@@ -103,15 +109,15 @@ def _lines(path: Path) -> dict[str, list[str]]:
             f"Cannot read {path} ({error}). Save it as UTF-8, and close its quotes."
         ) from error
     found: dict[str, list[str]] = {}
-    for number, (name, *line) in ((n, words) for n, words in enumerate(lines, start=1) if words):
-        if not re.fullmatch(r"\w[\w-]*", name) or name.casefold() in (
-            "figures",
-            *map(str.casefold, found),
-        ):
+    for number, words in enumerate(lines, start=1):
+        if not words:
+            continue
+        name, *line = words
+        taken = {"figures", *map(str.casefold, found)}  # Each name is a folder's.
+        if not re.fullmatch(r"\w[\w-]*", name) or name.casefold() in taken:
             raise InputError(
                 f"Line {number} of {path} starts with {name!r}. Start each with a name of its own, "
-                "of "
-                "letters, digits, - and _, as in: wine --dataset=wine.csv"
+                "of letters, digits, - and _, as in: wine --dataset=wine.csv"
             )
         found[name] = line
     if not found:

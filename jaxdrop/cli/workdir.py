@@ -13,10 +13,10 @@ from jaxdrop.errors import InputError
 from jaxdrop.settings.declarations import implied
 from jaxdrop.settings.search import DEFAULT_RANGES
 from jaxdrop.settings.values import is_file
-from jaxdrop.store.folder import shards_in
+from jaxdrop.store.folder import run_folders, shards_in
 from jaxdrop.store.formats import load_manifest, without_implied
-from jaxdrop.store.manifest import MANIFEST, Manifest
-from jaxdrop.store.points import Point, digest, identity
+from jaxdrop.store.manifest import Manifest
+from jaxdrop.store.points import Point, digest, without_epochs
 from jaxdrop.store.ranges import Range
 from jaxdrop.sweeps.plan import Plan
 
@@ -32,15 +32,14 @@ def derived_workdir(options: Options, arguments: dict[str, Any]) -> Path:
     points = [p | {k: "searched" for k in p if p[k] in DEFAULT_RANGES.values()} for p in points]
     study = [describe(data).checksum, options.precision, points]
     metric, best = options.metric or TASKS[data.task].metric, options.select == "best"
-    if (
-        best or options.trials or metric in BUILT_IN or is_file(metric)
-    ):  # These change what is saved.
+    changes_what_is_saved = best or options.trials or metric in BUILT_IN or is_file(metric)
+    if changes_what_is_saved:
         study += [metric, metric if best else None]
     return Path("runs", f"{name}-{digest(study)[:8]}")
 
 
 def saved_ranges(root: Path) -> dict[str, Range]:
-    folders = [f for f in (root, *shards_in(root).values()) if (f / MANIFEST).exists()]
+    folders = run_folders(root)
     return load_manifest(folders[0]).default_ranges if folders else {}
 
 
@@ -48,7 +47,7 @@ def shorter_study(root: Path, plan: Plan) -> Path | None:
     """A folder beside `root` that holds these points with fewer epochs."""
 
     def recipe(point: Point) -> str:
-        return identity(without_implied(point, implied()) | {"epochs": None})
+        return without_epochs(without_implied(point, implied()))
 
     def conditions(manifest: Manifest) -> tuple:
         return manifest.data.checksum, manifest.precision, manifest.best_by

@@ -11,16 +11,8 @@ from jaxdrop.settings.values import Parser
 Axes = dict[str, list[Any]]
 Texts = Mapping[str, str]  # Settings' values as they were typed.
 _WHOLE_SWEEP = {"dataset", "scale", "center", "validation", "precision", "seeds", "num_seeds"}
-_WHOLE_SWEEP |= {
-    "task",
-    "folds",
-    "metric",
-    "select",
-    "trials",
-    "context",
-    "label_columns",
-    "test_file",
-}
+_WHOLE_SWEEP |= {"task", "folds", "metric", "select", "trials"}
+_WHOLE_SWEEP |= {"context", "label_columns", "test_file"}
 
 
 def parse_axis(name: str, text: str, parse: Parser) -> list[Any]:

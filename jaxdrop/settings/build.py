@@ -52,10 +52,8 @@ def build(data: Dataset, *, epochs: int, train_size: int | None = None, **settin
         task=data.task,
     )
     if s.trick:
-        keep = site_keeps(vars(s)) if s.keep is None and s.model in BUILT_IN_MODELS else s.keep
-        recipe = tricks.apply(
-            s.trick, recipe, vars(s) | {"keep": keep, "data": data, "steps": steps}
-        )
+        supplied = vars(s) | {"keep": _keep(s), "data": data, "steps": steps}
+        recipe = tricks.apply(s.trick, recipe, supplied)
     return with_fastest_step(recipe)
 
 
@@ -111,6 +109,11 @@ def site_keeps(point: Point) -> list[Any]:
     return keep if isinstance(keep, list) else [keep] * (1 + hidden)
 
 
+def _keep(s: Settings) -> Any:
+    """None where a Flax model is left to drop at its own rates."""
+    return site_keeps(vars(s)) if s.keep is None and s.model in BUILT_IN_MODELS else s.keep
+
+
 def _transformer(s: Settings, data: Dataset) -> Model:
     from jaxdrop.flax.adapter import from_flax  # NNX takes a while to import.
     from jaxdrop.flax.transformer import Transformer
@@ -154,7 +157,7 @@ def _noise(
 ) -> noise.Noise | Callable[[jax.Array], noise.Noise] | None:
     throughout = not checks.is_traced(s.noise_window) and s.noise_window == [0, 1]
     own_keeps = [site.keep for site in model.sites if site.keep is not None]
-    keep = site_keeps(vars(s)) if s.keep is None and s.model in BUILT_IN_MODELS else s.keep
+    keep = _keep(s)
     if keep is None:  # A file's model drops at its own rates, whatever kind of noise it gets.
         if throughout and (s.noise, s.mask_per) == ("bernoulli", "example"):
             return None

@@ -9,13 +9,20 @@ _HOME = _PACKAGE if (_PACKAGE / "experiments").is_dir() else _PACKAGE.parent
 
 
 def flag_file(name: str) -> Path:
-    known = {path.stem: path for path in sorted(_HOME.glob("experiments/*.flags"))}
+    known = {path.stem: path for path in sorted(_HOME.glob("experiments/**/*.flags"))}
     return known[check_choice("experiment", name, known)]
+
+
+def grouped(path: Path) -> Path:
+    """`experiments/NAME.flags` is a released path to the file in `experiments/studies/GROUP/`."""
+    if path.exists() or path.parent.resolve().name != "experiments":
+        return path
+    return next((f for f in path.parent.glob("studies/*/*.flags") if f.name == path.name), path)
 
 
 def suite_file(name: str) -> Path:
     """The user's file, or else a bundled suite."""
-    known = {path.stem: path for path in _HOME.glob("experiments/*.suite")}
+    known = {path.stem: path for path in sorted(_HOME.glob("experiments/**/*.suite"))}
     if Path(name).expanduser().is_file():
         return Path(name).expanduser()
     if name not in known:

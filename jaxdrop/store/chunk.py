@@ -1,4 +1,13 @@
-"""A chunk and its file. docs/sweeps.md lists the names in it."""
+"""A chunk and its file, whose arrays have one row a run:
+
+finished, initial_loss, history/NAME    always; a history's epoch 0 marks an unused column
+params/, buffers/, opt_state/, key, step, sums/    a checkpoint, or the final state
+predictions, scores/METRIC, examples/row, examples/group    by test example, once finished
+scored/params/    the weights that were scored, if not the trained ones
+best/    the best epoch's weights, predictions and scores
+
+A regression's predictions are standardised.
+"""
 
 import dataclasses
 import re

@@ -1,8 +1,12 @@
 """Who may write to a run folder, and where its shards are."""
 
+import atexit
 import contextlib
 import json
+import os
 import re
+import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -21,6 +25,19 @@ _SHARD = re.compile(r"shard-(\d+)-of-(\d+)")
 def shards_in(root: Path) -> dict[tuple[int, int], Path]:
     matches = ((_SHARD.fullmatch(path.name), path) for path in root.glob("shard-*"))
     return dict(sorted(((int(m[1]), int(m[2])), path) for m, path in matches if m))
+
+
+def run_folders(root: Path) -> list[Path]:
+    """`root` if it is one, and its shards that have begun."""
+    return [folder for folder in (root, *shards_in(root).values()) if (folder / MANIFEST).exists()]
+
+
+def given_or_temporary(folder: str | os.PathLike | None) -> Path:
+    """A temporary one is removed when Python exits."""
+    if folder is None:
+        folder = tempfile.mkdtemp(prefix="jaxdrop-")
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder).expanduser()
 
 
 def folder_for(root: Path, shard: tuple[int, int] | None) -> Path:

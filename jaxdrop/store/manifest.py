@@ -45,7 +45,24 @@ ERROR = MetricInfo(higher_is_better=False, unit="%")
 
 @dataclasses.dataclass(kw_only=True)
 class Manifest:
-    """docs/sweeps.md describes each field."""
+    """Its fields are the file's.
+
+    Attributes:
+        data, precision, generator, build_version, best_by, shard: What new runs must agree with.
+        versions, device, deterministic, continued_on: The first environment, and any later ones.
+        commands, analysis: For replaying, and the choices that `report` remembers.
+        sources, git: The names of the copies in `source/`, and each commit that added runs.
+        metrics, step_metrics: Each metric's direction and unit; the names of the step's.
+        searched, default_ranges: Whether `trial` is a search's; the ranges that it began with.
+        idle_ranges: By arm, the searched settings that its recipe does not use.
+        implied: What each newer setting meant before it existed. At that value it stays out of
+            digests and folder names.
+        signatures: Digests of each family's traced model, step and metrics.
+        format_1_points, format_2_points: How many points date from those formats or before.
+        length_axes: The points whose `epochs` were asked for as one value of several.
+        finished_rows: How many `results.csv` must have.
+        settings, seeds, chunks: The points, each one's seeds, and the chunks' layouts.
+    """
 
     format_version: int = FORMAT_VERSION
     data: DataInfo

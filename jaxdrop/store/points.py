@@ -64,8 +64,13 @@ def spell(value: Any) -> str:
     return "none" if value is None else str(value)
 
 
+def without_epochs(point: Point) -> str:
+    """Equal for the points that differ only in their length."""
+    return identity(point | {"epochs": None})
+
+
 def length_axes(points: Sequence[Point], among: Sequence[int]) -> list[int]:
     """The positions of the points that differ from another only in their epochs."""
-    recipes = [identity(points[i] | {"epochs": None}) for i in among]
+    recipes = [without_epochs(points[i]) for i in among]
     counts = collections.Counter(recipes)
     return [i for i, recipe in zip(among, recipes, strict=True) if counts[recipe] > 1]

@@ -14,7 +14,7 @@ from jaxdrop.store import chunk as chunk_file
 from jaxdrop.store import tidy
 from jaxdrop.store.chunk import RunId, SavedRun
 from jaxdrop.store.files import Arrays, DamagedFile
-from jaxdrop.store.folder import shards_in
+from jaxdrop.store.folder import run_folders
 from jaxdrop.store.formats import add_settings, load_manifest
 from jaxdrop.store.history import status
 from jaxdrop.store.manifest import MANIFEST, Manifest, changed_parts
@@ -167,8 +167,7 @@ def load_results(*workdirs: str | os.PathLike) -> Results:
         raise InputError("No folder was given. Name the workdir of a sweep.")
     manifests: dict[Path, Manifest] = {}
     for root in roots:
-        folders = [f for f in (root, *shards_in(root).values()) if (f / MANIFEST).exists()]
-        if not folders:
+        if not (folders := run_folders(root)):
             why = f"has no {MANIFEST} and no shards" if root.exists() else "does not exist"
             raise InputError(f"{root} {why}. Name a sweep's workdir.")
         manifests |= {folder.resolve(): load_manifest(folder) for folder in folders}

@@ -23,19 +23,16 @@ def keep(folder: Path, manifest: Manifest, files: Mapping[str, Path], command: l
     for file, path in files.items():
         names = (f"{path.stem}_{n}.py" if n > 1 else path.name for n in itertools.count(1))
         unused = next(name for name in names if name not in manifest.sources.values())
-        copy, content = (
-            folder / "source" / manifest.sources.setdefault(file, unused),
-            path.read_bytes(),
-        )
+        copy = folder / "source" / manifest.sources.setdefault(file, unused)
+        content = path.read_bytes()
         copy.parent.mkdir(exist_ok=True)
         if copy.exists() and (earlier := copy.read_bytes()) != content:
             archived = copy.with_stem(f"{copy.stem}-{hashlib.sha256(earlier).hexdigest()[:8]}")
             write_atomically(archived, earlier)
             pin = f"--source={file}="
-            for flags in (flags for flags in manifest.commands if flags is not command):
-                flags += (
-                    [] if any(flag.startswith(pin) for flag in flags) else [pin + archived.name]
-                )
+            for flags in manifest.commands:
+                if flags is not command and not any(flag.startswith(pin) for flag in flags):
+                    flags.append(pin + archived.name)
         write_atomically(copy, content)
 
 

@@ -13,7 +13,7 @@ from jaxdrop.store.chunk import Chunk, RunId, SavedRun
 from jaxdrop.store.files import DamagedFile
 from jaxdrop.store.history import status
 from jaxdrop.store.manifest import Manifest
-from jaxdrop.store.points import Point, identity
+from jaxdrop.store.points import Point, without_epochs
 from jaxdrop.store.ranges import ranges_in
 from jaxdrop.store.results import read_histories
 from jaxdrop.sweeps.trace import Family
@@ -91,8 +91,7 @@ class Checkpoints:
 
     @functools.cached_property
     def _recipes(self) -> list[str]:
-        """Equal for the points that differ only in their length."""
-        return [identity(point | {"epochs": None}) for point in self.manifest.settings]
+        return list(map(without_epochs, self.manifest.settings))
 
     @functools.cached_property
     def _finished(self) -> set[RunId]:

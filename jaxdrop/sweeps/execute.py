@@ -30,9 +30,8 @@ _AHEAD = 4  # Programs that compile while an earlier one trains, with that one.
 def execute(plan: Plan, callback: Callback | None, *, lines: bool) -> Results:
     """Trains what is left. Whatever ends that, the table is brought up to date."""
     _begin(plan)
-    winners = (
-        winners_of(plan) if plan.spec.trials and plan.spec.save_weights and plan.jobs else None
-    )
+    keeps_winners = plan.spec.trials and plan.spec.save_weights and plan.jobs
+    winners = winners_of(plan) if keeps_winners else None
     by_family = list(plan.jobs.values())
     work = sum(_cost(job) * (job.family.steps - job.step) for jobs in by_family for job in jobs)
     progress = Progress(work, len(by_family), lines=lines)
@@ -105,12 +104,13 @@ def _train(
         if callback:
             callback(rows)
 
-    data, mesh, pace = [], None, pacing.FIRST_SLICE  # type: ignore[var-annotated]
+    data: list[jax.Array] = []
+    mesh, pace = None, pacing.FIRST_SLICE
     for job in jobs:
         capacity.check_host_memory(spec, job.family, job.chunk)
         with _memory_explained(job.chunk.slots):
             program = program_for(spec, job)
-            program.memory()  # Waits until it is compiled.
+            program.wait_until_compiled()
             if spec.splits.by_seed or program.mesh != mesh:
                 data.clear()
                 data, mesh = _placed_data(program), program.mesh
@@ -125,20 +125,16 @@ def _train(
 
 
 def _placed_data(program: Program) -> list[jax.Array]:
-    splits, chunk, train_size = (
-        program.spec.splits,
-        program.chunk,
-        program.family.point.get("train_size"),
-    )
+    splits, chunk = program.spec.splits, program.chunk
+    train_size = program.family.point.get("train_size")
     if not splits.by_seed:
         return program.place(jax.tree.leaves(splits.for_training(1, train_size)), program.data_spec)
     seeds = np.array([chunk.rows[min(i, len(chunk.rows) - 1)][0] for i in range(chunk.height)])
     shapes = jax.tree.leaves(splits.shapes(train_size))
     stacked = [np.empty((chunk.height, *leaf.shape), leaf.dtype) for leaf in shapes]
     for seed in np.unique(seeds).tolist():
-        for stack, leaf in zip(
-            stacked, jax.tree.leaves(splits.for_training(seed, train_size)), strict=True
-        ):
+        leaves = jax.tree.leaves(splits.for_training(seed, train_size))
+        for stack, leaf in zip(stacked, leaves, strict=True):
             stack[seeds == seed] = leaf
     return program.place(stacked, program.data_spec)
 
@@ -150,7 +146,7 @@ def _cost(job: Job) -> float:
 
 def _begin(plan: Plan) -> None:
     splits, folder, manifest = plan.spec.splits, plan.folder, plan.manifest
-    manifest.save(folder)
+    manifest.save(folder)  # First, since other files without it make no run folder.
     if plan.jobs:
         commit = sources.current_commit(plan.spec.files.values())
         manifest.git += [commit] if commit and commit not in manifest.git else []

@@ -163,8 +163,7 @@ def _check_search_metric(spec: Spec, folder: Path, manifest: Manifest) -> None:
     if manifest.searched and manifest.chunks and spec.metric != metric:
         raise InputError(
             f"The search in {folder} keeps each seed's weights by {metric}, not {spec.metric}. "
-            "Give "
-            "that metric, or use another workdir. jaxdrop report can use any that it recorded."
+            "Give that metric, or use another workdir. jaxdrop report can use any that it recorded."
         )
 
 

@@ -64,6 +64,10 @@ class Program:
             for name in ("start", "train", "draw", "evaluate"):
                 self._compiling(name)
 
+    def wait_until_compiled(self) -> None:
+        for name in self.family.functions:
+            self.compiled(name)
+
     def memory(self) -> int:
         """The most bytes that one device needs at a time, by the compiler's own account."""
         return max(memory_needed(self.compiled(name)) for name in self.family.functions)

@@ -1,11 +1,8 @@
 """The library's entry to the sweep engine."""
 
-import atexit
 import dataclasses
 import inspect
 import os
-import shutil
-import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,7 +10,7 @@ from typing import Any
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.data.splits import splits_of
 from jaxdrop.errors import InputError
-from jaxdrop.store.folder import folder_for, locked
+from jaxdrop.store.folder import folder_for, given_or_temporary, locked
 from jaxdrop.store.manifest import Choices
 from jaxdrop.store.points import Point
 from jaxdrop.store.ranges import Range
@@ -137,10 +134,7 @@ def sweep(
         implied=command.implied,
         default_ranges=command.default_ranges,
     )
-    if workdir is None:
-        workdir = tempfile.mkdtemp(prefix="jaxdrop-")
-        atexit.register(shutil.rmtree, workdir, ignore_errors=True)
-    folder = folder_for(Path(workdir).expanduser(), shard)
+    folder = folder_for(given_or_temporary(workdir), shard)
 
     def checked_plan() -> Plan:
         made = plan(spec, folder)
