@@ -15,8 +15,13 @@ from jaxdrop.sweeps.trainer import Trainer
 ROOT = Path(__file__).parents[1]
 
 gc.set_threshold(100_000)  # Tracing makes many objects, and collecting them is slow.
-if jax.__version_info__ < (0, 11):  # Its other code generator compiles in half the time.
-    os.environ["XLA_FLAGS"] = f"--xla_cpu_use_fusion_emitters=false {os.getenv('XLA_FLAGS', '')}"
+QUICK_TO_COMPILE = ["--xla_cpu_parallel_codegen_split_count=1"]
+if jax.__version_info__ < (
+    0,
+    11,
+):  # It still has an older code generator, which takes half as long.
+    QUICK_TO_COMPILE.append("--xla_cpu_use_fusion_emitters=false")
+os.environ["XLA_FLAGS"] = " ".join([*QUICK_TO_COMPILE, os.environ.get("XLA_FLAGS", "")])
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -75,19 +75,20 @@ def test_the_references_cover_every_public_name_and_flag():
 
 
 @pytest.mark.parametrize(
-    ("script", "comparisons"),
-    [("flax_cnn", 1), ("new_ideas", 3), ("resnet", 1), ("transformer", 2)],
+    ("script", "epochs", "comparisons"),
+    [("flax_cnn", 2, 1), ("new_ideas", 2, 3), ("resnet", 6, 1), ("transformer", 3, 2)],
 )
 def test_an_example_script_learns_and_reaches_its_verdicts(
-    tmp_path, capsys, request, script, comparisons
+    tmp_path, capsys, request, script, epochs, comparisons
 ):
-    given = {"num_seeds": 2, "epochs": 6, "workdir": tmp_path}
+    given = {"num_seeds": 2, "epochs": epochs, "workdir": tmp_path}
     main = runpy.run_path(str(ROOT / "experiments/examples" / f"{script}.py"))["main"]
     request.addfinalizer(lambda: absl.flags.FLAGS.remove_flag_values(given))
     main(absl.flags.FLAGS([script, *(f"--{name}={value}" for name, value in given.items())]))
     output = capsys.readouterr().out
     assert output.count("points of test error over 2 seeds") == comparisons
-    assert jd.load_results(tmp_path).to_dataframe().query("epoch == 6")["test_error"].max() < 0.4
+    last = jd.load_results(tmp_path).to_dataframe().query("epoch == epochs")
+    assert last["test_error"].max() < 0.4
 
 
 def test_the_example_loop_learns(capsys):

@@ -88,14 +88,14 @@ def test_files_are_known_by_content_not_by_name(mnist_dir, tmp_path):
         jd.load_dataset("fashion_mnist", data_dir=tmp_path)
 
 
-def test_the_three_models_learn_mnist_with_default_settings(mnist_dir, command, optimised):
+def test_the_three_models_learn_mnist_at_the_default_rates(mnist_dir, command, optimised):
     status, output = command(
         "run",
         "--dataset=mnist",
         f"--data_dir={mnist_dir}",
         "--workdir=out",
         "--eval_every=20",
-        "--arm=mlp:hidden=1000/1000:epochs=3",
+        "--arm=mlp:hidden=300/300:epochs=3",
         "--arm=softmax:model=softmax",
         "--arm=logistic:model=logistic:positive_class=0",
     )

@@ -109,3 +109,15 @@ def test_a_finished_folder_of_format_2_predicts_and_goes_on_for_longer(format_2,
     assert (status, output.count("covering seeds and examples")) == (0, 1), output
     assert "Left out, since they were made longer: plain epochs=2, dropout epochs=2." in output
     assert_same_study("folds", "folds_longer")
+
+
+def test_a_search_of_format_3_predicts_and_takes_more_trials(tmp_path, command):
+    shutil.copytree(frozen.FOLDER.with_name("release_3"), tmp_path, dirs_exist_ok=True)
+    assert command("predict", "search", "--input=table.csv", "--output=y.csv")[0] == 0
+    pd.testing.assert_frame_equal(pd.read_csv("y.csv"), pd.read_csv("predicted.csv"), atol=1e-4)
+    status, output = command("run", "--flagfile=search/flags.txt", "--trials=6", "--workdir=search")
+    assert (status, "24, with 8 left to train" in output) == (0, True), output
+    grown = pd.read_csv("grown.csv")
+    pd.testing.assert_frame_equal(
+        pd.read_csv("search/results.csv")[grown.columns], grown, atol=2e-5
+    )
