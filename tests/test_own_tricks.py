@@ -268,6 +268,10 @@ def test_a_replay_gives_each_command_the_version_of_the_file_that_it_ran(command
     assert Path("again/results.csv").read_text() == Path("w/results.csv").read_text()
     assert pd.read_csv("w/results.csv")["test_loss"].nunique() == 8
 
+    mine.rename("not_mine.py")
+    replay = ["run", "--flagfile=w/flags.txt", "--workdir=again", "--arm=c:trick=not_mine.py:other"]
+    assert command(*replay)[0] == 0
+
 
 def test_a_range_that_the_trick_discards_is_named_in_the_verdict(command):
     Path("t.py").write_text(

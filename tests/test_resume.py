@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import jaxdrop as jd
 from jaxdrop.store.folder import locked
-from jaxdrop.sweeps import pacing
+from jaxdrop.sweeps import execute
 from jaxdrop.sweeps.trainer import Trainer
 
 STUDY = {"seeds": 3, "max_parallel": 4}  # Two chunks, each of 4 epochs of 6 steps.
@@ -27,9 +27,9 @@ def unbroken(tmp_path_factory):
 KILLED = """
 import os, signal, sys, toy
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits "ignore".
-from jaxdrop.sweeps import pacing, trainer
+from jaxdrop.sweeps import execute, trainer
 folder, where, count, number = sys.argv[1:3] + [int(n) for n in sys.argv[3:]]
-pacing.CHECKPOINT_SECONDS, pacing.CHECKPOINT_SHARE = (0, 1e9) if number == 9 else (1e9, 1)
+execute.CHECKPOINT_SECONDS, execute.CHECKPOINT_SHARE = (0, 1e9) if number == 9 else (1e9, 1)
 train, calls = trainer.Trainer.train, []
 trainer.Trainer.train = lambda self, most: train(self, 2)
 owner = os if where == "fsync" else trainer.Trainer
@@ -83,7 +83,7 @@ def test_checkpoints_are_at_most_ten_seconds_apart_unless_they_cost_too_much(
         now[0] += cost
 
     clock = type("Clock", (), {"monotonic": lambda: now[0], "perf_counter": lambda: now[0]})
-    monkeypatch.setattr(pacing, "time", clock)
+    monkeypatch.setattr(execute, "time", clock)
     monkeypatch.setattr(Trainer, "train", slow_train)
     monkeypatch.setattr(Trainer, "save", slow_save)
     toy.sweep(None, epochs=60)
@@ -134,7 +134,7 @@ def test_running_out_of_memory_suggests_a_size_that_keeps_the_checkpoint(
     def exhausted(_):
         raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
 
-    monkeypatch.setattr(pacing, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(execute, "CHECKPOINT_SECONDS", 0)
     with pytest.raises(jd.InputError, match="--max_parallel=2"):
         run(tmp_path, callback=exhausted)
     steps.clear()

@@ -16,7 +16,7 @@ import jaxdrop as jd
 from jaxdrop.analysis.study import Study
 from jaxdrop.cli.flags import parse
 from jaxdrop.cli.run import sweep_arguments
-from jaxdrop.settings.search import DEFAULT_RANGES
+from jaxdrop.settings.crossing import DEFAULT_RANGES
 from jaxdrop.store.ranges import drawn
 
 RATE, KEEP = jd.between(0.001, 1, scale="log"), jd.between(0.4, 1)

@@ -12,7 +12,7 @@ from scipy import special
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import jaxdrop as jd
-from jaxdrop.analysis.intervals import over_seeds_and_examples
+from jaxdrop.analysis.statistics import over_seeds_and_examples
 from jaxdrop.analysis.study import Study
 
 pytestmark = pytest.mark.usefixtures("no_figures")

@@ -124,6 +124,12 @@ def test_a_last_batch_that_is_filled_up_trains_as_a_smaller_one(per):
     assert ends[0][1]["frozen_fraction"].min() > 0.1
 
 
+def test_a_filled_up_batch_never_replaces_another_objective():
+    recipe = dataclasses.replace(toy.build(toy.data()), objective=jd.label_smoothing(0.1))
+    with pytest.raises(jd.InputError, match="default objective"):
+        jd.dense_step(jd.init_state(KEY, recipe), recipe, toy.data().train, real=np.ones(60, bool))
+
+
 def test_the_submatrix_step_refuses_other_noise():
     recipe = dataclasses.replace(toy.build(toy.data()), step=jd.submatrix_step)
     with pytest.raises(jd.InputError, match="fixed_count"):

@@ -11,7 +11,7 @@ from scipy import stats
 
 import jaxdrop as jd
 from experiments.benchmarks import coverage, coverage_search
-from jaxdrop.analysis import intervals
+from jaxdrop.analysis import statistics
 from jaxdrop.analysis.study import Study
 from jaxdrop.data.splits import splits_of
 from jaxdrop.store.run import write_kept_scores
@@ -76,7 +76,7 @@ def test_coverage_in_simulation_with_and_without_groups(rng, sizes):
     for _ in range(600):
         d = rng.normal(size=(8, len(groups))) + 0.1 * rng.normal(size=(8, 1))
         d += rng.normal(size=len(sizes))[groups]
-        found = intervals.over_seeds_and_examples(d, groups), jd.summarize(d.mean(axis=1))
+        found = statistics.over_seeds_and_examples(d, groups), jd.summarize(d.mean(axis=1))
         held.append([estimate.low < 0 < estimate.high for estimate in found])
     ours, seeds_alone = np.mean(held, axis=0)
     assert seeds_alone < 0.7 < 0.925 < ours < 0.98
@@ -215,7 +215,7 @@ def test_the_coverage_benchmark_goes_through_whole_studies(tmp_path):
 def test_two_seeds_give_false_verdicts_at_most_one_time_in_twenty(rng, of_seeds, of_examples):
     def p_value():
         d = rng.normal(size=(2, 200)) + of_seeds * rng.normal(size=(2, 1))
-        return intervals.over_seeds_and_examples(d + of_examples * rng.normal(size=200)).p_value
+        return statistics.over_seeds_and_examples(d + of_examples * rng.normal(size=200)).p_value
 
     assert np.mean([p_value() < 0.05 for _ in range(1000)]) <= 0.06
 
@@ -223,7 +223,7 @@ def test_two_seeds_give_false_verdicts_at_most_one_time_in_twenty(rng, of_seeds,
 def test_two_seeds_with_equal_means_are_not_certain():
     d = np.zeros((2, 300))
     d[0, :3] = d[1, 3:6] = 1
-    assert intervals.over_seeds_and_examples(d).p_value > 0.05
+    assert statistics.over_seeds_and_examples(d).p_value > 0.05
     assert jd.summarize([0.01, 0.01]).low < 0
 
 

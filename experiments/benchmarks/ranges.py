@@ -15,7 +15,7 @@ from sklearn import datasets
 import jaxdrop as jd
 from jaxdrop.analysis.study import Study
 from jaxdrop.analysis.tables import Table
-from jaxdrop.settings.search import DEFAULT_RANGES
+from jaxdrop.settings.crossing import DEFAULT_RANGES
 
 RATES = [float(f"{rate:.2g}") for rate in np.logspace(-4.5, 1, 17)]
 NETS = {"64/64, 100 epochs": (64, 100), "256/256, 20 epochs": (256, 20)}

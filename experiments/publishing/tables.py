@@ -121,7 +121,7 @@ def _two_questions() -> Table:
     rows = [["question", "points of test error (95% interval)", "verdict"]]
     for arm, baseline in (("dropout", "plain"), ("masked", "standard")):
         pair = paired(groups[arm], groups[baseline], study.covers)
-        (judged,) = judge([pair], study.margin / ERROR.factor)
+        (judged,) = judge([pair], study.margin and study.margin / ERROR.factor)
         assert judged.difference and judged.covers == "examples"
         rows.append([f"{arm} less {baseline}", ERROR.interval(judged.difference), judged.verdict])
     return rows

@@ -10,6 +10,7 @@ import numpy as np
 from jaxdrop.analysis.criterion import Criterion
 from jaxdrop.analysis.statistics import Estimate, summarize
 from jaxdrop.errors import InputError
+from jaxdrop.store.history import trial_rank
 from jaxdrop.store.points import DEFAULT_ARM, Point, identity, spell, varying
 from jaxdrop.store.ranges import ranges_in
 from jaxdrop.store.results import Results
@@ -206,8 +207,8 @@ def _best_trials(group: Group, budget: int) -> Group:
     tried = [
         run
         for run in group.trials
-        if run.settings["trial"]
-        <= (min(budget, group.budget) if run.status == "unfinished" else budget)
+        if run.settings["trial"] <= budget
+        and (run.status != "unfinished" or run.settings["trial"] <= group.budget)
     ]
     _check_defined(tried, group.criterion)
     return dataclasses.replace(group, runs=_each_seeds_best(tried, group.criterion), budget=budget)
@@ -218,7 +219,8 @@ def _each_seeds_best(runs: Sequence[Run], criterion: Criterion) -> list[Run]:
         if not run.manifest.searched:
             return Group(point=run.settings, runs=[run], criterion=criterion).rank()
         # An unfinished trial sorts first, and so keeps its seed from choosing yet.
-        return run.status != "unfinished", criterion.trial_rank(run)
+        judged_by = criterion.metric, criterion.higher_is_better, criterion.best
+        return run.status != "unfinished", trial_rank(run.history, run.settings, *judged_by)
 
     by_seed: dict[int, list[Run]] = {}
     for run in runs:

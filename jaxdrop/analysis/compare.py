@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from jaxdrop.analysis import intervals, statistics
+from jaxdrop.analysis import statistics
 from jaxdrop.analysis.choose import Group
 from jaxdrop.analysis.criterion import Criterion
 from jaxdrop.analysis.statistics import ALPHA, Estimate
@@ -74,7 +74,7 @@ def paired(group: Group, base: Group, covers: str) -> Comparison:
         groups = _units(pairs[min(pairs)][0].per_example("examples/group"), scores.shape[1])
     except _SeedsOnly as why:
         return dataclasses.replace(comparison, caveat=f"The interval covers seeds alone: {why}.")
-    difference = intervals.over_seeds_and_examples(
+    difference = statistics.over_seeds_and_examples(
         scores, groups, _bias(pairs.values(), group.criterion)
     )
     return dataclasses.replace(comparison, difference=difference, covers="examples")
@@ -122,7 +122,7 @@ def _over_folds(
     return dataclasses.replace(
         comparison,
         differences=used,
-        difference=intervals.over_folds(scores, by_seed, _units(groups, scores.shape[1]), bias),
+        difference=statistics.over_folds(scores, by_seed, _units(groups, scores.shape[1]), bias),
         covers="examples",
         caveat=caveat,
     )

@@ -4,7 +4,7 @@ import dataclasses
 import math
 
 from jaxdrop.analysis.statistics import Estimate
-from jaxdrop.store.history import best_position, trial_rank
+from jaxdrop.store.history import best_position
 from jaxdrop.store.run import Run
 
 _NAMES = {"rmse": "RMSE", "auc": "AUC", "calibration": "calibration error"}
@@ -41,9 +41,6 @@ class Criterion:
         if not self.best:
             return len(run.history["epoch"]) - 1
         return int(best_position(run.history[f"validation_{self.metric}"], self.higher_is_better))
-
-    def trial_rank(self, run: Run) -> tuple:
-        return trial_rank(run.history, run.settings, self.metric, self.higher_is_better, self.best)
 
     def value(self, run: Run, column: str) -> float:
         """NaN for a run that did not reach its last epoch."""

@@ -1,4 +1,4 @@
-"""Intervals and tests."""
+"""Intervals and tests. docs/statistics.md gives their formulas and their measured coverage."""
 
 import bisect
 import dataclasses
@@ -85,6 +85,75 @@ def estimate(
         se_floor=math.sqrt(floor),
         bias=bias,
     )
+
+
+def over_seeds_and_examples(
+    scores: np.ndarray, groups: np.ndarray | None = None, bias: float = 0.0
+) -> Estimate:
+    """The mean of `scores [seeds, examples]`, with both taken as random samples.
+
+    The variances of the mean that the seeds and the examples show each include that of their
+    interaction, so it is counted once. The total is never less than either, as noise could make it.
+    """
+    d, units = _by_unit(scores, groups)
+    seeds, by_seed, by_unit = len(d), d.mean(axis=1), d.mean(axis=0)
+    of_seeds, of_examples = by_seed.var(ddof=1) / seeds, by_unit.var(ddof=1) / len(by_unit)
+    interaction = _interaction(d)
+    variance = max(of_seeds + of_examples - interaction, of_seeds, of_examples)
+    df: float = seeds - 1
+    if variance and seeds == 2:
+        df = _df_with_two_seeds(max(of_seeds, interaction) / variance, units)
+    elif variance:
+        df = variance**2 / (of_seeds**2 / (seeds - 1) + of_examples**2 / (units - 1))
+    floor = max(of_examples - interaction, 0)
+    return estimate(float(d.mean()), by_seed, variance=variance, df=df, floor=floor, bias=bias)
+
+
+def over_folds(
+    scores: np.ndarray, by_seed: np.ndarray, groups: np.ndarray | None = None, bias: float = 0.0
+) -> Estimate:
+    """The mean of `scores [shuffles, rows]`, by rows or by seeds, whichever is less sure."""
+    d, units = _by_unit(scores, groups)
+    of_seeds, of_rows = by_seed.var(ddof=1) / len(by_seed), d.mean(axis=0).var(ddof=1) / d.shape[1]
+    variance = max(of_seeds, of_rows)
+    floor = max(of_rows - _interaction(d), 0) if len(d) > 1 else of_rows
+    df = len(by_seed) - 1 if of_seeds > of_rows else units - 1
+    if len(by_seed) == 2 and of_rows:
+        df = _df_with_two_seeds(of_seeds / variance, units)
+    return estimate(float(d.mean()), by_seed, variance=variance, df=df, floor=floor, bias=bias)
+
+
+def _df_with_two_seeds(share: float, units: float) -> float:
+    """Two seeds agree by chance too often for Satterthwaite's formula.
+
+    So their `share` of the variance gets its own t, with one degree of freedom.
+    """
+    from scipy import special
+
+    of_seeds, of_examples = special.stdtrit([1, units - 1], 1 - ALPHA / 2)
+    t = np.sqrt(np.interp(share, [0, 1], [of_examples**2, of_seeds**2]))
+    return float(special.stdtridf(1 - ALPHA / 2, t))
+
+
+def _interaction(d: np.ndarray) -> float:
+    rest = d - d.mean(axis=1, keepdims=True) - d.mean(axis=0) + d.mean()
+    return float((rest**2).sum() / ((d.shape[0] - 1) * (d.shape[1] - 1) * d.size))
+
+
+def _by_unit(scores: np.ndarray, groups: np.ndarray | None) -> tuple[np.ndarray, float]:
+    """Scores of the independent units, with the same row means; and how many units they equal.
+
+    A group counts by its share of the examples. A large one pulls the mean towards itself and so
+    hides its own deviation, which is scaled back up.
+    """
+    if groups is None:
+        return scores, scores.shape[1]
+    _, member, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    count, shares, means = len(sizes), sizes / len(member), scores.mean(axis=1, keepdims=True)
+    own = np.stack([np.bincount(member, row) for row in scores]) / sizes
+    deviations = count * shares * (own - means) * np.sqrt((1 - 1 / count) / (1 - shares))
+    centred = deviations - deviations.mean(axis=1, keepdims=True)
+    return means + centred, max(1 / float((shares**2).sum()), 2)
 
 
 def compare(a: Any, b: Any) -> Estimate:

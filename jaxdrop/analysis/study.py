@@ -79,7 +79,7 @@ class Study:
         margin = self.margin and self.margin / self.criterion.factor
         unjudged = [paired(group, base, self.covers) for group, base in self.pairs]
         self.comparisons = [
-            dataclasses.replace(c, seeds_needed=-(-c.seeds_needed // self.folds) * self.folds)
+            dataclasses.replace(c, seeds_needed=math.ceil(c.seeds_needed / self.folds) * self.folds)
             if c.seeds_needed and self.folds
             else c
             for c in judge(unjudged, margin, self.criterion.sign)

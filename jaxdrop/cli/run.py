@@ -16,9 +16,8 @@ from jaxdrop.errors import InputError
 from jaxdrop.settings import user_files
 from jaxdrop.settings.arms import split_arm
 from jaxdrop.settings.build import BUILD_VERSION, build, respell, static_settings, with_metric
-from jaxdrop.settings.crossing import expand, fit_to_data
+from jaxdrop.settings.crossing import DEFAULT_RANGES, expand, fit_to_data
 from jaxdrop.settings.declarations import SETTINGS, implied
-from jaxdrop.settings.search import DEFAULT_RANGES
 from jaxdrop.settings.values import is_file
 from jaxdrop.store.formats import load_manifest
 from jaxdrop.store.manifest import MANIFEST, Choices
@@ -94,9 +93,8 @@ def _copies(options: Options) -> dict[str, Path]:
     manifest, typed = load_manifest(options.replays), " ".join(options.typed)
     manifest.sources |= dict(pin.rpartition("=")[::2] for pin in options.source)
     copies = {file: copy_of(options.replays, manifest, file) for file in manifest.sources}
-    return {
-        k: copy.resolve() for k, copy in copies.items() if copy and copy.exists() and k not in typed
-    }
+    named = {file for file in copies if re.search(rf"[=, ]{re.escape(file)}:", typed)}
+    return {k: c.resolve() for k, c in copies.items() if c and c.exists() and k not in named}
 
 
 def sweep_arguments(

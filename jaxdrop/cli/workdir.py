@@ -10,8 +10,8 @@ from jaxdrop.core.metrics import BUILT_IN
 from jaxdrop.core.tasks import TASKS
 from jaxdrop.data.dataset import describe
 from jaxdrop.errors import InputError
+from jaxdrop.settings.crossing import DEFAULT_RANGES
 from jaxdrop.settings.declarations import implied
-from jaxdrop.settings.search import DEFAULT_RANGES
 from jaxdrop.settings.values import is_file
 from jaxdrop.store.folder import run_folders, shards_in
 from jaxdrop.store.formats import load_manifest, without_implied

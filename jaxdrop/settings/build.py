@@ -77,9 +77,9 @@ def with_metric(spec: str) -> Callable[..., Recipe]:
 def static_settings(points: Sequence[Point]) -> Callable[[Point], list[str]]:
     """Which of a point's floats are compiled in.
 
-    A trick is, where it is off throughout its arm, so that it costs nothing. Keeps are, where they
-    fix a shape, or where that spares a model other than the MLP its masks. An MLP's masks cost so
-    little that keep=1 is better off sharing its neighbours' program.
+    A trick that its arm leaves off throughout is compiled in, so that it costs nothing. So are
+    keeps that fix a shape, or that spare a model other than the MLP its masks. An MLP's masks cost
+    so little that keep=1 is better off sharing its neighbours' program.
     """
     off = implied()
     used = {(p["arm"], name) for p in points for name, value in off.items() if p[name] != value}

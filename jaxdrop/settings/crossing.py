@@ -1,4 +1,4 @@
-"""Arms, crossed with axes, as the points of a sweep."""
+"""Arms, crossed with axes and given their ranges, as the points of a sweep."""
 
 import itertools
 import math
@@ -15,12 +15,28 @@ from jaxdrop.settings import tricks
 from jaxdrop.settings.arms import Axes, Texts, check_names, parse_axis, parse_level
 from jaxdrop.settings.build import site_keeps
 from jaxdrop.settings.declarations import SETTINGS
-from jaxdrop.settings.search import with_default_ranges
 from jaxdrop.settings.values import BUILT_IN_MODELS, TRANSFORMER
 from jaxdrop.store.points import DEFAULT_ARM, Point, identity, spell
-from jaxdrop.store.ranges import Range, at_share
+from jaxdrop.store.ranges import Range, at_share, between
 from jaxdrop.sweeps.points import FEWER_RUNS, grid, has_floats
 from jaxdrop.training.loop import steps_per_epoch
+
+# What `--trials` searches where nothing sets a value.
+DEFAULT_RANGES = {
+    "learning_rate of momentum": between(0.001, 2, scale="log"),
+    "learning_rate of momentum for numbers": between(0.0005, 0.7, scale="log"),
+    # Damping multiplies the rate by 1 - momentum, which is a tenth by default.
+    "learning_rate of damped": between(0.01, 20, scale="log"),
+    "learning_rate of damped for numbers": between(0.005, 7, scale="log"),
+    "learning_rate of adamw": between(0.0002, 0.6, scale="log"),
+    "learning_rate of adamw for numbers": between(0.0001, 0.3, scale="log"),
+    "weight_decay of momentum": between(1e-5, 0.1, scale="log"),
+    "weight_decay of damped": between(1e-5, 0.1, scale="log"),
+    # AdamW multiplies its decay by a smaller rate, and by no momentum.
+    "weight_decay of adamw": between(0.001, 10, scale="log"),
+    "input_keep": between(0.7, 1),
+    "hidden_keep": between(0.4, 1),
+}
 
 
 def expand(
@@ -42,7 +58,7 @@ def expand(
     given = {arm: {*common, *arms[arm]} for arm in arms}
     if ranges:
         numbers = TASKS[task].standardised
-        points = [with_default_ranges(p, given[p["arm"]], numbers, ranges) for p in points]
+        points = [_with_default_ranges(p, given[p["arm"]], numbers, ranges) for p in points]
     points = [_settled(point, given[point["arm"]], task) for point in points]
     return list({identity(point): point for point in points}.values())
 
@@ -71,6 +87,21 @@ def _for_each_trick(axes: Axes, texts: Texts) -> Iterator[Axes]:
             parse = tricks.parser_for(default) or str
             added[name] = parse_axis(name, texts[name], parse) if name in texts else [default]
         yield axes | added
+
+
+def _with_default_ranges(
+    point: Point, given: Collection[str], numbers: bool, ranges: Mapping[str, Range]
+) -> Point:
+    """`given` names the settings that were asked for. `ranges` is like `DEFAULT_RANGES`."""
+    rule = "damped" if point["momentum_form"] == "damped" else point["optimizer"]
+    searched = {
+        "learning_rate": ranges[f"learning_rate of {rule}{' for numbers' if numbers else ''}"],
+        "weight_decay": ranges[f"weight_decay of {rule}"],
+    }
+    # Under fixed_count a keep decides shapes.
+    if point["model"] == "mlp" and point["keep"] is None and point["noise"] != "fixed_count":
+        searched |= {name: ranges[name] for name in ("input_keep", "hidden_keep")}
+    return point | {name: searched[name] for name in searched if name not in given}
 
 
 def _check_types(points: list[Point]) -> None:

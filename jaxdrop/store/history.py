@@ -26,7 +26,7 @@ def best_position(values: np.ndarray, higher_is_better: bool) -> np.ndarray:
 
 
 class Rank(NamedTuple):
-    """Of a trial among its seed's. Less is better: one that failed loses to any that finished."""
+    """Of a trial among its seed's. Less is better, field by field: each breaks the last's ties."""
 
     failed: bool
     cost: float = math.inf  # The validation metric, with the sign that makes less better.

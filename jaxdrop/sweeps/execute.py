@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import time
 from collections.abc import Callable, Iterator
 
 import jax
@@ -15,26 +16,31 @@ from jaxdrop.store import fitted, sources
 from jaxdrop.store.folder import write_flags
 from jaxdrop.store.points import Row
 from jaxdrop.store.results import Results
-from jaxdrop.sweeps import capacity, devices, pacing, trainer
+from jaxdrop.sweeps import capacity, devices, trainer
 from jaxdrop.sweeps.plan import Job, Plan, recut
 from jaxdrop.sweeps.program import Program
 from jaxdrop.sweeps.progress import Progress
+from jaxdrop.sweeps.signals import signals_deferred
 from jaxdrop.sweeps.spec import Spec
 from jaxdrop.sweeps.winners import Winners, winners_of
 
 Callback = Callable[[list[Row]], None]
+SLICE_SECONDS = 1.5  # The host regains control about this often, also within a long epoch.
+CHECKPOINT_SECONDS = 6.0  # Leaves room for one more slice and an evaluation within 10 s.
+CHECKPOINT_SHARE = 0.02  # Of the time; slower checkpoints are spaced further apart.
+FIRST_SLICE = 4
 _NOTHING_FROZEN = 1e-3
 _AHEAD = 4  # Programs that compile while an earlier one trains, with that one.
 
 
-def execute(plan: Plan, callback: Callback | None, *, lines: bool) -> Results:
+def execute(plan: Plan, callback: Callback | None, *, plain_progress: bool) -> Results:
     """Trains what is left. Whatever ends that, the table is brought up to date."""
     _begin(plan)
     keeps_winners = plan.spec.trials and plan.spec.save_weights and plan.jobs
     winners = winners_of(plan) if keeps_winners else None
     by_family = list(plan.jobs.values())
     work = sum(_cost(job) * (job.family.steps - job.step) for jobs in by_family for job in jobs)
-    progress = Progress(work, len(by_family), lines=lines)
+    progress = Progress(work, len(by_family), lines=plain_progress)
     try:
         for number, jobs in enumerate(by_family):
             progress.compiling()
@@ -105,7 +111,7 @@ def _train(
             callback(rows)
 
     data: list[jax.Array] = []
-    mesh, pace = None, pacing.FIRST_SLICE
+    mesh, pace = None, FIRST_SLICE
     for job in jobs:
         capacity.check_host_memory(spec, job.family, job.chunk)
         with _memory_explained(job.chunk.slots):
@@ -119,9 +125,38 @@ def _train(
                 progress.compiled()
             on_steps = functools.partial(progress.trained, _cost(job))
             save = functools.partial(running.save, job.chunk.path(plan.folder), winners)
-            pace = pacing.train_to_the_end(running, save, pace, on_rows, on_steps)
+            pace = _train_to_the_end(running, save, pace, on_rows, on_steps)
             progress.skipped((job.family.steps - running.step) * _cost(job))  # If all diverged.
             del running, save  # Or the next chunk would start beside it.
+
+
+def _train_to_the_end(
+    running: trainer.Trainer,
+    save: Callable[[], None],
+    steps_a_slice: int,
+    on_rows: Callable[[list[Row]], None],
+    on_steps: Callable[[int], None],
+) -> int:
+    """Returns the steps that fill a slice, for the next chunk of the same program."""
+    next_checkpoint = time.monotonic() + CHECKPOINT_SECONDS
+    with signals_deferred() as received:
+        while True:
+            if not running.finished:
+                began = time.perf_counter()
+                count = running.train(steps_a_slice)
+                took = time.perf_counter() - began
+                if count == steps_a_slice or took > SLICE_SECONDS:
+                    steps_a_slice = max(int(count * SLICE_SECONDS / took), 1)
+                if running.between_epochs and (rows := running.end_epoch()):
+                    on_rows(rows)
+                on_steps(count)
+            if running.finished or received or time.monotonic() >= next_checkpoint:
+                began = time.monotonic()
+                save()
+                took = time.monotonic() - began
+                next_checkpoint = began + max(CHECKPOINT_SECONDS, took / CHECKPOINT_SHARE)
+            if running.finished or received:
+                return steps_a_slice
 
 
 def _placed_data(program: Program) -> list[jax.Array]:

@@ -74,34 +74,43 @@ class Program:
 
     def vectorised(self, name: str) -> tuple[Tree, tuple[Carry | None, Inputs]]:
         """The jitted function, and the shapes of its arguments."""
-        one_run, chunk = self.family.functions[name], self.chunk
-        carry, inputs = one_run.arguments
+        function, chunk = self.family.functions[name], self.chunk
+        carry, inputs = function.arguments
         takes_key = inputs.key is not None
+        specs = Inputs(
+            seed=ROWS,
+            values=ROWS,
+            data=self.data_spec,
+            key=ROWS,
+            step=EVERYWHERE,
+            count=EVERYWHERE,
+            draws=ROWS,
+        )
 
-        def row(carry: Carry | None, inputs: Inputs) -> Tree:
+        def over_points(carry: Carry | None, inputs: Inputs) -> Tree:
+            """One seed's runs. What they share is left unbatched, and so computed once."""
             if carry and takes_key:
                 inputs = inputs._replace(key=carry.state.key[0])
-            first = jax.tree.map(lambda values: values[0], inputs.values)
+            shared = jax.tree.map(lambda values: values[0], inputs.values)
 
-            def run(carry: Carry | None, values: Point) -> Tree:
-                return one_run(carry, inputs._replace(values=first | values))
+            def one_run(carry: Carry | None, varying: Point) -> Tree:
+                return function(carry, inputs._replace(values=shared | varying))
 
-            if name == "draw":  # A row's runs share their draws.
-                return run(jax.tree.map(lambda leaf: leaf[0], carry), {})
-            return _map(run, chunk.width, carry, {k: inputs.values[k] for k in chunk.varying})
+            if name == "draw":  # They share all their draws.
+                return one_run(jax.tree.map(lambda leaf: leaf[0], carry), {})
+            return _map(one_run, chunk.width, carry, {k: inputs.values[k] for k in chunk.varying})
 
-        def rows(carry: Carry | None, inputs: Inputs) -> Tree:
-            fields = {k: v for k, v in inputs._asdict().items() if getattr(specs, k) == ROWS}
+        def over_seeds(carry: Carry | None, inputs: Inputs) -> Tree:
+            by_seed = {k: v for k, v in inputs._asdict().items() if getattr(specs, k) == ROWS}
 
-            def one_row(carry: Carry | None, fields: dict[str, Tree]) -> Tree:
-                return row(carry, inputs._replace(**fields))
+            def one_seed(carry: Carry | None, fields: dict[str, Tree]) -> Tree:
+                return over_points(carry, inputs._replace(**fields))
 
-            return _map(one_row, len(inputs.seed), carry, fields)
+            return _map(one_seed, len(inputs.seed), carry, by_seed)
 
-        rows.__name__ = f"{name}_runs"  # For profiles and JAX's compilation log.
-        specs = Inputs(ROWS, ROWS, self.data_spec, ROWS, EVERYWHERE, EVERYWHERE, ROWS)
+        over_seeds.__name__ = f"{name}_runs"  # For profiles and JAX's compilation log.
         sharded = jax.shard_map(
-            rows, mesh=self.mesh, in_specs=(ROWS, specs), out_specs=ROWS, check_vma=False
+            over_seeds, mesh=self.mesh, in_specs=(ROWS, specs), out_specs=ROWS, check_vma=False
         )
         shapes = Inputs(*map(self._stacked, inputs._replace(key=None), specs))
         shapes = shapes._replace(values=self._stacked(inputs.values, ROWS, chunk.width))

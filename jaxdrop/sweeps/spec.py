@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import math
 from collections.abc import Callable
 from pathlib import Path
 
@@ -84,7 +85,7 @@ class Spec:
         return self.respell(representative(point)) if ranges_in(point) else point
 
     def epochs_between_evaluations(self, epochs: int) -> int:
-        return self.eval_every or (1 if self.best_by else -(-epochs // 10))
+        return self.eval_every or (1 if self.best_by else math.ceil(epochs / 10))
 
 
 def settings_for(build: Build, point: Point) -> Point:

@@ -107,6 +107,7 @@ def sweep(
     (12, (360, 10))
     """
     command = _command or Command()
+    from_flags = bool(command.flags)
     splits, cleaned = splits_of(data, folds), with_trials(clean_points(points, epochs), trials)
     if (seeds := default_seeds(splits.round_size, trials) if seeds is None else seeds) is None:
         raise InputError("sweep needs seeds. Give their number, or list them.")
@@ -129,7 +130,7 @@ def sweep(
         build_version=str(build_version),
         choices=command.choices | choices,
         flags=command.flags,
-        files=command.files if command.flags else _file_of(build),
+        files=command.files if from_flags else _file_of(build),
         respell=command.respell,
         implied=command.implied,
         default_ranges=command.default_ranges,
@@ -150,7 +151,7 @@ def sweep(
     with locked(folder):
         made = early if early and not (folder / "chunks").exists() else checked_plan()
         command.show(made)
-        return execute(made, callback, lines=bool(command.flags))
+        return execute(made, callback, plain_progress=from_flags)
 
 
 def _file_of(build: Build) -> dict[str, Path]:

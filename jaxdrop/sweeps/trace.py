@@ -172,29 +172,40 @@ def trace(spec: Spec, point: Point, static: Collection[str], recorded: Collectio
 
 def _trace(spec: Spec, point: Point, static: list[str], recipe_for: Callable) -> Family:
     shapes, traced = spec.splits.shapes(point.get("train_size")), traced_values(point, static)
-    examples, found = len(shapes.train.x), []
+    examples = len(shapes.train.x)
+    facts_from_start: list[
+        _Facts
+    ] = []  # A recipe exists only under a trace, so `start` notes them.
 
     def recipe_and_data(inputs: Inputs) -> tuple[Recipe, Dataset]:
         data = jax.tree.unflatten(jax.tree.structure(shapes), inputs.data)
         return recipe_for(data, inputs.values), data
 
     def values_of(settings: Point) -> Point:
-        respelt = spec.respell(settings) if any(settings[k] is None for k in traced) else settings
+        spelt_otherwise = any(settings[name] is None for name in traced)  # As keep=1 may be.
+        respelt = spec.respell(settings) if spelt_otherwise else settings
         return {name: respelt[name] for name in traced}
 
     def start(_: None, inputs: Inputs) -> Carry:
         recipe, data = recipe_and_data(inputs)
         state = state_from_root(streams.seed_root(inputs.seed), recipe)
-        found.append(_inspect(recipe, state, data))
+        facts_from_start.append(_inspect(recipe, state, data))
         return Carry(state, loop.zero_sums(state, recipe, data.train))
 
+    inputs = Inputs(np.uint32(0), jax.tree.map(np.float32, traced), jax.tree.leaves(shapes))
+    functions = {"start": signature.trace(start, None, inputs)}
+    carry, (facts,) = functions["start"].result, facts_from_start
+    steps_per_epoch = loop.steps_per_epoch(examples, facts.recipe.batch_size)
+
     def draw(carry: Carry, inputs: Inputs) -> loop.EpochDraws:
-        state = carry.state.replace(key=inputs.key, step=inputs.step - inputs.step % steps)
+        epoch_start = inputs.step - inputs.step % steps_per_epoch
+        state = carry.state.replace(key=inputs.key, step=epoch_start)
         return loop.epoch_draws(state, recipe_and_data(inputs)[0], examples)
 
     def train(carry: Carry, inputs: Inputs) -> Carry:
         recipe, data = recipe_and_data(inputs)
-        state, first = carry.state.replace(key=inputs.key, step=inputs.step), inputs.step % steps
+        state = carry.state.replace(key=inputs.key, step=inputs.step)
+        first = inputs.step % steps_per_epoch
         sums = jax.tree.map(lambda total: jnp.where(first == 0, 0, total), carry.sums)
         last = first + inputs.count
         return Carry(*loop.take_steps(state, sums, recipe, data.train, inputs.draws, first, last))
@@ -209,10 +220,6 @@ def _trace(spec: Spec, point: Point, static: list[str], recipe_for: Callable) ->
             outcome["params"] = scored
         return metrics, outcome
 
-    inputs = Inputs(np.uint32(0), jax.tree.map(np.float32, traced), jax.tree.leaves(shapes))
-    functions = {"start": signature.trace(start, None, inputs)}
-    carry, facts = functions["start"].result, found[0]
-    steps = loop.steps_per_epoch(examples, facts.recipe.batch_size)
     functions["evaluate"] = signature.trace(evaluate, carry, inputs)
     inputs = inputs._replace(key=carry.state.key, step=np.int32(0), count=np.int32(0))
     functions["draw"] = signature.trace(draw, carry, inputs)
@@ -220,7 +227,7 @@ def _trace(spec: Spec, point: Point, static: list[str], recipe_for: Callable) ->
     functions["train"] = signature.trace(train, carry, inputs)
 
     metrics, outcome = functions["evaluate"].result
-    batch_size = examples if steps == 1 else int(facts.recipe.batch_size)
+    batch_size = examples if steps_per_epoch == 1 else int(facts.recipe.batch_size)
     # A step keeps every layer's activations and their gradients. Evaluation keeps about two
     # layers' at a time, but of a larger block.
     in_training = 3 * batch_size * sum(facts.products)
@@ -238,7 +245,7 @@ def _trace(spec: Spec, point: Point, static: list[str], recipe_for: Callable) ->
         functions=functions,
         carry=carry,
         outputs=facts.outputs,
-        steps_per_epoch=steps,
+        steps_per_epoch=steps_per_epoch,
         batch_size=batch_size,
         metrics=_described(facts.recipe, metrics, shapes),
         step_metrics=sorted(set(carry.sums) - {"loss"}, key=lambda k: k != "frozen_fraction"),

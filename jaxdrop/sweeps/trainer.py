@@ -87,6 +87,7 @@ class Trainer:
             k: self.slots.gather(v) / family.steps_per_epoch for k, v in self.carry.sums.items()
         }
         due, finite = _is_due(self.program, np.asarray(epoch)), self._has_finite_weights()
+        # A loss of one's own may start at or below zero.
         ceiling = DIVERGED_RATIO * np.where(initial > 0, initial, 1 - initial)
         # Each run is checked on its own suspicion, so its rows never depend on its neighbours.
         checked = self.alive & (due | ~finite | ~(means["loss"] <= ceiling))

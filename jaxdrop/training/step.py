@@ -66,6 +66,7 @@ def dense_step(
     """Draws masks, back-propagates through the whole model, and updates.
 
     This is the default `Recipe.step`. A step of your own can call it; `train_step` would recurse.
+    The keywords are the loop's speed-ups, and the step is whole without them.
 
     Args:
         words: The random bits of this step's masks, if they were drawn in advance.
@@ -77,6 +78,8 @@ def dense_step(
     masks = masking.draw(key, model, noise, state.params, len(batch[0]), bits=words)
     weights = rounded(state.params, recipe) if weights is None else weights
     if real is not None:
+        if recipe.objective is not mean_loss:
+            raise InputError("real= works only with the default objective. Give a smaller batch.")
         recipe = dataclasses.replace(recipe, objective=functools.partial(mean_loss, where=real))
     gradient = jax.value_and_grad(batch_loss, has_aux=True)
     (loss, buffers), grads = gradient(weights, state, recipe, batch, masks)
@@ -92,12 +95,12 @@ def batch_loss(
     key = streams.stream(state.key, streams.MODEL, state.step)
 
     def run(x: jax.Array, noisy: bool) -> tuple[jax.Array, Buffers]:
-        used = masks if noisy else masking.mean(model, noise, weights)
-        params, used = masking.apply_to_weights(model, noise, weights, used)
+        all_masks = masks if noisy else masking.mean(model, noise, weights)
+        params, unit_masks = masking.apply_to_weights(model, noise, weights, all_masks)
         x = x if model.integer_inputs or named(recipe.task).takes_ids else rounded(x, recipe)
         with jax.default_matmul_precision(recipe.precision):
             outputs, buffers = model.forward(
-                params, state.buffers, x, masks=used, key=key, train=noisy
+                params, state.buffers, x, masks=unit_masks, key=key, train=noisy
             )
         outputs = outputs.astype(jnp.promote_types(outputs.dtype, jnp.float32))
         return outputs, optax.tree.cast_like(buffers, state.buffers)
