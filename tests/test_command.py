@@ -86,6 +86,7 @@ def test_a_dry_run_prints_its_needs_and_writes_nothing(command):
         ("--flagfile=absent", "Cannot read"),
         ("--arm=a:dataset=mnist", "differ within a sweep"),
         ("--arm=a:scale=standard", "as a flag"),
+        ("--arm=a:dropout=0", "keep=1 has no dropout"),
         ("--arm=a:keep=1,epochs=5", "after a colon"),
         ("--lr=0.1", "Use --learning_rate"),
         ("--arm=keep=1", "no name"),

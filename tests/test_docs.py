@@ -57,6 +57,7 @@ def test_a_pages_examples_run_in_order(page, command, plans, monkeypatch):
         for line in code.replace("\\\n", " ").splitlines():
             program, *arguments = shlex.split(line, comments=True)
             assert program == "jaxdrop"
+            scope.clear()  # A reader has left Python for the shell.
             status, output = command(*arguments, *(["--dry_run"] if "--suite" in line else []))
             assert (status, "failed" in output) == (0, False), output
 

@@ -143,6 +143,7 @@ NOISE = "    return dataclasses.replace(recipe, noise=jd.Noise(sample=f, mean=la
             "line 5, raised InputError: keep is 2",
         ),
         ("def t(recipe, *, width=0.5): return recipe", ":widht=1", "Did you mean width"),
+        ("def t(recipe, *, width=0.5): return recipe", ":sigma=1", "Its trick has width,"),
         ("def t(recipe, *, width=1): return recipe", ":width=0.5", "as its default is one"),
         (
             "def t(recipe, *, momentum=0.99): return recipe",

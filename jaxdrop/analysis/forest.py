@@ -15,7 +15,8 @@ _STACKED = 3  # More arms stand side by side, so many to a row, across both colu
 def forest(found: Sequence[Pooled]) -> Figures:
     if not (shown := [one for one in found if one.effects][:_ARMS]):
         return
-    rows = [*dict.fromkeys(effect.data for one in shown for effect in one.effects), "pooled"]
+    names = dict.fromkeys(effect.data for one in shown for effect in one.effects)
+    rows = [*names, "pooled", "a new data set"]
     columns = 1 if len(shown) <= _STACKED else _STACKED
     figure, panels = style.panels(len(shown), 0.6 + 0.17 * len(rows), columns=columns)
     figure.set_figwidth(style.COLUMN_INCHES * min(columns, 2))
@@ -25,10 +26,10 @@ def forest(found: Sequence[Pooled]) -> Figures:
         panel.hlines(y, low, high, color=look["color"], linewidth=1)
         panel.plot(value, y, linestyle="", **look)
         if mean := c.difference:
-            last = len(rows) - 1
-            panel.hlines(last, *100 * np.array(new_data_set(mean)), color="#bbbbbb", linewidth=5)
-            panel.hlines(last, 100 * mean.low, 100 * mean.high, color="black", linewidth=1.6)
-            panel.plot(100 * mean.mean, last, "D", color="black", markersize=4)
+            pooled, new = len(names), len(names) + 1
+            panel.hlines(new, *100 * np.array(new_data_set(mean)), color="#bbbbbb", linewidth=5)
+            panel.hlines(pooled, 100 * mean.low, 100 * mean.high, color="black", linewidth=1.6)
+            panel.plot(100 * mean.mean, pooled, "D", color="black", markersize=4)
         panel.axvline(0, color="#555555", linewidth=0.8)
         panel.set_yticks(range(len(rows)), [style.short(name, 16) for name in rows])
         title = style.short(f"{c.label} against {c.baseline}", 40 if columns == 1 else 30)

@@ -62,7 +62,10 @@ def _left_out(study: Study) -> Iterator[str]:
     if diverged := [run for run in runs if run.status == "diverged"]:
         count = f"{len(diverged):,} of {len(runs):,} runs diverged"
         if study.results.searched:
-            yield f"{count}. A seed counts as diverged only if all its trials did."
+            yield (
+                f"{count}, as some do in a wide range of rates. A seed counts as diverged only if "
+                "all its trials did."
+            )
         else:
             yield (
                 f"{count}, the first in epoch {min(run.epoch for run in diverged)}. Means and "

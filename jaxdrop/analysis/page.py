@@ -27,7 +27,7 @@ class Page:
     @property
     def text(self) -> str:
         parts = [
-            as_text(self.details),
+            f"{self.details_title}:\n{as_text(self.details)}" if self.details else "",
             as_text(self.table),
             *map("\n".join, (self.verdicts, self.notes)),
         ]

@@ -35,7 +35,8 @@ def run_suite(options: Options) -> None:
         try:
             _run_what_has_meaning(name, study.with_flags(workdir=str(root / name)))
         except InputError as error:
-            warn(f"{name} failed, and the others go on: {error}")
+            why = "the same fault." if str(error) in failed.values() else error
+            warn(f"{name} failed, and the others go on: {why}")
             failed[name] = str(error)
     if len(failed) == len(studies):
         raise InputError(f"Every data set failed. The last: {failed[name]}")

@@ -66,11 +66,11 @@ def split_arm(text: str) -> tuple[str, Texts]:
 
 def check_names(arm: str, texts: Texts, of_tricks: list[str]) -> None:
     for name in (name for name in texts if name not in (*SETTINGS, *of_tricks)):
-        remedy = (
-            "Give it as a flag." if name in _WHOLE_SWEEP else suggest(name, [*of_tricks, *SETTINGS])
-        )
-        whose = " or of its trick" if of_tricks else ""
-        raise InputError(
-            f"Arm {arm!r} sets {name!r}, which is not a setting that can differ within a "
-            f"sweep{whose}. {remedy}"
-        )
+        remedy = suggest(name, [*of_tricks, *SETTINGS])
+        if name in _WHOLE_SWEEP:
+            remedy = "It cannot differ within a sweep. Give it as a flag."
+        elif name == "dropout":
+            remedy = "Use keep, which is 1 less the dropout rate: keep=1 has no dropout."
+        elif of_tricks and not remedy.endswith("?"):
+            remedy = f"Its trick has {', '.join(of_tricks)}, and --help lists the other settings."
+        raise InputError(f"Arm {arm!r} sets {name!r}, which is no setting of an arm. {remedy}")

@@ -169,7 +169,7 @@ def load_results(*workdirs: str | os.PathLike) -> Results:
     for root in roots:
         if not (folders := run_folders(root)):
             why = f"has no {MANIFEST} and no shards" if root.exists() else "does not exist"
-            raise InputError(f"{root} {why}. Name a sweep's workdir.")
+            raise InputError(f"{root} {why}. Name a sweep's workdir, or one folder of a suite.")
         manifests |= {folder.resolve(): load_manifest(folder) for folder in folders}
     results = Results(roots[0], manifests)
     if results.missing_shards:
