@@ -17,24 +17,24 @@ def _read(results: Path, study: str, name: str) -> pd.DataFrame:
 
 
 def pooled_table(results: Path) -> Table:
-    columns = []
-    for study in STUDIES:
-        effects = _read(results, study, "effects")
-        tallies = pd.crosstab(effects["arm"], effects["verdict"])
-        tallies = tallies.reindex(columns=["better", "worse"], fill_value=0)
-        pooled = _read(results, study, "comparisons")
-        columns.append(
-            [f"{c.mean:+.1%} ({c.low:+.1%} to {c.high:+.1%}), {c.verdict}" for c in _rows(pooled)]
-        )
-        columns.append(
-            ["/".join(map(str, [*tallies.loc[c.arm], c.pairs])) for c in _rows(pooled)],
-        )
-    header = ["regulariser", "searched", "better/worse/of", "untuned", "better/worse/of"]
-    return [header, *map(list, zip(map(in_words, pooled["arm"]), *columns, strict=True))]
+    rows = [
+        ["regulariser", "searched", "better/worse/of", "untuned", "better/worse/of", "diverged"]
+    ]
+    searched, untuned = (_read(results, study, "effects") for study in STUDIES)
+    for arm in searched["arm"].unique():
+        asked, finished = (e.loc[e["arm"] == arm, "pairs"].sum() for e in (searched, untuned))
+        cells = [cell for study in STUDIES for cell in _judged(results, study, arm)]
+        rows.append([in_words(arm), *cells, f"{asked - finished}/{asked}"])
+    return rows
 
 
-def _rows(table: pd.DataFrame) -> list:
-    return list(table.itertuples())
+def _judged(results: Path, study: str, arm: str) -> list[str]:
+    """The pooled verdict, and the count of those on single data sets."""
+    pooled = _read(results, study, "comparisons").set_index("arm").loc[arm]
+    each = list(_read(results, study, "effects").set_index("arm").loc[arm, "verdict"])
+    mean, low, high = (f"{100 * pooled[name]:+.0f}" for name in ("mean", "low", "high"))
+    counts = each.count("better"), each.count("worse"), len(each)
+    return [f"{mean}% ({low} to {high}), {pooled['verdict']}", "/".join(map(str, counts))]
 
 
 def figure(results: Path) -> Figure:

@@ -150,8 +150,8 @@ def _by_unit(scores: np.ndarray, groups: np.ndarray | None) -> tuple[np.ndarray,
         return scores, scores.shape[1]
     _, member, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     count, shares, means = len(sizes), sizes / len(member), scores.mean(axis=1, keepdims=True)
-    own = np.stack([np.bincount(member, row) for row in scores]) / sizes
-    deviations = count * shares * (own - means) * np.sqrt((1 - 1 / count) / (1 - shares))
+    group_means = np.stack([np.bincount(member, row) for row in scores]) / sizes
+    deviations = count * shares * (group_means - means) * np.sqrt((1 - 1 / count) / (1 - shares))
     centred = deviations - deviations.mean(axis=1, keepdims=True)
     return means + centred, max(1 / float((shares**2).sum()), 2)
 

@@ -81,6 +81,6 @@ def next_characters(
         ys[split] = windows(ids[1:], context, PADDING)
         # That character starts the next passage, which a fold may put in another split.
         ys[split][per_passage - 1 : -1 : per_passage, -1] = PADDING
-        own = np.arange(len(xs[split])) // per_passage
-        passages = np.append(passages, passages.max(initial=-1) + 1 + own)
+        in_part = np.arange(len(xs[split])) // per_passage
+        passages = np.append(passages, passages.max(initial=-1) + 1 + in_part)
     return xs, ys, passages

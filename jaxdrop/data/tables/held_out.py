@@ -24,7 +24,7 @@ class Rows(NamedTuple):
     groups: pd.Series | None
 
 
-class Reading(NamedTuple):
+class TrainingFile(NamedTuple):
     """How the training table was read."""
 
     options: ReadOptions  # It wants the targets' columns.
@@ -34,29 +34,29 @@ class Reading(NamedTuple):
     groups_are_text: bool
 
 
-def read_test_rows(source: Any, train: Rows, reading: Reading) -> Rows:
+def read_test_rows(source: Any, train: Rows, trained: TrainingFile) -> Rows:
     encoding = [
         Column(name, categories=tuple(c.cat.categories)) if is_categorical(c) else Column(name, 0.0)
         for name, c in train.features.items()
     ]
-    text = [*reading.options.text, *(c.name for c in encoding if c.categories is not None)]
-    wanted = [*reading.options.wanted, *train.features.columns]
+    text = [*trained.options.text, *(c.name for c in encoding if c.categories is not None)]
+    wanted = [*trained.options.wanted, *train.features.columns]
 
     def read(decimal: str) -> Rows:
-        raw = read_raw(source, reading.options._replace(wanted=wanted, text=text, decimal=decimal))
-        if reading.file_format.width not in (0, len(raw.columns)):
+        raw = read_raw(source, trained.options._replace(wanted=wanted, text=text, decimal=decimal))
+        if trained.file_format.width not in (0, len(raw.columns)):
             refuse_spaced_columns(raw)
             raise InputError(
                 f"{raw.name} has {len(raw.columns)} columns and no header. Give it the training "
-                f"file's {reading.file_format.width}, in the same order."
+                f"file's {trained.file_format.width}, in the same order."
             )
-        return _parse(ColumnParser(raw, decimal), encoding, train, reading)
+        return _parse(ColumnParser(raw, decimal), encoding, train, trained)
 
     if hasattr(source, "columns"):
-        test = read(reading.options.decimal)
+        test = read(trained.options.decimal)
     else:
         source = _table_path(source)
-        test = with_trained_decimal(read, source, reading.file_format, reading.options.decimal)
+        test = with_trained_decimal(read, source, trained.file_format, trained.options.decimal)
     if train.groups is not None and (shared := set(train.groups) & set(test.groups)):  # type: ignore[arg-type]
         warn(
             f"{len(shared):,} groups have both training and test rows ({listed(sorted(shared))}), "
@@ -65,17 +65,19 @@ def read_test_rows(source: Any, train: Rows, reading: Reading) -> Rows:
     return test
 
 
-def _parse(parser: ColumnParser, encoding: Sequence[Column], train: Rows, reading: Reading) -> Rows:
-    positions = [parser.find(name, "label_column") for name in reading.options.wanted]
-    group = parser.find(reading.group_column, "group_column") if reading.group_column else None
+def _parse(
+    parser: ColumnParser, encoding: Sequence[Column], train: Rows, trained: TrainingFile
+) -> Rows:
+    positions = [parser.find(name, "label_column") for name in trained.options.wanted]
+    group = parser.find(trained.group_column, "group_column") if trained.group_column else None
     numeric = positions if isinstance(train.targets, pd.DataFrame) else []
     features, parsed = parse_features(parser, encoding, numeric)
     if numeric:
-        targets = labels.numbers(parser, positions, parsed, reading.binary)
+        targets = labels.numbers(parser, positions, parsed, trained.binary)
         targets = targets.set_axis(train.targets.columns, axis=1)
     else:
         targets = labels.known_classes(parser, positions[0], set(train.targets))
-    groups = None if group is None else labels.groups(parser, group, reading.groups_are_text)
+    groups = None if group is None else labels.groups(parser, group, trained.groups_are_text)
     parser.raise_problems()
     return Rows(features, targets, groups)
 

@@ -17,7 +17,7 @@ from jaxdrop.data.tables.columns import ColumnParser, refuse_spaced_columns
 from jaxdrop.data.tables.dates import holds_dates
 from jaxdrop.data.tables.encoding import FileFormat, is_categorical, warn_of_gaps
 from jaxdrop.data.tables.files import read_raw
-from jaxdrop.data.tables.held_out import Reading, Rows, read_test_rows
+from jaxdrop.data.tables.held_out import Rows, TrainingFile, read_test_rows
 from jaxdrop.data.tables.raw import RawTable, ReadOptions
 from jaxdrop.errors import InputError, listed, warn
 
@@ -84,8 +84,10 @@ def read_table(source: pd.DataFrame | Path, options: TableOptions, **common: Any
         file_format = FileFormat(parser.decimal, len(raw.columns), where)
     rows = {"train": Rows(table, targets, groups)}
     if options.test_file is not None:
-        reading = Reading(read_options, file_format, binary, options.group_column, groups_are_text)
-        rows["test"] = read_test_rows(options.test_file, rows["train"], reading)
+        trained = TrainingFile(
+            read_options, file_format, binary, options.group_column, groups_are_text
+        )
+        rows["test"] = read_test_rows(options.test_file, rows["train"], trained)
         account["test"] = f"the {len(rows['test'].features):,} rows of the test file"
     return with_targets(
         {split: part.features for split, part in rows.items()},
@@ -243,9 +245,9 @@ def _groups_in_turn(files: Sequence[Rows], copies: bool) -> np.ndarray | None:
     """No two files share a number."""
     numbers: list[np.ndarray] = []
     for rows in files:
-        if (own := _groups(rows.features, rows.groups, copies)) is None:
+        if (in_file := _groups(rows.features, rows.groups, copies)) is None:
             return None
-        numbers.append(own + sum(map(len, numbers)))
+        numbers.append(in_file + sum(map(len, numbers)))
     return np.concatenate(numbers)
 
 
