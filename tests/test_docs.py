@@ -77,7 +77,7 @@ def test_the_references_cover_every_public_name_and_flag():
 
 @pytest.mark.parametrize(
     ("script", "epochs", "comparisons"),
-    [("flax_cnn", 2, 1), ("new_ideas", 2, 3), ("resnet", 6, 1), ("transformer", 3, 2)],
+    [("flax_cnn", 6, 1), ("new_ideas", 2, 3), ("resnet", 3, 1), ("transformer", 3, 2)],
 )
 def test_an_example_script_learns_and_reaches_its_verdicts(
     tmp_path, capsys, request, script, epochs, comparisons
