@@ -29,7 +29,7 @@ def run_suite(options: Options) -> None:
     studies, stem = studies_of(options), Path(options.suite).stem
     lasting = [flag for flag in options.replay() if flag[2:].partition("=")[0] not in _GROWING]
     root = Path(options.workdir or f"runs/{stem}-{digest(lasting)[:8]}").expanduser()
-    failed = {}
+    failed: dict[str, str] = {}
     for number, (name, study) in enumerate(studies.items(), start=1):
         print(f"\n{name} ({number} of {len(studies)})", flush=True)
         try:
