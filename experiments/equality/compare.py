@@ -14,12 +14,8 @@ import numpy as np
 
 ROOT = Path(__file__).parents[2]
 STUDIES = Path(__file__).with_name("studies.py")
-RELEASE = "dcbac1e"
-# The arrays that differ from the release's on purpose, and what it had wrong in each.
-CORRECTED = {
-    "verdict/b epochs=3/a epochs=3": "it still compared runs that had been made longer",
-    "verdict/b epochs=5/a epochs=5": "it adjusted the p-value for that extra comparison",
-}
+RELEASE = "0028b7f"
+CORRECTED: dict[str, str] = {}
 
 Arrays = dict[str, np.ndarray]
 

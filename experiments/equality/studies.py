@@ -40,7 +40,9 @@ def outcome(results: jd.Results) -> Arrays:
     found = {f"rows/{name}": rows[name].to_numpy(float) for name in results.columns}
     found["rows/status"] = rows["status"].to_numpy(str)
     for number, run in enumerate(results.runs):
-        saved = run.params, run.buffers, run.predictions, run.targets, run.step
+        saved: tuple = run.predictions, run.targets, run.step
+        with contextlib.suppress(jd.InputError):  # A beaten trial has no weights.
+            saved += run.params, run.buffers
         found[f"run {number}"] = np.concatenate(jax.tree.leaves(saved), axis=None)
     for pair in jd.report(results).comparisons:
         ends = pair.difference and [pair.difference.mean, pair.difference.low, pair.difference.high]
@@ -61,6 +63,8 @@ def command(*flags: str, predict: bool = False) -> Arrays:
     common = ["--dataset=classes.csv", "--hidden=6", "--epochs=3", "--batch_size=25"]
     jaxdrop("run", *common, "--num_seeds=3", "--max_parallel=64", "--workdir=out", *flags)
     found = outcome(jd.load_results("out"))
+    found["table"] = np.array(Path("out/results.csv").read_text())
+    found["report"] = np.array(jd.report(jd.load_results("out"), figures=False).text)
     if predict:
         jaxdrop("predict", "out", "--input=numbers.csv", "--output=y.csv", "--samples=3")
         found["predict"] = np.array(Path("y.csv").read_text())
@@ -103,6 +107,40 @@ def regression_in_folds_of_groups() -> Arrays:
         *("--group_column=site", "--learning_rate=0.01,0.03", "--arm=a:keep=1", "--arm=b"),
         predict=True,
     )
+
+
+def search() -> Arrays:
+    return command(
+        "--trials=8",
+        "--arm=plain:keep=1",
+        "--arm=dropout:hidden=4,6",
+        "--tune=hidden",
+        "--arm=fixed:keep=1:learning_rate=0.1:weight_decay=0",
+        predict=True,
+    )
+
+
+def grid_in_folds() -> Arrays:
+    return command("--folds=3", "--learning_rate=0.01,0.03,0.031,1e30", "--arm=a:keep=1", "--arm=b")
+
+
+def suite() -> Arrays:
+    Path("s.suite").write_text(
+        "iris --dataset=iris --folds=3 --metric=loss\nwine --dataset=wine\n"
+        "cancer --dataset=breast_cancer --metric=auc\n"
+        "sugar --dataset=diabetes --task=regression --folds=3\n"
+    )
+    flags = ["--hidden=6", "--epochs=3", "--num_seeds=3", "--trials=4", "--max_parallel=64"]
+    flags += ["--arm=plain:keep=1", "--arm=dropout", "--arm=smooth:keep=1:label_smoothing=0.1"]
+    subprocess.run(
+        [sys.executable, "-m", "jaxdrop", "run", "--suite=s.suite", "--workdir=out", *flags],
+        check=True,
+    )
+    found = {"pooled": np.array(Path("out/comparisons.csv").read_text())}
+    for name in ("iris", "wine", "cancer", "sugar"):
+        found[f"{name}/table"] = np.array(Path("out", name, "results.csv").read_text())
+        found |= {f"{name}/{k}": v for k, v in outcome(jd.load_results(f"out/{name}")).items()}
+    return found
 
 
 class Net(nn.Module):
@@ -166,6 +204,9 @@ STUDIES: dict[str, Callable[[], Arrays]] = {
         tricks,
         one_logit,
         regression_in_folds_of_groups,
+        search,
+        grid_in_folds,
+        suite,
         flax_with_state_at_the_best_epoch,
         resumed_and_lengthened,
         pure_functions,
