@@ -6,7 +6,6 @@
 #   ./launch.sh run ...            the jaxdrop command itself; also report and predict
 #   ./launch.sh test [options]     the tests
 #   ./launch.sh benchmark [flags]  the benchmarks; this installs what their parts need too
-#   ./launch.sh equality [flags]   checks that the code computes what the last release did
 #   ./launch.sh setup              nothing more; it alone changes an environment's CUDA
 #   ./launch.sh cuda               only says which CUDA it would install
 #
@@ -169,7 +168,6 @@ asks_for() {
 case ${1:-} in
   setup) ;;
   test) cd "$root" && exec "$python" -m pytest -n auto --maxprocesses 4 --dist worksteal "${@:2}" ;;
-  equality) cd "$root" && exec "$python" -m experiments.equality "${@:2}" ;;
   benchmark)
     # PyTorch's CUDA libraries would overwrite JAX's, so it has an environment of its own.
     if asks_for 'search|big|grids|to_error' "$@" && [ -z "${JAXDROP_TORCH_PYTHON:-}" ]; then

@@ -1,64 +1,9 @@
-"""Dropout and momentum experiments in JAX. The names below are public; all else is internal."""
+"""Dropout and momentum experiments in JAX. `public.py` lists the public names."""
 
-import importlib
+import importlib.util
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.3.0"
-__all__ = [
-    "Dataset",
-    "Estimate",
-    "InputError",
-    "JaxdropWarning",
-    "Mask",
-    "Metric",
-    "Model",
-    "Noise",
-    "Recipe",
-    "Results",
-    "Site",
-    "TrainState",
-    "adamw",
-    "adversarial",
-    "auc",
-    "bernoulli",
-    "between",
-    "calibration",
-    "compare",
-    "dense_step",
-    "dropconnect",
-    "evaluate",
-    "exponential_decay",
-    "fixed_count",
-    "freeze_dropped",
-    "from_flax",
-    "gaussian",
-    "grid",
-    "init_state",
-    "label_smoothing",
-    "load_classifier",
-    "load_dataset",
-    "load_ensemble",
-    "load_results",
-    "logistic",
-    "matched_momentum",
-    "max_norm",
-    "mixup",
-    "mlp",
-    "momentum",
-    "momentum_ramp",
-    "pool",
-    "predict",
-    "report",
-    "shift",
-    "softmax",
-    "submatrix_step",
-    "summarize",
-    "sweep",
-    "train",
-    "train_step",
-    "virtual_adversarial",
-    "windowed",
-]
+__version__ = "0.4.0.dev0"
 
 if TYPE_CHECKING:
     from jaxdrop.public import *
@@ -66,9 +11,11 @@ else:
 
     def __getattr__(name: str) -> Any:
         """Loads JAX at the first use of a name, so that `jaxdrop --help` need not wait for it."""
-        if name not in __all__:
+        if name == "__all__":
+            return __dir__()
+        if name.startswith("_") or importlib.util.find_spec(f"jaxdrop.{name}"):
             raise AttributeError(f"module 'jaxdrop' has no attribute {name!r}")
         return getattr(importlib.import_module("jaxdrop.public"), name)
 
     def __dir__() -> list[str]:
-        return __all__
+        return [name for name in dir(importlib.import_module("jaxdrop.public")) if name[0] != "_"]

@@ -10,6 +10,7 @@ DECIMALS = ("point", "comma")
 SELECTIONS = ("last", "best")
 COVERS = ("examples", "seeds")
 THEN = "--then"  # In a flag file, it ends one command and starts the next.
+DEFAULTS = "--defaults"  # The flags after it are the defaults that a folder's runs had.
 FIXED_SHAPES = (
     "A setting that changes shapes, such as a width or a keep under fixed_count, cannot be "
     "searched. List its values as an axis, and name it in --tune (tune=)."

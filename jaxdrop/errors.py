@@ -10,11 +10,11 @@ class InputError(ValueError):
 
 
 class NoMeaning(InputError):
-    """A trick that has no meaning on this kind of data. A suite skips its `arm` there."""
+    """A method that has no meaning on this kind of data. A suite skips its arm there."""
 
-    def __init__(self, message: str, arm: str | None = None) -> None:
-        super().__init__(message)
-        self.arm = arm
+
+class Conflict(InputError):
+    """Runs that cannot join those of their folder. It stops a whole suite, not one data set."""
 
 
 class JaxdropWarning(UserWarning):

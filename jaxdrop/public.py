@@ -2,6 +2,7 @@
 
 from jaxdrop.analysis.pooling import pool
 from jaxdrop.analysis.report import report
+from jaxdrop.analysis.results import Results, load_results
 from jaxdrop.analysis.statistics import Estimate, compare, summarize
 from jaxdrop.core.masked import freeze_dropped
 from jaxdrop.core.matched import matched_momentum
@@ -17,10 +18,8 @@ from jaxdrop.data.sources import load_dataset
 from jaxdrop.errors import InputError, JaxdropWarning
 from jaxdrop.flax.adapter import from_flax
 from jaxdrop.flax.markers import Mask
-from jaxdrop.inference.classifier import load_classifier
-from jaxdrop.inference.ensemble import load_ensemble
+from jaxdrop.inference.ensemble import load_classifier, load_ensemble
 from jaxdrop.store.ranges import between
-from jaxdrop.store.results import Results, load_results
 from jaxdrop.sweeps.points import grid
 from jaxdrop.sweeps.sweep import sweep
 from jaxdrop.training.evaluation import evaluate, predict

@@ -32,7 +32,8 @@ def private_caches(tmp_path_factory):
         patch.setenv("PYTHONPATH", os.pathsep.join(map(str, paths)))
         patch.setenv("JAXDROP_MIRROR", "http://127.0.0.1:1")
         for name, value in {
-            "jax_compilation_cache_dir": str(shared / "compiled"),
+            "jax_compilation_cache_dir": os.environ.get("JAXDROP_TEST_CACHE")
+            or str(shared / "compiled"),
             "jax_persistent_cache_min_compile_time_secs": 0,
             "jax_default_matmul_precision": "highest",
             "jax_traceback_in_locations_limit": 1,

@@ -8,6 +8,7 @@ import pandas as pd
 
 import jaxdrop as jd
 from jaxdrop.store.formats import load_manifest
+from jaxdrop.store.manifest import FORMAT_VERSION, save_manifest
 from jaxdrop.store.tidy import cell, metric_columns
 
 
@@ -21,8 +22,9 @@ def made_up(folder, *rows, validation=True, **fields):
         del manifest.data.sizes["validation"]
     settings = [{"epochs": 1, **point} for point, _, _ in rows]
     seeds = [list(errors) for _, _, errors in rows]
+    fields = {"format_version": FORMAT_VERSION, "former": {}} | fields
     manifest = dataclasses.replace(manifest, settings=settings, seeds=seeds, chunks=[], **fields)
-    manifest.save(folder)
+    save_manifest(folder, manifest)
     table = []
     for point, (_, held_out, errors) in zip(settings, rows, strict=True):
         for seed, error in errors.items():

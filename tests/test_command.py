@@ -13,8 +13,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxdrop as jd
+from jaxdrop.cli.arguments import sweep_arguments
 from jaxdrop.cli.flags import parse
-from jaxdrop.cli.run import sweep_arguments
 from jaxdrop.settings.build import build
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -212,8 +212,8 @@ def test_importing_has_no_side_effects(python):
 import sys, absl.flags, absl.logging, flax, jax, optax
 flags, settings = set(absl.flags.FLAGS), dict(jax.config.values)
 from jaxdrop import *
-from jaxdrop.cli import main, predict, report, run, suite
+from jaxdrop.cli import main, predict, report, run
 assert (flags, settings) == (set(absl.flags.FLAGS), dict(jax.config.values))
-assert not {"tensorflow_datasets", "matplotlib", "pandas", "sklearn"} & set(sys.modules)
+assert not {"tensorflow_datasets", "matplotlib", "sklearn"} & set(sys.modules)
 jax.config.update("jax_num_cpu_devices", 3)  # This fails once JAX has started.
 """)

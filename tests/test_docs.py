@@ -12,11 +12,9 @@ import pytest
 
 import jaxdrop as jd
 from experiments.publishing import tables
-from jaxdrop.cli import flags, suite, terminal
-from jaxdrop.cli.run import sweep_arguments
+from jaxdrop.cli import arguments, flags, suite, terminal
 from jaxdrop.data import catalogue
-from jaxdrop.settings.declarations import implied
-from jaxdrop.store.formats import add_settings, load_manifest
+from jaxdrop.store.formats import LATER_SETTINGS, load_manifest
 from jaxdrop.sweeps.points import with_trials
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -24,13 +22,6 @@ pytestmark = pytest.mark.usefixtures("no_figures")
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.S | re.M)
 STUDIES = {path.stem: path for path in sorted(ROOT.glob("experiments/**/*.flags"))}
-RELEASED_STUDIES = """
-adversarial_mnist adversarial_tuning best_dropout_mnist best_mnist best_mnist_tuning
-best_mnist_variants bfloat16_mnist dropout_mnist frozen_fraction keep_mnist keep_plateau
-linear_fashion linear_mnist masked_momentum masked_update masked_update_full monte_carlo_mnist
-quickstart regularisers train_size_gain train_size_mnist uci_concrete uci_energy uci_yacht
-virtual_tuning
-"""
 PAGES = [page for page in tables.PAGES if BLOCK.search(page.read_text())]
 
 
@@ -55,10 +46,10 @@ def test_a_pages_examples_run_in_order(page, command, plans, monkeypatch):
             exec(compile(code, page.name, "exec"), scope)
             continue
         for line in code.replace("\\\n", " ").splitlines():
-            program, *arguments = shlex.split(line, comments=True)
+            program, *words = shlex.split(line, comments=True)
             assert program == "jaxdrop"
             scope.clear()  # A reader has left Python for the shell.
-            status, output = command(*arguments, *(["--dry_run"] if "--suite" in line else []))
+            status, output = command(*words, *(["--dry_run"] if "--suite" in line else []))
             assert (status, "failed" in output) == (0, False), output
 
 
@@ -101,35 +92,26 @@ def test_the_example_loop_learns(capsys):
 def test_a_studys_flag_file_is_valid_and_matches_its_results(study, tmp_path, monkeypatch):
     monkeypatch.setattr(catalogue, "load", lambda *_: blank_images())
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 2)), columns=["x", "target"])
-    table.to_csv(tmp_path / "t.csv", index=False)
+    load = arguments.load_dataset
+    monkeypatch.setattr(
+        arguments,
+        "load_dataset",
+        lambda name, **options: load(table if name.endswith(".csv") else name, **options),
+    )
     options, kept = flags.parse("run", [f"--experiment={study}"]), tables.RESULTS / study
-    assert kept.exists() == (STUDIES[study].parent.name != "retired" and "full" not in study)
-    by_folder = suite.studies_of(options) if options.suite else {".": options}
-    for name, one in by_folder.items():
-        stand_in = {"dataset": str(tmp_path / "t.csv")} if one.dataset.endswith(".csv") else {}
-        asked = sweep_arguments(one.with_flags(**stand_in, arm=with_a_meaning(one)))
+    assert kept.exists() == (study not in ("quickstart", "searched_2015_full"))
+    whole = (suite if options.suite else arguments).sweep_arguments(options)
+    for name, asked in (whole["data"] if options.suite else {".": whole}).items():
         if kept.exists():
             manifest = load_manifest(kept / name)
-            add_settings(manifest, implied())
-            assert with_trials(asked["points"], one.trials) == manifest.settings
+            points = [
+                p for p in asked["points"] if manifest.data.classes or not p["label_smoothing"]
+            ]
+            assert with_trials(points, options.trials) == [
+                LATER_SETTINGS | p for p in manifest.settings
+            ]
             assert {*map(tuple, manifest.seeds)} == {tuple(asked["seeds"])}
             assert asked["precision"] == manifest.precision
-
-
-def with_a_meaning(options):
-    return [a for a in options.arm if options.task != "regression" or "label_smoothing" not in a]
-
-
-@pytest.mark.parametrize("name", RELEASED_STUDIES.split())
-def test_a_released_study_is_found_by_its_name_and_by_its_path(name, tmp_path, monkeypatch):
-    monkeypatch.chdir(ROOT)
-    (tmp_path / "mine.flags").write_text(f"--flagfile=experiments/{name}.flags\n")
-    expected = flags.parse("run", [f"--experiment={name}"]).replay()
-    for path in (f"experiments/{name}.flags", tmp_path / "mine.flags"):
-        assert flags.parse("run", [f"--flagfile={path}"]).replay() == expected
-    monkeypatch.chdir(tmp_path)
-    with pytest.raises(jd.InputError, match="Cannot read"):
-        flags.parse("run", [f"--flagfile=experiments/{name}.flags"])
 
 
 def blank_images():

@@ -154,52 +154,49 @@ def nnx_twice(transform):
 
 # Each module, and a word of the cause for which runs of release 0.2 cannot grow, if there is one.
 BODIES = {
-    "dropout": (dropout(), None),
-    "broadcast over time": (dropout(broadcast_dims=(-2,)), None),
-    "broadcast over the batch": (dropout(broadcast_dims=(0,)), "each example"),
-    "another stream": (dropout(rng_collection="noise"), None),
-    "one key": (one_key(0.5, 0.5), "same key"),
-    "one key, two rates": (one_key(0.5, 0.25), "same key"),
-    "attention": (attention(), "each example"),
-    "attention, unshared": (attention(broadcast_dropout=False), None),
-    "scan": (scan(Drop, dropout=True), None),
-    "scan, unsplit": (scan(Drop, dropout=False), "time step"),
-    "scan of a remat, unsplit": (scan(nn.remat(Drop), dropout=False), "time step"),
-    "scan of a jit, unsplit": (scan(nn.jit(Drop), dropout=False), "time step"),
-    "scan, another stream": (
-        scan(functools.partial(Drop, "noise"), params=False, noise=True),
-        None,
-    ),
-    "scan in a scan": (scan(Nested, dropout=True), "time step"),
-    "vmap": (vmap(Drop, 1, dropout=True), None),
-    "vmap, unsplit": (vmap(Drop, 1, dropout=False), "copies"),
-    "vmap of examples, unsplit": (vmap(Drop, 0, dropout=False), "each example"),
-    "vmap of one input": (vmap(Drop, None, dropout=True), "copies"),
-    "rnn": (rnn(), "time step"),
-    "rnn, split": (rnn(split_rngs={"params": False, "dropout": True}), None),
-    "jit": (twice(nn.jit(Drop)), None),
-    "remat": (twice(nn.remat(Drop)), None),
-    "draws": (scan(Draw, params=False, noise=True, other=False), "stream"),
-    "draws as params does": (scan(Draw, params=True, noise=True, other=True), None),
-    "draws, unsplit": (scan(Draw, params=True, noise=False, other=False), "stream"),
-    "draws without params": (scan(Draw, noise=True, other=True), None),
-    "draws in a jit": (scan(nn.jit(Draw), params=False, noise=True, other=True), "stream"),
-    "draws in a vmap": (vmap(Draw, 1, params=False, noise=True, other=True), "stream"),
-    "draws if it can": (guarded_draw, "stream"),
+    "dropout": dropout(),
+    "broadcast over time": dropout(broadcast_dims=(-2,)),
+    "broadcast over the batch": dropout(broadcast_dims=(0,)),
+    "another stream": dropout(rng_collection="noise"),
+    "one key": one_key(0.5, 0.5),
+    "one key, two rates": one_key(0.5, 0.25),
+    "attention": attention(),
+    "attention, unshared": attention(broadcast_dropout=False),
+    "scan": scan(Drop, dropout=True),
+    "scan, unsplit": scan(Drop, dropout=False),
+    "scan of a remat, unsplit": scan(nn.remat(Drop), dropout=False),
+    "scan of a jit, unsplit": scan(nn.jit(Drop), dropout=False),
+    "scan, another stream": scan(functools.partial(Drop, "noise"), params=False, noise=True),
+    "scan in a scan": scan(Nested, dropout=True),
+    "vmap": vmap(Drop, 1, dropout=True),
+    "vmap, unsplit": vmap(Drop, 1, dropout=False),
+    "vmap of examples, unsplit": vmap(Drop, 0, dropout=False),
+    "vmap of one input": vmap(Drop, None, dropout=True),
+    "rnn": rnn(),
+    "rnn, split": rnn(split_rngs={"params": False, "dropout": True}),
+    "jit": twice(nn.jit(Drop)),
+    "remat": twice(nn.remat(Drop)),
+    "draws": scan(Draw, params=False, noise=True, other=False),
+    "draws as params does": scan(Draw, params=True, noise=True, other=True),
+    "draws, unsplit": scan(Draw, params=True, noise=False, other=False),
+    "draws without params": scan(Draw, noise=True, other=True),
+    "draws in a jit": scan(nn.jit(Draw), params=False, noise=True, other=True),
+    "draws in a vmap": vmap(Draw, 1, params=False, noise=True, other=True),
+    "draws if it can": guarded_draw,
 }
-MODULES = {name: (Linen(body), cause) for name, (body, cause) in BODIES.items()} | {
-    "nnx dropout": (in_nnx(), None),
-    "nnx broadcast": (in_nnx(broadcast_dims=(0, 2)), "each example"),
-    "nnx one key": (in_nnx(nnx_one_key), "same key"),
-    "nnx attention": (nnx_attention(), "each example"),
-    "nnx attention, unshared": (nnx_attention(broadcast_dropout=False), None),
-    "nnx scan": (nnx_over_time(nnx.scan, 0), None),
-    "nnx scan, unsplit": (nnx_over_time(nnx.scan, None), "time step"),
-    "nnx scan, carried": (in_nnx(nnx_carried), None),
-    "nnx vmap": (nnx_over_time(nnx.vmap, 0), None),
-    "nnx vmap, unsplit": (nnx_over_time(nnx.vmap, None), "copies"),
-    "nnx jit": (nnx_twice(nnx.jit), None),
-    "nnx remat": (nnx_twice(nnx.remat), None),
+MODULES = {name: Linen(body) for name, body in BODIES.items()} | {
+    "nnx dropout": in_nnx(),
+    "nnx broadcast": in_nnx(broadcast_dims=(0, 2)),
+    "nnx one key": in_nnx(nnx_one_key),
+    "nnx attention": nnx_attention(),
+    "nnx attention, unshared": nnx_attention(broadcast_dropout=False),
+    "nnx scan": nnx_over_time(nnx.scan, 0),
+    "nnx scan, unsplit": nnx_over_time(nnx.scan, None),
+    "nnx scan, carried": in_nnx(nnx_carried),
+    "nnx vmap": nnx_over_time(nnx.vmap, 0),
+    "nnx vmap, unsplit": nnx_over_time(nnx.vmap, None),
+    "nnx jit": nnx_twice(nnx.jit),
+    "nnx remat": nnx_twice(nnx.remat),
 }
 
 
@@ -232,7 +229,7 @@ def distance(draws, reference):
 
 @pytest.mark.parametrize("name", MODULES)
 def test_a_keep_changes_the_rate_and_nothing_else(name):
-    module, cause = MODULES[name]
+    module = MODULES[name]
     model = jd.from_flax(module, X)
     params = jax.jit(model.init)(KEY)
     noises = [None, own_dropout(model.sites)] if model.sites else [None]
@@ -240,8 +237,6 @@ def test_a_keep_changes_the_rate_and_nothing_else(name):
     reference, *ours = sampled(functools.partial(in_flax, module, params), *passes)
     for draws in ours:
         assert distance(draws, reference) < 0.15
-    causes = model.forward.corrected_since_0_2
-    assert any(cause in one for one in causes) if cause else not causes
     if model.sites:  # Evaluation passes one example at a time, with the masks' means.
         evaluate = functools.partial(model.forward, params, {}, X[:1], key=KEY, train=False)
         masked, plain = (
@@ -255,13 +250,13 @@ def test_a_keep_changes_the_rate_and_nothing_else(name):
     "names", [("scan", "scan, unsplit"), ("attention", "attention, unshared"), ("jit", "one key")]
 )
 def test_the_comparison_tells_shared_masks_from_independent_ones(names):
-    modules = [MODULES[name][0] for name in names]
+    modules = [MODULES[name] for name in names]
     params = jd.from_flax(modules[0], X).init(KEY)
     assert distance(*sampled(*(functools.partial(in_flax, m, params) for m in modules))) > 0.5
 
 
 def test_another_keep_shares_its_masks_in_the_same_way():
-    model = jd.from_flax(MODULES["rnn"][0], X)
+    model = jd.from_flax(MODULES["rnn"], X)
     (draws,) = sampled(functools.partial(wrapped, model, jd.bernoulli(0.8), {}))
     kept = draws.reshape(DRAWS, *X.shape) != 0
     assert_allclose(kept.mean(), 0.8, atol=0.02)

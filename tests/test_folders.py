@@ -6,22 +6,19 @@ import subprocess
 import sys
 from pathlib import Path
 
-import frozen
 import numpy as np
 import pandas as pd
 import pytest
 import toy
-from numpy.testing import assert_allclose
 
 import jaxdrop as jd
+from jaxdrop.cli.arguments import sweep_arguments
 from jaxdrop.cli.flags import parse
 from jaxdrop.settings import values
+from jaxdrop.settings.crossing import DEFAULT_RANGES
 from jaxdrop.settings.declarations import SETTINGS, Setting
 
-pytestmark = [
-    pytest.mark.usefixtures("no_figures"),
-    pytest.mark.filterwarnings("ignore:.*was started with:jaxdrop.errors.JaxdropWarning"),
-]
+pytestmark = pytest.mark.usefixtures("no_figures")
 SMALL = ["--model=softmax", "--epochs=2", "--batch_size=full"]
 
 
@@ -36,24 +33,32 @@ def bare(finished, tmp_path):
     return shutil.copytree(finished, tmp_path / "bare", ignore=lambda *_: ["chunks"])
 
 
-def test_a_made_up_setting_leaves_old_folders_found_opened_grown_and_resumed(command, monkeypatch):
-    assert command("run", *SMALL, "--num_seeds=2")[0] == 0
-    (folder,) = Path("runs").iterdir()
-    before = pd.read_csv(folder / "results.csv")
-    shutil.copytree(frozen.FOLDER, "old")
+def test_a_later_change_of_a_default_cannot_change_a_replay(command, monkeypatch):
+    arms = ["--arm=a", "--arm=b:optimizer=adamw", "--arm=c:weight_decay=0,0.1"]
+    assert command("run", *SMALL, *arms, "--trials=8", "--num_seeds=1", "--workdir=w")[0] == 0
+    assert {"--momentum=0.9", "--scale=unit"} < set(Path("w/flags.txt").read_text().split())
+    monkeypatch.setitem(SETTINGS, "momentum", Setting("0.5", values.momentum, ""))
+    for name in DEFAULT_RANGES:
+        monkeypatch.setitem(DEFAULT_RANGES, name, jd.between(0.5, 0.6))
+    assert command("run", "--flagfile=w/flags.txt", "--workdir=again")[0] == 0
+    for name in ("results.csv", "flags.txt"):
+        assert Path("again", name).read_text() == Path("w", name).read_text()
 
-    monkeypatch.setitem(SETTINGS, "wobble", Setting("0", values.non_negative, "New.", before="0"))
-    assert "4, with 2 left to train" in command("run", *SMALL, "--num_seeds=4")[1]
-    after = pd.read_csv(folder / "results.csv")
-    assert set(after["wobble"]) == {0}
-    pd.testing.assert_frame_equal(after.query("seed <= 2")[before.columns], before)
-    assert "2, with 2 left" in command("run", *SMALL, "--num_seeds=2", "--wobble=1", "--dry_run")[1]
+    # The command line still overrides them, and an arm that it defines has today's.
+    typed = ["--flagfile=w/flags.txt", "--learning_rate=0.25", "--arm=c:weight_decay=0"]
+    found = sweep_arguments(parse("run", typed))["points"]
+    assert [(p["learning_rate"], p["momentum"]) for p in found] == [(0.25, 0.9)] * 2 + [(0.25, 0.5)]
 
-    monkeypatch.chdir("old")
-    flags = ["--flagfile=command_stopped/flags.txt", "--workdir=command_stopped"]
-    assert command("run", *flags)[0] == 0
-    ends = (pd.read_csv(f"command_{how}/results.csv") for how in ("stopped", "unbroken"))
-    assert_allclose(*(table["test_loss"] for table in ends), atol=2e-5)
+
+def test_growing_with_only_a_baseline_keeps_the_metric_also_in_a_replay(command):
+    study = ["run", *SMALL, "--arm=a", "--arm=b:momentum=0.5"]
+    command(*study, "--workdir=w", "--num_seeds=2", "--metric=loss")
+    command(*study, "--workdir=w", "--num_seeds=3", "--baseline=b")
+    command("run", "--flagfile=w/flags.txt", "--workdir=again")
+    for folder in ("w", "again"):
+        assert pd.read_csv(f"{folder}/comparisons.csv")[["metric", "baseline"]].values.tolist() == [
+            ["loss", "b"]
+        ]
 
 
 def test_rows_stay_when_the_chunks_are_deleted_and_seeds_are_added(bare, steps):
@@ -133,18 +138,6 @@ def test_a_run_outlives_the_reader_of_its_output(tmp_path):
         process.stdout.close()
     assert process.returncode == 0
     assert (tmp_path / "report.html").exists()
-
-
-def test_a_format_1_folder_whose_meaning_was_corrected_opens_but_does_not_grow(tmp_path):
-    def build(data, learning_rate):
-        recipe = frozen.flax_build(data, learning_rate)
-        return dataclasses.replace(recipe, noise=lambda step: recipe.noise)
-
-    folder = shutil.copytree(frozen.FOLDER / "flax_unbroken", tmp_path / "old")
-    before, points = toy.contents(folder), jd.grid(learning_rate=[0.01, 0.03])
-    with pytest.raises(jd.InputError, match=r"next step's noise.*another workdir"):
-        jd.sweep(build, points, toy.data(), seeds=3, epochs=3, workdir=folder)
-    assert toy.contents(folder) == before
 
 
 def test_without_predictions_a_folder_is_small_and_still_gives_a_verdict(tmp_path, rng):

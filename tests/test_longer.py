@@ -22,7 +22,8 @@ def test_three_epochs_and_then_six_equal_six_at_once(tmp_path, steps):
     once, table = toy.sweep(None, epochs=6), both.to_dataframe()
     for epochs, expected in ((3, short), (6, once.to_dataframe())):
         found = table[table["epochs"] == epochs].reset_index(drop=True)
-        pd.testing.assert_frame_equal(found, expected, check_exact=True)
+        assert found.pop("chosen").any() == (epochs == 6)
+        pd.testing.assert_frame_equal(found, expected[found.columns], check_exact=True)
     ends = (results.run(epochs=6, learning_rate=0.1, seed=2) for results in (both, once))
     assert_array_equal(*(run.params["layer_0"]["kernel"] for run in ends))
 

@@ -11,7 +11,7 @@ import toy
 
 import jaxdrop as jd
 from jaxdrop.store.formats import load_manifest
-from jaxdrop.sweeps import capacity, devices, progress
+from jaxdrop.sweeps import capacity, devices
 from jaxdrop.sweeps.program import Program
 from jaxdrop.sweeps.trainer import Trainer
 
@@ -119,22 +119,9 @@ def test_saving_copies_nothing_beyond_the_one_copy_that_the_host_gets(monkeypatc
     assert max(peaks) < (0.5 if devices.on_cpu() else 1.5)
 
 
-def test_the_first_estimate_of_the_time_left_is_not_thrown_by_compiling(monkeypatch, capsys):
-    now = [0.0]
-    monkeypatch.setattr(progress, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
-    bar = progress.Progress(work=200, programs=2, lines=True)
-    bar.compiling()
-    now[0] += 20
-    bar.compiled()
-    now[0] += 2
-    bar.trained(1, 10)
-    lines = capsys.readouterr().err.splitlines()
-    assert lines == ["compiling program 1 of 2", "training   5%, 00:22 so far, 00:58 left"]
-
-
 @pytest.mark.parametrize("terminal", [False, True])
 def test_sweep_shows_progress_on_a_terminal_only(monkeypatch, capsys, terminal):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
     toy.sweep(None)
     shown = capsys.readouterr().err
-    assert ("compiling" in shown, "training 100%" in shown) == (terminal, terminal)
+    assert ("training 100%" in shown) == terminal

@@ -61,17 +61,17 @@ def test_mnist_downloads_once_and_splits_in_file_order(mnist_dir, mirror, tmp_pa
 
 FAILURES = {
     "403": lambda handler: send(handler, b"", status=403),
-    "checksum": lambda handler: send(handler, b"<html>Please log in</html>"),
+    "SHA256 hash": lambda handler: send(handler, b"<html>Please log in</html>"),
     "IncompleteRead": lambda handler: send(handler, b"\x1f\x8b", length=9999),
-    "nothing arrived": lambda _: threading.Event().wait(30),
+    "timed out": lambda _: threading.Event().wait(30),
 }
 
 
 @pytest.mark.parametrize("cause", FAILURES)
 def test_a_failed_download_says_what_to_put_where(mirror, tmp_path, monkeypatch, cause):
     mirror(FAILURES[cause])
-    if cause == "nothing arrived":
-        monkeypatch.setattr(catalogue, "STALL_SECONDS", 6)
+    if cause == "timed out":
+        monkeypatch.setattr(catalogue, "STALL_SECONDS", 0.5)
     with pytest.raises(jd.InputError, match=cause) as refusal:
         jd.load_dataset("kmnist", data_dir=tmp_path)
     assert f"Put these files in {tmp_path / 'kmnist'}" in str(refusal.value)

@@ -16,8 +16,8 @@ from scipy.special import softmax
 
 import jaxdrop as jd
 from experiments.tricks import average, centralise, confidence, curriculum, cutout
+from jaxdrop.cli.arguments import sweep_arguments
 from jaxdrop.cli.flags import parse
-from jaxdrop.cli.run import sweep_arguments
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 ROOT, KEY = Path(__file__).parents[1], jax.random.key(0)

@@ -1,10 +1,8 @@
 """One verdict over several data sets."""
 
 import dataclasses
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 from made_up import around, made_up
 from numpy.testing import assert_allclose
@@ -19,7 +17,8 @@ def study(folder, number, **errors):
     rows = [({"arm": arm}, 0.1, around(error)) for arm, error in errors.items()]
     results = made_up(folder / str(number), *rows)
     unique = dict.fromkeys(("name", "checksum", "raw_checksum"), f"set{number}")
-    results.manifest.data = dataclasses.replace(results.manifest.data, **unique)
+    results.stored.name = f"set{number}"
+    results.stored.manifest.data = dataclasses.replace(results.stored.manifest.data, **unique)
     return results
 
 
@@ -62,53 +61,9 @@ def test_a_metric_that_can_be_negative_is_refused(tmp_path):
         jd.pool([study(tmp_path, 0, a=0.1, b=-0.1)])
 
 
-def test_a_suite_skips_goes_on_pools_and_refuses_the_same_data_twice(command):
-    Path("suite").mkdir()
-    x = np.random.default_rng(0).normal(size=(60, 2))
-    pd.DataFrame({"a": x[:, 0], "label": x.sum(axis=1) > 0}).to_csv("suite/t.csv", index=False)
-    Path("suite/s.txt").write_text(
-        "# Four and a half.\nown --dataset=t.csv --epochs=9 --momentum=0.5\nlost "
-        "--dataset=absent.csv\n"
-        "iris --dataset=iris --metric=loss\nwine --dataset=wine --scale=standard\n"
-        "sugar --dataset=diabetes --task=regression --metric=rmse\n"
-    )
-    common = [
-        "run",
-        "--model=softmax",
-        "--epochs=2",
-        "--batch_size=full",
-        "--num_seeds=2",
-        "--nofigures",
-    ]
-    common += ["--arm=plain", "--arm=smooth:label_smoothing=0.2"]
-    status, output = command(*common, "--suite=suite/s.txt", "--workdir=w", "--metric=error")
-    assert status == 0, output
-    for expected in (
-        "'smooth' is skipped on sugar",
-        "over 3 data sets",
-        "It lacks lost, which failed",
-    ):
-        assert expected in output
-    assert pd.read_csv("w/own/results.csv")[["epochs", "momentum"]].iloc[0].tolist() == [2, 0.5]
-    assert pd.read_csv("w/iris/comparisons.csv")["metric"].tolist() == ["loss"]
-    page = Path("w/report.html").read_text()
-    assert (command("report", "w", "--nofigures")[0], Path("w/report.html").read_text()) == (
-        0,
-        page,
-    )
-
-    assert (
-        command(*common, "--dataset=iris", "--scale=standard", "--folds=2", "--workdir=again")[0]
-        == 0
-    )
-    status, output = command("report", "w/iris", "w/own", "again", "--pool", "--output=p")
-    assert (status, "w/iris and again hold the same data" in output) == (2, True)
-    assert "--output" in command("report", "w/iris", "w/own", "--pool")[1]
-
-
 def test_unequal_budgets_and_meanings_are_never_pooled_silently(tmp_path):
     studies = [study(tmp_path, k, a=0.1, b=0.2) for k in range(3)]
-    studies[1].points[1]["mixup"] = 0.2
+    studies[1].stored.points[1]["mixup"] = 0.2
     rows = [
         ({"arm": arm, "learning_rate": rate}, rate, around(0.1))
         for arm in "ab"

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import frozen
-import jax
+import numpy as np
 import pandas as pd
 import pytest
 import toy
@@ -13,18 +13,13 @@ from numpy.testing import assert_allclose
 
 import jaxdrop as jd
 
-pytestmark = [
-    pytest.mark.usefixtures("no_figures"),
-    pytest.mark.filterwarnings("ignore:.*was started with:jaxdrop.errors.JaxdropWarning"),
-]
+pytestmark = pytest.mark.usefixtures("no_figures")
 
 GOLDEN = json.loads((frozen.FOLDER / "golden.json").read_text())
-
-
-@pytest.fixture
-def release(tmp_path, monkeypatch):
-    shutil.copytree(frozen.FOLDER, tmp_path, dirs_exist_ok=True)
-    monkeypatch.chdir(tmp_path)
+FOLDERS = [
+    *("format_1", "release_1/table", "release_1/command_stopped", "release_1/flax_stopped"),
+    *("release_2/stopped", "release_2/folds_longer", "release_3/search", "release_3/suite"),
+]
 
 
 def assert_same_study(folder, expected):
@@ -32,8 +27,7 @@ def assert_same_study(folder, expected):
     ours = pd.read_csv(f"{folder}/results.csv")[theirs.columns]
     pd.testing.assert_frame_equal(ours, theirs, atol=2e-5)
     for a, b in zip(jd.load_results(folder).runs, jd.load_results(expected).runs, strict=True):
-        ends = [(run.params, run.predictions, run.step) for run in (a, b)]
-        jax.tree.map(lambda a, b: assert_allclose(a, b, atol=2e-5), *ends)
+        assert_allclose(a.predictions, b.predictions, atol=2e-5)
 
 
 @pytest.mark.parametrize("name", frozen.RUNS)
@@ -55,69 +49,77 @@ def test_the_batch_order_is_the_releases(seed):
     assert frozen.batch_order(int(seed)) == GOLDEN["batch_order"][seed]
 
 
-def test_a_tables_folder_is_found_by_its_derived_name_and_grows(release, command):
-    folder = Path("runs", GOLDEN["derived_name"])
-    shutil.copytree("table", folder)
-    status, output = command("run", *frozen.TABLE, *frozen.ARMS, "--num_seeds=3")
-    assert status == 0, output
-    assert "6, with 2 left to train" in output
-    assert_same_study(folder, "table_grown")
-
-
-def test_a_commands_stopped_folder_ends_as_an_unbroken_one(release, command):
-    assert {run.status for run in jd.load_results("command_stopped").runs} == {"unfinished"}
-    status, output = command(
-        "run", "--flagfile=command_stopped/flags.txt", "--workdir=command_stopped"
-    )
-    assert status == 0, output
-    assert_same_study("command_stopped", "command_unbroken")
-
-
-def test_a_stopped_flax_sweep_continues_to_the_unbroken_result(release, steps):
-    frozen.flax_sweep("flax_stopped")
-    assert sum(steps) == 12 - 5
-    assert_same_study("flax_stopped", "flax_unbroken")
-
-
-def test_reading_a_folder_never_changes_it(release, tmp_path_factory):
-    before = toy.contents(Path())
-    for folder in ("table", "command_stopped", "flax_stopped"):
-        jd.report(jd.load_results(folder), output=tmp_path_factory.mktemp("report"))
-    classifier = jd.load_classifier(jd.load_results("table").run(arm="masked", seed=1))
-    assert set(classifier.predict(pd.read_csv("table.csv")).labels) <= set("abc")
-    assert toy.contents(Path()) == before
-
-
 @pytest.fixture
-def format_2(tmp_path, monkeypatch):
-    shutil.copytree(frozen.FOLDER.with_name("release_2"), tmp_path, dirs_exist_ok=True)
+def fixtures(tmp_path, monkeypatch):
+    shutil.copytree(frozen.FOLDER.parent, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
 
 
-def test_a_stopped_folder_of_format_2_keeps_its_statistics_and_best_epoch(format_2, command, steps):
-    status, output = command("run", "--flagfile=stopped/flags.txt", "--workdir=stopped")
-    assert (status, sum(steps)) == (0, 12 - 6), output
-    assert_same_study("stopped", "unbroken")
+@pytest.mark.parametrize("folder", FOLDERS)
+def test_a_folder_of_any_release_opens_whole_and_reading_it_changes_nothing(
+    fixtures, folder, tmp_path_factory
+):
+    before, results = toy.contents(Path()), jd.load_results(folder)
+    for stored in results.datasets.values():
+        saved = pd.read_csv(stored.workdir / "results.csv").filter(regex="^(seed|epoch|test_.*)$")
+        found = jd.load_results(stored.workdir).to_dataframe()[saved.columns]
+        pd.testing.assert_frame_equal(found, saved, atol=1e-6, check_dtype=False)
+    for run in (run for run in results.runs if run.status == "ok"):
+        assert np.isfinite(run.predictions).all()
+    assert jd.report(results, output=tmp_path_factory.mktemp("report")).path.exists()
+    assert toy.contents(Path()) == before
 
 
-def test_a_finished_folder_of_format_2_predicts_and_goes_on_for_longer(format_2, command):
-    assert (
-        command("predict", "folds", "--input=table.csv", "--output=y.csv", "--arm=dropout")[0] == 0
-    )
+@pytest.mark.parametrize("folder", FOLDERS)
+def test_running_on_in_an_older_folder_is_refused_and_changes_no_byte(fixtures, command, folder):
+    before = toy.contents(Path()), sorted(Path().rglob("*"))
+    for flags in ([], ["--shard=1/2"], ["--suite=small"]):
+        status, output = command("run", "--model=softmax", f"--workdir={folder}", *flags)
+        assert (status, "use a new --workdir" in output) == (2, True), output
+    with pytest.raises(jd.InputError, match="earlier jaxdrop"):
+        toy.sweep(folder)
+    assert (toy.contents(Path()), sorted(Path().rglob("*"))) == before
+
+
+@pytest.mark.parametrize(
+    ("release", "flags"), [("release_2", ["folds", "--arm=dropout"]), ("release_3", ["search"])]
+)
+def test_an_older_folder_predicts_what_its_release_did(
+    fixtures, command, monkeypatch, release, flags
+):
+    monkeypatch.chdir(release)
+    assert command("predict", *flags, "--input=table.csv", "--output=y.csv")[0] == 0
     pd.testing.assert_frame_equal(pd.read_csv("y.csv"), pd.read_csv("predicted.csv"), atol=1e-4)
-    status, output = command("run", "--flagfile=folds_longer/flags.txt", "--workdir=folds")
-    assert (status, output.count("covering seeds and examples")) == (0, 1), output
-    assert "Left out, since they were made longer: plain epochs=2, dropout epochs=2." in output
-    assert_same_study("folds", "folds_longer")
 
 
-def test_a_search_of_format_3_predicts_and_takes_more_trials(tmp_path, command):
-    shutil.copytree(frozen.FOLDER.with_name("release_3"), tmp_path, dirs_exist_ok=True)
-    assert command("predict", "search", "--input=table.csv", "--output=y.csv")[0] == 0
-    pd.testing.assert_frame_equal(pd.read_csv("y.csv"), pd.read_csv("predicted.csv"), atol=1e-4)
-    status, output = command("run", "--flagfile=search/flags.txt", "--trials=6", "--workdir=search")
-    assert (status, "24, with 8 left to train" in output) == (0, True), output
-    grown = pd.read_csv("grown.csv")
-    pd.testing.assert_frame_equal(
-        pd.read_csv("search/results.csv")[grown.columns], grown, atol=2e-5
-    )
+def test_a_folder_of_format_1_predicts_and_older_folders_pool(fixtures):
+    classifier = jd.load_classifier(jd.load_results("release_1/table").run(arm="masked", seed=1))
+    assert set(classifier.predict(pd.read_csv("release_1/table.csv")).labels) == set("abc")
+    folders = [f"release_3/suite/{name}" for name in ("iris", "wine", "sugar")]
+    (found,) = jd.pool(map(jd.load_results, folders), figures=False).comparisons
+    assert found == jd.report(jd.load_results("release_3/suite"), figures=False).comparisons[0]
+
+
+def test_a_suite_of_format_3_has_the_verdict_that_its_release_gave(fixtures, command):
+    saved = pd.read_csv("release_3/suite/comparisons.csv")
+    status, output = command("report", "release_3/suite", "--nofigures", "--output=again")
+    assert (status, "It lacks lost, which failed" in output) == (0, True)
+    pd.testing.assert_frame_equal(pd.read_csv("again/comparisons.csv"), saved)
+
+
+@pytest.mark.parametrize(
+    "folder", ["release_1/command_unbroken", "release_2/unbroken", "release_3/suite/wine"]
+)
+def test_an_older_folders_flags_replay_its_study_in_a_new_one(
+    fixtures, command, monkeypatch, folder
+):
+    release, _, folder = folder.partition("/")
+    monkeypatch.chdir(release)
+    status, output = command("run", f"--flagfile={folder}/flags.txt", "--workdir=new")
+    assert status == 0, output
+    assert_same_study("new", folder)
+
+
+def test_a_flax_sweep_gives_what_its_release_did(fixtures):
+    frozen.flax_sweep("new")
+    assert_same_study("new", "release_1/flax_unbroken")

@@ -21,10 +21,10 @@ def test_tuning_reads_validation_error_only_and_pays_for_divergence(tmp_path):
         ({"arm": "b", "learning_rate": 0.2}, 0.3, around(0.1)),
         ({"arm": "b", "learning_rate": 0.3}, 0.1, around(0.1) | {1: None}),
     ]
-    study = Study(made_up(tmp_path, *rows))
+    study = Study(made_up(tmp_path, *rows).stored)
     assert study.groups[1].tuned == {"learning_rate": 0.1}
     assert [c.verdict for c in study.comparisons] == ["worse"]
-    assert len(Study(made_up(tmp_path, *rows, validation=False)).comparisons) == 3
+    assert len(Study(made_up(tmp_path, *rows, validation=False).stored).comparisons) == 3
 
 
 def test_arms_are_compared_at_each_value_of_the_other_axes(tmp_path):
@@ -35,7 +35,7 @@ def test_arms_are_compared_at_each_value_of_the_other_axes(tmp_path):
         ({"arm": "b", "size": 2}, 0.1, around(0.2)),
         ({"arm": "b", "size": 1}, 0.1, around(0.3)),
     )
-    assert [(c.label, c.baseline, c.verdict) for c in Study(results).comparisons] == [
+    assert [(c.label, c.baseline, c.verdict) for c in Study(results.stored).comparisons] == [
         ("b size=2", "a size=2", "worse"),
         ("b size=1", "a size=1", "better"),
     ]
@@ -45,7 +45,7 @@ def test_arms_of_unequal_lengths_meet_in_the_order_in_which_they_were_asked_for(
     lengths = [("a", 2), ("b", 2), ("a", 6), ("b", 6), ("a", 4), ("b", 8)]
     rows = [({"arm": a, "epochs": n}, 0.1, around(0.1)) for a, n in lengths]
     results = made_up(tmp_path, *rows, length_axes=list(range(6)))
-    assert [(c.label[-1], c.baseline[-1]) for c in Study(results).comparisons] == [
+    assert [(c.label[-1], c.baseline[-1]) for c in Study(results.stored).comparisons] == [
         ("2", "2"),
         ("6", "6"),
         ("8", "4"),
@@ -55,13 +55,13 @@ def test_arms_of_unequal_lengths_meet_in_the_order_in_which_they_were_asked_for(
 def test_an_arm_with_another_task_gets_no_verdict(tmp_path):
     sides = {"zero": "0", "same": "0", "one": "1", "all": None}
     rows = [({"arm": arm, "positive_class": c}, 0.1, around(0.1)) for arm, c in sides.items()]
-    study = Study(made_up(tmp_path, *rows))
+    study = Study(made_up(tmp_path, *rows).stored)
     assert [c.label for c in study.comparisons] == ["same"]
     assert "Not compared, since the baseline tells other classes apart: one, all." in notes.notes(
         study
     )
     study.data.classes[:] = ["0", "1"]
-    assert len(Study(study.results).comparisons) == 3
+    assert len(Study(study.stored).comparisons) == 3
 
 
 def test_pairs_follow_seeds_and_diverged_runs_are_shown(tmp_path):
@@ -108,7 +108,7 @@ def test_a_point_with_too_few_shared_seeds_is_named_and_cannot_win(tmp_path, see
         ({"arm": "b", "learning_rate": 0.1}, 0.2, around(0.3, 10)),
         ({"arm": "b", "learning_rate": 0.2}, 0.01, dict.fromkeys(seeds, 0.01)),
     )
-    (found,) = Study(results).comparisons
+    (found,) = Study(results.stored).comparisons
     assert (found.verdict, found.difference.n) == ("worse", 10)
     assert "too few seeds to be ranked: b learning_rate=0.2" in text_of(results)
 
@@ -119,28 +119,30 @@ def test_points_are_ranked_on_the_seeds_that_they_share(tmp_path):
 
     rows = [({"arm": "a", "learning_rate": 0.1}, by_seed(0), around(0.2))]
     rows += [({"arm": "a", "learning_rate": 0.2}, by_seed(0.01), around(0.2, 3))]
-    assert Study(made_up(tmp_path, *rows)).groups[0].tuned == {"learning_rate": 0.1}
+    assert Study(made_up(tmp_path, *rows).stored).groups[0].tuned == {"learning_rate": 0.1}
 
 
 def test_equal_lengths_meet_and_superseded_ones_are_no_comparison(tmp_path):
     lengths = [("a", 3), ("b", 3), ("c", 3), ("a", 6), ("b", 6), ("c", 6), ("b", 9)]
     rows = [({"arm": arm, "epochs": n}, 0.01 * n, around(0.1 * n)) for arm, n in lengths]
-    study = Study(made_up(tmp_path, *rows))
+    study = Study(made_up(tmp_path, *rows).stored)
     assert [(c.label, c.baseline, c.verdict) for c in study.comparisons] == [
         ("b epochs=6", "a epochs=6", "identical"),
         ("c epochs=6", "a epochs=6", "identical"),
     ]
     assert not [group for group in study.groups if group.point["epochs"] == 3]
     assert [group.label for group in study.contenders("b")] == ["b epochs=9"]
-    assert len(Study(made_up(tmp_path, *rows[:6], length_axes=list(range(6)))).comparisons) == 4
+    assert (
+        len(Study(made_up(tmp_path, *rows[:6], length_axes=list(range(6))).stored).comparisons) == 4
+    )
 
 
 def test_only_arms_of_the_baselines_task_are_ranked(tmp_path):
     rows = [({"arm": "all", "positive_class": None}, 0.2, around(0.2))]
     rows += [({"arm": "zero", "positive_class": "0"}, 0.01, around(0.01))]
-    study = Study(made_up(tmp_path, *rows))
+    study = Study(made_up(tmp_path, *rows).stored)
     assert [group.arm for group in study.contenders()] == ["all"]
-    assert "all has 20.60% test error" in text_of(study.results)
+    assert "all has 20.60% test error" in text_of(jd.load_results(tmp_path))
 
 
 @pytest.mark.parametrize(
@@ -173,7 +175,7 @@ def test_a_margin_is_named_and_remembered_for_its_metric(tmp_path):
     assert "untuned. The margin is 0.1 points" in text_of(results)
     assert "equivalent to a, within 2 points" in text_of(results, margin=2)
     assert "equivalent to a, within 2 points" in text_of(jd.load_results(tmp_path))
-    assert Study(results, metric="loss").margin is None
+    assert Study(results.stored, metric="loss").margin is None
 
 
 def test_the_comparisons_come_as_a_table_in_python_and_beside_the_report(tmp_path):

@@ -128,8 +128,7 @@ def test_a_schedule_free_rule_is_scored_and_saved_at_its_evaluation_weights():
     assert_allclose(run.history["train_loss"][-1], loss(right), rtol=1e-5)
     assert_allclose(loss(run.params), loss(right), rtol=1e-5)
     assert not np.isclose(loss(state.params), loss(right), rtol=1e-3)
-    for given in (state, state.replace(params=right)):
-        assert_allclose(jd.evaluate(given, recipe, BATCH)["loss"], loss(right), rtol=1e-5)
+    assert_allclose(jd.evaluate(state, recipe, BATCH)["loss"], loss(right), rtol=1e-5)
     answer = jd.load_classifier(run, build).predict(data.test.x + data.preprocessing.offset)
     assert_allclose(answer.probabilities, run.predictions, atol=1e-5)
 

@@ -14,9 +14,8 @@ from scipy import stats
 
 import jaxdrop as jd
 from jaxdrop.analysis.study import Study
+from jaxdrop.cli.arguments import sweep_arguments
 from jaxdrop.cli.flags import parse
-from jaxdrop.cli.run import sweep_arguments
-from jaxdrop.settings.crossing import DEFAULT_RANGES
 from jaxdrop.store.ranges import drawn
 
 RATE, KEEP = jd.between(0.001, 1, scale="log"), jd.between(0.4, 1)
@@ -47,9 +46,8 @@ def best_by_hand(results, metric="error"):
 
 
 def chosen(results):
-    return {
-        (g.arm, run.seed): run.settings["trial"] for g in Study(results).groups for run in g.runs
-    }
+    rows = results.to_dataframe().query("chosen")
+    return rows.set_index(["arm", "seed"])["trial"].to_dict()
 
 
 def with_weights(results):
@@ -141,7 +139,7 @@ def test_more_trials_and_seeds_train_only_what_is_new_and_equal_one_larger_searc
     assert sorted(with_weights(grown)) == sorted(with_weights(results))
 
 
-def test_shards_more_epochs_and_a_folder_without_chunks_agree_with_the_whole(results, tmp_path):
+def test_shards_and_a_folder_without_chunks_agree_with_the_whole(results, tmp_path):
     for share in (1, 2):
         search(tmp_path / "shards", shard=(share, 2))
     assert chosen(jd.load_results(tmp_path / "shards")) == chosen(results)
@@ -149,13 +147,6 @@ def test_shards_more_epochs_and_a_folder_without_chunks_agree_with_the_whole(res
         results.workdir, tmp_path / "bare", ignore=lambda *_: ["chunks", "chosen"]
     )
     pd.testing.assert_frame_equal(jd.load_results(bare).to_dataframe(), results.to_dataframe())
-    search(tmp_path / "longer", epochs=1)
-    longer = search(tmp_path / "longer")
-    assert chosen(longer) == chosen(results)
-    assert_allclose(
-        *(r.run(arm="noisy", seed=1, trial=2, epochs=2).predictions for r in (longer, results)),
-        atol=1e-5,
-    )
 
 
 def test_a_search_with_folds_groups_and_the_best_epoch(rng):
@@ -232,7 +223,10 @@ def test_the_command_searches_by_default_and_its_typical_choice_can_be_pasted(co
     assert {"budget.png", "trials.pdf"} <= {path.name for path in (folder / "figures").iterdir()}
     (flag,) = shlex.split(output.partition("not itself tested: ")[2].splitlines()[0])
     (point,) = sweep_arguments(parse("run", [*SMALL, flag]))["points"]
-    rates = [run.settings["learning_rate"] for run in Study(jd.load_results(folder)).groups[1].runs]
+    rates = [
+        run.settings["learning_rate"]
+        for run in Study(jd.load_results(folder).stored).groups[1].runs
+    ]
     assert point["learning_rate"] == pytest.approx(stats.gmean(rates), rel=0.01)
     assert "20, with 2 left" in command("run", *SMALL, *arms, "--trials=9", "--dry_run")[1]
     changed = command(
@@ -241,10 +235,19 @@ def test_the_command_searches_by_default_and_its_typical_choice_can_be_pasted(co
     assert (changed[0], "then 0.01..1.0@log" in changed[1]) == (2, True)
 
 
-def test_a_folder_keeps_the_default_ranges_that_it_began_with(command, no_figures, monkeypatch):
-    assert command("run", *SMALL, "--trials=8")[0] == 0
-    monkeypatch.setitem(DEFAULT_RANGES, "learning_rate of momentum", jd.between(1, 2))
-    assert "18, with 2 left" in command("run", *SMALL, "--trials=9", "--dry_run")[1]
+def test_deleted_weights_of_a_chosen_trial_are_named_and_redone(results, tmp_path):
+    folder = shutil.copytree(results.workdir, tmp_path / "a")
+    before = toy.contents(folder)
+    (gone := sorted(folder.glob("chosen/*"))[0]).unlink()
+    with pytest.warns(jd.JaxdropWarning, match=gone.name):
+        search(folder)
+    assert toy.contents(folder) == before
+
+
+def test_a_search_that_was_made_longer_has_the_bits_of_an_unbroken_one(results, tmp_path):
+    search(tmp_path, epochs=1)
+    longer = search(tmp_path).to_dataframe().query("epochs == 2").reset_index(drop=True)
+    pd.testing.assert_frame_equal(longer, results.to_dataframe(), check_exact=True)
 
 
 def test_what_is_searched_follows_from_what_is_set():
@@ -324,12 +327,6 @@ def test_an_abandoned_increase_leaves_the_finished_search_usable(results, tmp_pa
     stopped = jd.load_results(tmp_path / "a")
     assert chosen(stopped) == chosen(results)
     assert len(jd.load_ensemble(stopped, toy.build).runs) == 3
-
-
-def test_more_trials_and_epochs_at_once_keep_what_longer_runs_start_from(results, tmp_path):
-    shutil.copytree(results.workdir, tmp_path / "a")
-    points = [arm | {"epochs": epochs} for epochs in (2, 3) for arm in ARMS]
-    assert {run.status for run in search(tmp_path / "a", points, trials=16).runs} == {"ok"}
 
 
 def test_tuned_rivals_of_a_search_get_one_budget_and_may_lack_the_range(tmp_path):

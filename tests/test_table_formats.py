@@ -13,7 +13,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pyarrow import parquet
 
 import jaxdrop as jd
-from jaxdrop.data.corrections import why_read_differently
 from jaxdrop.data.dataset import describe
 from jaxdrop.data.tables.encoding import Column, FileFormat, encode
 from jaxdrop.data.tables.new_rows import read_examples
@@ -73,7 +72,6 @@ def test_a_column_that_is_constant_but_for_rounding_is_not_scaled_up(frame, writ
         data = jd.load_dataset(source)
         assert data.preprocessing.divisor[-1] == 1
         assert np.abs(data.train.x[:, -1]).max() < 1e-6
-    assert "rounding" in why_read_differently(list(data.columns), data)
     for scale in ("standard", "unit"):
         data = jd.Dataset.from_arrays(total[:, None], frame["label"], scale=scale, center=False)
         assert data.preprocessing.divisor == 1
@@ -128,7 +126,6 @@ def test_a_category_of_numbers_stays_one_in_parquet_and_arrow(frame, tmp_path):
     for source in (*tmp_path.iterdir(), table.to_pandas(types_mapper=pd.ArrowDtype)):
         data = jd.load_dataset(source)
         assert data.columns[-3:] == ("code=10", "code=20", "code=999")
-    assert "'code' for numbers" in why_read_differently(["a", "code"], data)
     # A folder that took them for numbers goes on doing so.
     rows = read_examples(tmp_path / "pandas.parquet", [Column("code", 0.0)], FileFormat())
     assert list(rows["code"][:3]) == [10, 20, 999]
@@ -156,7 +153,6 @@ def test_codes_that_differ_only_in_their_zeros_are_kept_apart(frame, write):
     data = jd.load_dataset(path, text_columns=["colour"])
     assert data.columns[1:] == ("colour=250", "colour=250.0", "colour=250.00")
     assert_array_equal(as_new_rows(path, data)[:3, 1:], np.eye(3)[[1, 2, 0]])
-    assert "merged codes of 'colour'" in why_read_differently(["a", "colour=250"], data)
     # A folder that merged them goes on doing so.
     merged = read_examples(path, [Column("colour", categories=("250",))], FileFormat())
     assert set(merged["colour"]) == {"250"}
@@ -168,12 +164,6 @@ def test_whole_codes_that_were_saved_as_floats_keep_their_short_names(frame, wri
     path = write("t.csv", frame.assign(colour=[1, 2, None] * 20).to_csv(index=False))
     data = jd.load_dataset(path, text_columns=["colour"])
     assert data.columns[1:] == ("colour=", "colour=1", "colour=2")
-
-
-def test_a_folder_with_other_columns_is_told_the_flag_that_restores_them(frame):
-    old = list(jd.load_dataset(frame).columns)
-    advice = why_read_differently(old, jd.load_dataset(frame.assign(b=frame["a"] ** 2)))
-    assert advice.endswith("--feature_columns=a,colour.")
 
 
 LAYOUTS = {
@@ -296,10 +286,3 @@ def test_nearly_unique_dates_are_left_out_by_that_name(frame):
 )
 def test_what_only_resembles_dates_gets_no_warning(frame, values):
     assert jd.load_dataset(frame.assign(b=values * 30)).columns[-1].startswith("b")
-
-
-def test_importing_the_loader_loads_no_table_library(python):
-    script = (
-        "import sys, jaxdrop; jaxdrop.load_dataset; print({'pandas', 'sklearn'} & {*sys.modules})"
-    )
-    assert python(script).stdout.strip() == "set()"

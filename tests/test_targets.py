@@ -148,7 +148,7 @@ def test_the_interval_of_tokens_is_that_of_a_ratio(rng, tmp_path):
     ensemble = jd.load_ensemble(results, build, arm="slow")
     mean = np.mean([special.softmax(r.params["table"], axis=1) for r in results.runs[:3]], axis=0)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("jaxdrop.inference.classifier._HELD_OUTPUTS", 20 * 6 * IDS)
+        patch.setattr("jaxdrop.inference.ensemble._HELD_OUTPUTS", 20 * 6 * IDS)
         answer = ensemble.predict(x_test)
     np.testing.assert_array_equal(answer.labels, mean[x_test].argmax(-1))
     np.testing.assert_allclose(answer.probabilities, mean[x_test].max(-1), rtol=1e-5)
@@ -166,7 +166,7 @@ def test_tokens_in_folds_of_groups_with_a_search_and_the_best_epoch(rng, tmp_pat
 
     points = [{"arm": "a", "rate": jd.between(0.1, 1)}, {"arm": "b", "rate": jd.between(1, 3)}]
     options = {"seeds": 3, "epochs": 3, "trials": 4, "select": "best", "workdir": tmp_path}
-    study = Study(jd.sweep(build, points, data, **options))
+    study = Study(jd.sweep(build, points, data, **options).stored)
     assert study.comparisons[0].covers == "examples"
     for run in study.groups[0].runs:
         rows = run.per_example("examples/row")

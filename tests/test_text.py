@@ -104,7 +104,7 @@ def test_a_large_vocabulary_stays_within_the_plans_estimate(command, rng, monkey
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--mixup=0.2", "mixup=0.2 cannot work"),
+        ("--mixup=0.2", "mixup cannot work"),
         ("--model=mlp", "model=mlp cannot work"),
         ("--hidden=8/12", "one width"),
         ("--context=500", "smaller --context"),

@@ -6,6 +6,7 @@ import numpy as np
 import optax
 import pytest
 import toy
+from flax import serialization
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 
@@ -124,10 +125,13 @@ def test_a_last_batch_that_is_filled_up_trains_as_a_smaller_one(per):
     assert ends[0][1]["frozen_fraction"].min() > 0.1
 
 
-def test_a_filled_up_batch_never_replaces_another_objective():
-    recipe = dataclasses.replace(toy.build(toy.data()), objective=jd.label_smoothing(0.1))
-    with pytest.raises(jd.InputError, match="default objective"):
-        jd.dense_step(jd.init_state(KEY, recipe), recipe, toy.data().train, real=np.ones(60, bool))
+@pytest.mark.parametrize("former", [{"lead": None}, {"lead": np.float32(2)}, {"buffers": ...}])
+def test_a_state_that_an_earlier_release_saved_still_loads(former):
+    recipe = toy.build(toy.data())
+    like, state = (jd.init_state(jax.random.key(seed), recipe) for seed in (0, 1))
+    fields = serialization.to_state_dict(state) | former
+    saved = serialization.msgpack_serialize({k: v for k, v in fields.items() if v is not ...})
+    assert_trees_close(serialization.from_bytes(like, saved), state)
 
 
 def test_the_submatrix_step_refuses_other_noise():

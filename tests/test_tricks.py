@@ -15,8 +15,8 @@ from scipy import stats
 from scipy.special import softmax
 
 import jaxdrop as jd
+from jaxdrop.cli.arguments import sweep_arguments
 from jaxdrop.cli.flags import parse
-from jaxdrop.cli.run import sweep_arguments
 from jaxdrop.core import streams
 from jaxdrop.core.objectives import Forward
 from jaxdrop.settings.build import build

@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxdrop as jd
 from jaxdrop.core.trees import incoming_axes
-from jaxdrop.core.updates import max_norm_changed_since_0_2
 
 
 def descend(rule, params, grads, actives=None):
@@ -150,33 +149,32 @@ def boxed(weights):
 
 
 @pytest.mark.parametrize(
-    ("name", "weights", "inputs", "changed"),
+    ("name", "weights", "inputs"),
     [
-        ("query", layer((16, 8, 4), (8, 4)), 16, True),
-        ("query", layer((8, 8, 4), (8, 4)), 8, True),
-        ("query", layer((16, 8, 4)), 16, True),
-        ("k_proj", boxed(layer((16, 8, 4))), 16, True),
-        ("any", layer((16, 8, 4), (8, 4)), 16, True),
-        ("value", boxed(layer((16, 8, 4), (8, 4))), 16, True),
-        ("query", layer((3, 16, 8, 4), (3, 8, 4)), 16, True),
-        ("stack", layer((3, 16, 4), (3, 4)), 16, True),
-        ("stack", layer((3, 3, 4), (3, 4)), 3, True),
-        ("out", layer((8, 4, 16), 16), 32, False),
-        ("out", layer((8, 4, 16)), 32, False),
-        ("conv", layer((3, 8, 4)), 24, False),
-        ("query", layer((9, 8, 4), 4), 72, False),
-        ("query", layer((1, 8, 4)), 8, False),
-        ("query", layer((3, 3, 8, 4)), 72, False),
-        ("query", layer((16, 4), 4), 16, False),
+        ("query", layer((16, 8, 4), (8, 4)), 16),
+        ("query", layer((8, 8, 4), (8, 4)), 8),
+        ("query", layer((16, 8, 4)), 16),
+        ("k_proj", boxed(layer((16, 8, 4))), 16),
+        ("any", layer((16, 8, 4), (8, 4)), 16),
+        ("value", boxed(layer((16, 8, 4), (8, 4))), 16),
+        ("query", layer((3, 16, 8, 4), (3, 8, 4)), 16),
+        ("stack", layer((3, 16, 4), (3, 4)), 16),
+        ("stack", layer((3, 3, 4), (3, 4)), 3),
+        ("out", layer((8, 4, 16), 16), 32),
+        ("out", layer((8, 4, 16)), 32),
+        ("conv", layer((3, 8, 4)), 24),
+        ("query", layer((9, 8, 4), 4), 72),
+        ("query", layer((1, 8, 4)), 8),
+        ("query", layer((3, 3, 8, 4)), 72),
+        ("query", layer((16, 4), 4), 16),
     ],
 )
-def test_max_norm_bounds_each_unit_alone(name, weights, inputs, changed):
+def test_max_norm_bounds_each_unit_alone(name, weights, inputs):
     params = {name: weights}
     updates, _ = jd.max_norm(1.0).update(jax.tree.map(np.zeros_like, params), (), params)
     end = nn.unbox(optax.apply_updates(params, updates))[name]
     assert_allclose(end["kernel"], inputs**-0.5, rtol=1e-5)
     assert_array_equal(end.get("bias", 1), 1)
-    assert max_norm_changed_since_0_2(jax.eval_shape(lambda: params)) == changed
 
 
 def test_stacked_attention_without_biases_is_known_by_its_output_projection():

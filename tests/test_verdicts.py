@@ -11,10 +11,10 @@ from scipy import stats
 
 import jaxdrop as jd
 from experiments.benchmarks import coverage, coverage_search
+from experiments.publishing.keeping import write_kept_scores
 from jaxdrop.analysis import statistics
 from jaxdrop.analysis.study import Study
 from jaxdrop.data.splits import splits_of
-from jaxdrop.store.run import write_kept_scores
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 ARMS = [{"arm": "plain", "keep": 1.0}, {"arm": "noisy", "keep": 0.5}]
@@ -145,7 +145,7 @@ def test_folds_train_as_alone_tune_within_themselves_grow_shard_and_predict(rng,
         atol=1e-5,
     )
     assert "seeds 9 to 12" in found.caveat
-    assert len({run.point for group in Study(results).groups for run in group.runs}) > 2
+    assert len({run.point for group in Study(results.stored).groups for run in group.runs}) > 2
 
     for share in (1, 2):
         jd.sweep(
@@ -193,7 +193,7 @@ def test_weak_results_are_pointed_out():
     text = jd.report(
         jd.sweep(toy.build, points, toy.data(), seeds=2, epochs=2, metric="loss", select="best")
     ).text
-    assert "edge of its grid for default (learning_rate=0.0002)" in text
+    assert "the grid of learning_rate is too narrow for default" in text
     assert "ties with others on validation data for flat" in text
     assert "best epoch is often the last for default" in text
 
@@ -231,7 +231,7 @@ def test_with_folds_of_unequal_groups_the_table_agrees_with_the_verdict(rng):
     groups = np.repeat(np.arange(12), [25, *[2] * 6, *[8] * 5])
     x = rng.normal(size=(len(groups), 4))
     data = jd.Dataset.from_arrays(x, x[:, :3].argmax(1), groups=groups, folds=3)
-    study = Study(jd.sweep(toy.build, ARMS, data, epochs=3, metric="loss"))
+    study = Study(jd.sweep(toy.build, ARMS, data, epochs=3, metric="loss").stored)
     plain, noisy = (study.mean(group, "test") for group in study.groups)
     (found,) = study.comparisons
     assert_allclose(noisy - plain, found.difference.mean, atol=1e-6)

@@ -155,7 +155,7 @@ def test_too_many_samples_meet_a_stated_limit():
     recipe = toy.build(toy.data())
     with pytest.raises(jd.InputError, match="limit of 100,000"):
         jd.predict(jd.init_state(KEY, recipe), recipe, X, key=KEY, samples=10**10)
-    run = jd.load_results(frozen.FOLDER / "table").runs[0]
+    run = jd.load_results(frozen.FOLDER / "table").run(arm="masked", seed=1)
     with pytest.raises(jd.InputError, match="limit of 100,000"):
         jd.load_classifier(run).predict(
             pd.read_csv(frozen.FOLDER / "table.csv"), key=KEY, samples=10**10
@@ -249,7 +249,7 @@ def test_replaying_a_grown_study_rebuilds_all_of_it_from_another_directory(comma
     assert Path("again/results.csv").read_text() == Path("../w/results.csv").read_text()
 
 
-def test_an_old_folder_with_the_wrong_auc_opens_with_a_warning_and_cannot_grow(command):
+def test_an_old_folder_with_the_wrong_auc_opens_with_a_warning(command):
     TABLE.to_csv("t.csv", index=False)
     flags = [
         "run",
@@ -259,15 +259,11 @@ def test_an_old_folder_with_the_wrong_auc_opens_with_a_warning_and_cannot_grow(c
         "--epochs=1",
         "--batch_size=full",
     ]
-    for positive, status in (("True", 0), ("False", 2)):
+    for positive in ("True", "False"):
         assert command(*flags, f"--positive_class={positive}", f"--workdir={positive}")[0] == 0
         path = Path(positive, "manifest.json")
         path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
-        assert ("took label 1" in command("report", positive)[1]) == bool(status)
-        found, output = command(
-            *flags, f"--positive_class={positive}", f"--workdir={positive}", "--num_seeds=2"
-        )
-        assert (found, "positive class. That is corrected" in output) == (status, bool(status))
+        assert ("took label 1" in command("report", positive)[1]) == (positive == "False")
 
 
 def test_an_old_folders_signatures_count_only_under_the_version_that_traced_them(tmp_path):

@@ -7,7 +7,6 @@ import numpy as np
 import jaxdrop as jd
 from jaxdrop.core import streams
 from jaxdrop.sweeps.execute import program_for
-from jaxdrop.sweeps.sweep import Command
 from jaxdrop.training import masking
 
 
@@ -43,7 +42,6 @@ def contents(folder):
 def plan(workdir, points=({},), *, build=build, dataset=None, seeds=1, epochs=1, **options):
     """What `sweep` would do, with nothing compiled or written."""
     plans = []
-    command = Command(show=plans.append, dry_run=True)
     jd.sweep(
         build,
         points,
@@ -51,7 +49,8 @@ def plan(workdir, points=({},), *, build=build, dataset=None, seeds=1, epochs=1,
         seeds=seeds,
         epochs=epochs,
         workdir=workdir,
-        _command=command,
+        on_plan=plans.append,
+        dry_run=True,
         **options,
     )
     return plans[0]

@@ -123,9 +123,9 @@ def unseen_scores(run: Run, x: np.ndarray, y: np.ndarray) -> dict[str, float]:
 def _judged(task: Task, results: jd.Results, unseen: tuple[np.ndarray, ...]) -> Iterator[dict]:
     scores: dict[Run, dict[str, float]] = {}
     for metric in task.metrics:
-        study = Study(results, metric=metric)
+        study = Study(results.stored, metric=metric)
         found = study.comparisons[0]
-        narrow = Study(results, metric=metric, covers="seeds").comparisons[0]
+        narrow = Study(results.stored, metric=metric, covers="seeds").comparisons[0]
         chosen = [[r for r in g.runs if r.seed in found.differences] for g in study.groups]
         scores |= {r: unseen_scores(r, *unseen) for runs in chosen for r in runs if r not in scores}
         plain, dropout = (np.mean([scores[run][metric] for run in runs]) for runs in chosen)

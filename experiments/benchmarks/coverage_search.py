@@ -74,7 +74,7 @@ def _one_draw(search: Search, number: int, unseen: tuple[np.ndarray, ...], folde
         **options,
     )
     (found,) = jd.report(results, tune=tune, figures=False).to_dataframe().itertuples()
-    study = Study(results, tune=tune, covers="seeds")
+    study = Study(results.stored, tune=tune, covers="seeds")
     plain, dropout = (
         np.mean([unseen_scores(run, *unseen)[search.metric] for run in group.runs])
         for group in study.groups

@@ -145,10 +145,10 @@ def measure(case: Case, scratch: Path, draws: int = DRAWS) -> np.ndarray:
         data, first = case.load(x, y, case.task, folder), number * SEEDS + 1
         seeds = range(first, first + SEEDS)
         results = jd.sweep(build, points, data, seeds=seeds, workdir=folder / "runs", **options)
-        study = Study(results)
+        study = Study(results.stored)
         plain, dropout = (np.mean([case.score(r, *unseen) for r in g.runs]) for g in study.groups)
         wide = study.comparisons[0].difference
-        narrow = Study(results, covers="seeds").comparisons[0].difference
+        narrow = Study(results.stored, covers="seeds").comparisons[0].difference
         assert wide and narrow and study.comparisons[0].covers == "examples"
         rows.append([dropout - plain, wide.low, wide.high, narrow.low, narrow.high])
     return np.array(rows)

@@ -22,7 +22,6 @@ from experiments.benchmarks.ours import arguments_for, plan_of
 from experiments.benchmarks.work import ROOT, Work
 from jaxdrop.analysis.tables import Table, as_markdown
 from jaxdrop.errors import InputError
-from jaxdrop.settings.build import respell
 from jaxdrop.sweeps.devices import AXIS
 from jaxdrop.sweeps.plan import Plan
 from jaxdrop.sweeps.program import Program, memory_needed
@@ -115,7 +114,6 @@ def _search(mesh: jax.sharding.Mesh) -> Table:
         search.write_table(table := Path(scratch, "table.csv"))
         plan = plan_of(
             arguments_for([*search.STUDY, f"--dataset={table}", "--max_parallel=320"]),
-            respell=respell,
         )
     ((job,),) = plan.jobs.values()
     program = Program(job.family, job.chunk, plan.spec, mesh).compiled("train")

@@ -10,14 +10,12 @@ import jax
 
 import jaxdrop as jd
 from experiments.benchmarks.work import Contender, Work
+from jaxdrop.cli.arguments import sweep_arguments
 from jaxdrop.cli.flags import parse
-from jaxdrop.cli.run import sweep_arguments
-from jaxdrop.settings.build import KEEPS
-from jaxdrop.settings.declarations import implied
+from jaxdrop.settings.build import KEEPS, OFF
 from jaxdrop.sweeps import trainer
 from jaxdrop.sweeps.execute import program_for, within_memory
 from jaxdrop.sweeps.plan import Plan
-from jaxdrop.sweeps.sweep import Command
 from jaxdrop.sweeps.trainer import Trainer
 
 
@@ -25,11 +23,9 @@ def arguments_for(flags: list[str]) -> dict[str, Any]:
     return sweep_arguments(parse("run", flags))
 
 
-def plan_of(arguments: dict[str, Any], folder: Path | None = None, **command: Any) -> Plan:
+def plan_of(arguments: dict[str, Any], folder: Path | None = None) -> Plan:
     plans: list[Plan] = []
-    jd.sweep(
-        **arguments, workdir=folder, _command=Command(show=plans.append, dry_run=True, **command)
-    )
+    jd.sweep(**arguments, workdir=folder, on_plan=plans.append, dry_run=True)
     return plans[0]
 
 
@@ -71,7 +67,7 @@ def chunks(work: Work, *flags: str) -> Contender:
     """The command's own chunks and programs, taking turns so that every run advances."""
     arguments = _arguments(work, *flags)
     if "--keep=1" in flags:  # Compiled in, so that "no dropout" really draws no masks.
-        arguments["static"] = [*KEEPS, *implied()]
+        arguments["static"] = [*KEEPS, *OFF]
     trainers = _trainers(plan_of(arguments))
 
     def turn() -> None:

@@ -68,6 +68,6 @@ def tables(_: Path) -> Iterator[Table]:
                 build, points, data, seeds=2, epochs=epochs, eval_every=epochs, metric="loss"
             )
             rows[-1].append(
-                ", ".join(f"{g.tuned['learning_rate']:g}" for g in Study(results).groups)
+                ", ".join(f"{g.tuned['learning_rate']:g}" for g in Study(results.stored).groups)
             )
     yield rows

@@ -43,7 +43,7 @@ def ours(table: Path, epochs: int) -> tuple[float, float]:
         used = child.measure(
             ["-m", "jaxdrop", "run", *flags], JAX_COMPILATION_CACHE_DIR=f"{scratch}/cache"
         )
-        study = Study(jd.load_results(f"{scratch}/run"))
+        study = Study(jd.load_results(f"{scratch}/run").stored)
         return used.seconds, statistics.mean(study.mean(group, "test") for group in study.groups)
 
 

@@ -59,7 +59,7 @@ def descent(results: jd.Results, folder: Path) -> Figure:
     (folder / "optimum.json").write_text(json.dumps(optimum) + "\n")
 
     figure, panels = style.panels(2, 1.9)
-    groups = [group for group in Study(results).groups if group.point["model"] == "logistic"]
+    groups = [group for group in Study(results.stored).groups if group.point["model"] == "logistic"]
     titles = {"train_loss": "training loss (nats)", "test_error": "test error (%)"}
     for panel, (metric, title) in zip(panels, titles.items(), strict=True):
         factor = 100 if metric == "test_error" else 1
@@ -100,7 +100,7 @@ def monte_carlo(results: jd.Results, folder: Path) -> Figure:
 
 def momenta(results: jd.Results, _: Path) -> Figure:
     """A panel for each keep. If the matching is right, `matched` lies on `standard`."""
-    groups = Study(results).groups
+    groups = Study(results.stored).groups
     keeps = list(dict.fromkeys(spell(group.point["keep"]) for group in groups))
     figure, panels = style.panels(len(keeps), 1.9)
     for panel, keep in zip(panels, keeps, strict=True):

@@ -1,10 +1,12 @@
 """Copying what a finished study's figures rest on into `experiments/results/`."""
 
-import json
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import matplotlib
+import numpy as np
 import pandas as pd
 
 import jaxdrop as jd
@@ -13,8 +15,8 @@ from experiments.publishing.tables import RESULTS
 from jaxdrop.analysis import style
 from jaxdrop.analysis.effects import pooled
 from jaxdrop.analysis.study import Study
-from jaxdrop.cli import flags, suite
-from jaxdrop.store.run import write_kept_scores
+from jaxdrop.store.run import KEPT_SCORES, Run
+from jaxdrop.store.stored import StoredRuns
 
 # Those of a study's own report that the docs show.
 FIGURES = {
@@ -27,11 +29,11 @@ FIGURES = {
 
 
 def keep(workdir: Path) -> None:
-    kept = RESULTS / workdir.name
-    if (workdir / suite.INDEX).exists():
-        _keep_suite(workdir, kept)
+    kept, results = RESULTS / workdir.name, jd.load_results(workdir)
+    if results.suite:
+        _keep_suite(results, kept)
     else:
-        results = _keep_runs(workdir, kept).results
+        _keep_runs(results.stored, kept)
         jd.report(results)
         if extra := extras.BY_STUDY.get(workdir.name):
             with matplotlib.rc_context(style.RC):
@@ -40,9 +42,9 @@ def keep(workdir: Path) -> None:
         shutil.copy(workdir / f"figures/{name}.png", kept)
 
 
-def _keep_runs(workdir: Path, kept: Path) -> Study:
-    study = Study(jd.load_results(workdir))
-    if any(run.status == "unfinished" for run in study.results.runs):
+def _keep_runs(stored: StoredRuns, kept: Path) -> Study:
+    study, workdir = Study(stored), stored.workdir
+    if any(run.status == "unfinished" for run in stored.runs):
         raise SystemExit(f"error: {workdir} is unfinished. Run its study again first.")
     kept.mkdir(parents=True, exist_ok=True)
     shutil.copy(workdir / "results.csv", kept)
@@ -54,15 +56,14 @@ def _keep_runs(workdir: Path, kept: Path) -> Study:
     return study
 
 
-def _keep_suite(workdir: Path, kept: Path) -> None:
+def _keep_suite(results: jd.Results, kept: Path) -> None:
     """`jaxdrop report` can pool the copy again. The docs read its summaries, which is quicker."""
-    index = json.loads((workdir / suite.INDEX).read_text())
-    if index["failed"]:
-        raise SystemExit(f"error: {workdir} lacks {', '.join(index['failed'])}. Run it again.")
-    studies = {name: _keep_runs(workdir / name, kept / name) for name in index["names"]}
-    report = suite.report_suite(workdir, flags.parse("report", []))
-    for name in (suite.INDEX, "comparisons.csv"):
-        shutil.copy(workdir / name, kept)
+    if results.failed:
+        raise SystemExit(f"error: {results.workdir} lacks {', '.join(results.failed)}.")
+    studies = {name: _keep_runs(one, kept / name) for name, one in results.datasets.items()}
+    report = jd.report(results)
+    for name in ("manifest.json", "comparisons.csv"):
+        shutil.copy(results.workdir / name, kept)
     (kept / "report.txt").write_text(report.text + "\n")
     effects = [
         {"arm": e.group.arm, "data": e.data, "effect": e.value, "low": e.low, "high": e.high}
@@ -75,3 +76,15 @@ def _keep_suite(workdir: Path, kept: Path) -> None:
     if kept in both and all(folder.exists() for folder in both):
         with matplotlib.rc_context(style.RC):
             regularisers.figure(RESULTS).savefig(both[0] / "figure.png")
+
+
+def write_kept_scores(folder: Path, runs: Sequence[Run], metric: str) -> None:
+    """What intervals over examples need of these runs, for a copy of a folder without chunks."""
+    runs = [run for run in runs if run.status == "ok"]
+    arrays: dict[str, Any] = {"runs": [run.key for run in runs]}
+    for part in (f"scores/{metric}", f"scores/{metric}/bias", "examples/row", "examples/group"):
+        for best in (False, True) if runs[0].manifest.best_by else (False,):
+            rows = [run.per_example(part, best=best) for run in runs]
+            if all(row is not None for row in rows):
+                arrays[f"best/{part}" if best else part] = rows
+    np.savez_compressed(folder / KEPT_SCORES, **arrays)

@@ -6,8 +6,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from jaxdrop.analysis import style
-from jaxdrop.analysis.choose import in_words
 from jaxdrop.analysis.tables import Table
+from jaxdrop.store.points import in_words
 
 STUDIES = {"searched": "searched_regularisers", "untuned": "untuned_regularisers"}
 

@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import jaxdrop as jd
+from experiments.publishing import ERROR
 from jaxdrop.analysis import style
-from jaxdrop.analysis.choose import Group
 from jaxdrop.analysis.compare import paired
-from jaxdrop.analysis.criterion import ERROR
+from jaxdrop.analysis.groups import Group
 from jaxdrop.analysis.study import Study
 from jaxdrop.analysis.tables import Table
 
@@ -48,7 +48,7 @@ def keep_table(study: Study) -> Table:
 
 
 def keep_figure(results: jd.Results, _: Path) -> Figure:
-    groups = _by_keep(Study(results))
+    groups = _by_keep(Study(results.stored))
     figure, (panel,) = style.panels(1, 2.4)
     for i, split in enumerate(("test", "train")):
         errors = [_error(group, split) for group in groups.values()]
@@ -70,7 +70,7 @@ def size_table(study: Study) -> Table:
 
 
 def size_figure(results: jd.Results, _: Path) -> Figure:
-    study = Study(results)
+    study = Study(results.stored)
     sizes = {group.label: group.point["train_size"] for group in study.groups}
     changes = {sizes[c.label]: c.difference for c in study.comparisons if c.difference}
     figure, (panel,) = style.panels(1, 2.4)

@@ -11,11 +11,10 @@ import numpy as np
 import pandas as pd
 
 import jaxdrop as jd
-from experiments.publishing import regularisers, srivastava, uncertainty
+from experiments.publishing import ERROR, regularisers, srivastava, uncertainty
 from experiments.publishing.extras import expected_frozen
-from jaxdrop.analysis.choose import Group
 from jaxdrop.analysis.compare import judge, paired
-from jaxdrop.analysis.criterion import ERROR
+from jaxdrop.analysis.groups import Group
 from jaxdrop.analysis.study import Study
 from jaxdrop.analysis.tables import Table, as_markdown
 from jaxdrop.store.points import spell
@@ -53,7 +52,7 @@ def refreshed(page: str) -> str:
 
 @functools.cache
 def _study(name: str) -> Study:
-    return Study(jd.load_results(RESULTS / name))
+    return Study(jd.load_results(RESULTS / name).stored)
 
 
 def _mean(estimate: jd.Estimate | None, metric: str) -> str:
@@ -108,9 +107,9 @@ def _each_seed(group: Group) -> str:
 def _searched_arms() -> Table:
     rows = [["arm", "each seed's test error %", "mean ± 95%", "diverged trials"]]
     for group in _study("searched_2015").groups:
-        diverged = sum(run.status == "diverged" for run in group.trials)
+        diverged = (group.tried["status"] == "diverged").sum()
         scores = [_each_seed(group), _ours(group, "test_error")]
-        rows.append([group.arm, *scores, f"{diverged} of {len(group.trials)}"])
+        rows.append([group.arm, *scores, f"{diverged} of {len(group.tried)}"])
     return rows
 
 

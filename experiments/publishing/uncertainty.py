@@ -14,10 +14,12 @@ from scipy import stats
 import jaxdrop as jd
 from jaxdrop.analysis import style
 from jaxdrop.analysis.tables import Table
+from jaxdrop.cli.arguments import sweep_arguments
 from jaxdrop.cli.flags import parse
-from jaxdrop.cli.run import sweep_arguments
+from jaxdrop.core.tasks import NUMBERS
 from jaxdrop.data.splits import splits_of
 from jaxdrop.inference.prediction import Prediction, averaged
+from jaxdrop.inference.rebuilding import rebuild
 from jaxdrop.settings.build import build
 from jaxdrop.sweeps.spec import settings_for
 
@@ -50,7 +52,7 @@ def scores(
 
     def answer(passes: Passes, split: str) -> tuple[Prediction, np.ndarray]:
         x, targets = data.splits[split]
-        return averaged(units(np.asarray(passes(x))), ()), units(targets)
+        return averaged(units(np.asarray(passes(x))), (), NUMBERS), units(targets)
 
     held_out = [answer(passes, "validation") for passes in candidates]
     _, best, precision = max(
@@ -89,7 +91,7 @@ def _least_squares(data: jd.Dataset) -> Passes:
 
 
 def _measure(results: jd.Results, arguments: dict[str, Any], published: Published) -> pd.DataFrame:
-    models = {run.point: jd.load_classifier(run) for run in results.runs if run.seed == 1}
+    models = {run.point: rebuild(run, None, None, None) for run in results.runs if run.seed == 1}
     plain, splits, rows = arguments["points"][0], splits_of(arguments["data"]), []
     recipe = build(splits.data, **settings_for(build, plain))
     for seed in arguments["seeds"]:

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from jaxdrop.analysis import statistics
-from jaxdrop.analysis.choose import Group
 from jaxdrop.analysis.criterion import Criterion
+from jaxdrop.analysis.groups import Group
 from jaxdrop.analysis.statistics import ALPHA, Estimate
 from jaxdrop.store.run import Run
 

@@ -3,11 +3,18 @@
 import dataclasses
 import math
 
+import numpy as np
+
 from jaxdrop.analysis.statistics import Estimate
-from jaxdrop.store.history import best_position
 from jaxdrop.store.run import Run
 
 _NAMES = {"rmse": "RMSE", "auc": "AUC", "calibration": "calibration error"}
+
+
+def best_position(values: np.ndarray, higher_is_better: bool) -> np.ndarray:
+    """Of the best epoch, along the last axis: the first of equal ones. NaN is the worst."""
+    costs = -values if higher_is_better else values
+    return np.argmin(np.where(np.isnan(costs), np.inf, costs), axis=-1)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -62,6 +69,3 @@ class Criterion:
         scale = max(abs(d.low), abs(d.high)) if math.isfinite(d.high) else d.mean
         mean = self.number(d.mean, scale, signed=True)
         return f"{mean} ({self.ends(d, scale, signed=True)})" if d.n > 1 else mean
-
-
-ERROR = Criterion(metric="error", higher_is_better=False, unit="%")

@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
-from jaxdrop.analysis.choose import Group
 from jaxdrop.analysis.compare import Comparison, judge
+from jaxdrop.analysis.groups import Group
 from jaxdrop.analysis.statistics import ALPHA, Estimate, summarize
 from jaxdrop.analysis.study import Study
 from jaxdrop.errors import InputError
@@ -67,8 +68,6 @@ def pooled(studies: Mapping[str, Study], margin: float | None) -> list[Pooled]:
 
 def new_data_set(mean: Estimate) -> Sequence[float]:
     """The 95% interval of the effect on another data set: `mean ± t sd sqrt(1 + 1 / K)`."""
-    from scipy import special
-
     half = special.stdtrit(mean.n - 1, 1 - ALPHA / 2) * mean.sd * math.sqrt(1 + 1 / mean.n)
     return mean.mean - half, mean.mean + half
 
@@ -80,10 +79,9 @@ def _effect(name: str, c: Comparison, group: Group, base: Group) -> Effect:
     if criterion.metric == "auc":
         values = 1 - values
     elif criterion.higher_is_better or values.min() < 0:
-        fault = "is better when higher" if criterion.higher_is_better else "can be negative"
         raise InputError(
-            f"The metric of {name}, {criterion.name}, {fault}, so its changes are no share of its "
-            "size. Pool a metric that is 0 at best, such as an error or a loss."
+            f"The metric of {name}, {criterion.name}, can be negative or is better when higher, so "
+            "its changes are no share of its size. Pool one that is 0 at best, such as an error."
         )
     a, b = values.mean(axis=1).tolist()
     size = (a + b) / 2 or 1

@@ -10,21 +10,13 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from jaxdrop.analysis import search_figures, style
-from jaxdrop.analysis.choose import (
-    Group,
-    best_at_each,
-    best_of,
-    describe,
-    in_words,
-    independent_axes,
-    rounded,
-)
+from jaxdrop.analysis.groups import Group
 from jaxdrop.analysis.statistics import Estimate, summarize
 from jaxdrop.analysis.study import Study
 from jaxdrop.analysis.style import Figures
 from jaxdrop.analysis.wording import coverage
 from jaxdrop.errors import InputError
-from jaxdrop.store.points import spell
+from jaxdrop.store.points import Point, describe, in_words, independent_axes, rounded, spell
 
 _ROWS = 24
 _TICKS = 7
@@ -70,7 +62,7 @@ def curves(study: Study) -> Figures:
     groups, note = _shown(study, len(style.COLOURS))
     if not groups:
         return
-    criterion, unit = study.criterion, study.results.metrics["loss"]["unit"]
+    criterion, unit = study.criterion, study.stored.metrics["loss"]["unit"]
     shown = {"train_loss": (f"training loss ({unit})" if unit else "training loss", 1)} | {
         f"{split}_{criterion.metric}": (criterion.title(split), criterion.factor)
         for split in study.data.sizes
@@ -135,12 +127,12 @@ def _name_rows(panel: Axes, labels: list[str], title: str) -> None:
 
 def _axes_by_arm(study: Study) -> dict[str, list[str]]:
     """Showing one axis means choosing on the others, which only validation data may do."""
-    axes = {arm: independent_axes([g.point for g in groups]) for arm, groups in study.arms.items()}
+    axes = {arm: independent_axes(points) for arm, points in study.arms.items()}
     return {arm: names for arm, names in axes.items() if study.can_choose or len(names) < 2}
 
 
-def _ordered(groups: Sequence[Group], name: str) -> list[Any]:
-    values = list({spell(g.point.get(name)): g.point.get(name) for g in groups}.values())
+def _ordered(points: Sequence[Point], name: str) -> list[Any]:
+    values = list({spell(point.get(name)): point.get(name) for point in points}.values())
     return sorted(values) if all(type(value) in (int, float) for value in values) else values
 
 
@@ -155,15 +147,15 @@ def _ticks(
     return [places[i] for i in kept], [in_words(spell(rounded(values[i], 3))) for i in kept]
 
 
-def _slice(groups: Sequence[Group], name: str, axes: Sequence[str]) -> tuple[list[Group], str]:
-    """The groups along one axis, the others held at their best; and those values, in words."""
+def _slice(study: Study, arm: str, name: str, axes: Sequence[str]) -> tuple[list[Group], str]:
+    """An arm's groups along one axis, the others held at their best; and those values, in words."""
     if not (others := [other for other in axes if other != name]):
-        return best_at_each(groups, [name]), ""
-    best = {other: best_of(groups).point.get(other) for other in others}
-    along = [group for group in groups if best == {k: group.point.get(k) for k in best}]
-    if len(along) > 1:
-        return best_at_each(along, [name]), describe(best, 3)
-    return best_at_each(groups, [name]), f"the best {' and '.join(others)} for each"
+        return study.best_at_each(arm, [name]), ""
+    (best,) = study.best_at_each(arm, [])
+    held = {other: best.point.get(other) for other in others}
+    if len(along := study.best_at_each(arm, [name], held)) > 1:
+        return along, describe(held, 3)
+    return study.best_at_each(arm, [name]), f"the best {' and '.join(others)} for each"
 
 
 def along_axes(study: Study) -> Figures:
@@ -172,10 +164,10 @@ def along_axes(study: Study) -> Figures:
     found_axes = dict.fromkeys(n for names in axes.values() for n in names) if splits else ()
     for name in found_axes:
         arms = [arm for arm in axes if name in axes[arm]][: len(style.COLOURS)]
-        values = _ordered([group for arm in arms for group in study.arms[arm]], name)
+        values = _ordered([point for arm in arms for point in study.arms[arm]], name)
         numeric = all(type(value) in (int, float) for value in values)
         places = values if numeric else range(len(values))
-        slices = {arm: _slice(study.arms[arm], name, axes[arm]) for arm in arms}
+        slices = {arm: _slice(study, arm, name, axes[arm]) for arm in arms}
         logarithmic = numeric and style.suits_a_log_scale(values)
         figure, panels = style.panels(len(splits), 1.8)
         for panel, split in zip(panels, splits, strict=True):
@@ -216,7 +208,8 @@ def heat_maps(study: Study) -> Figures:
     if not arms:
         return
     criterion = study.criterion
-    means = [e.mean for arm in arms for g in study.arms[arm] if (e := g.on("validation"))]
+    groups = {arm: study.best_at_each(arm, axes[arm][:2]) for arm in arms}
+    means = [e.mean for arm in arms for g in groups[arm] if (e := g.on("validation"))]
     # One scale for all arms, capped, since one failed corner would flatten every other colour.
     low, middle, high = criterion.factor * np.quantile(means or [0], [0, 0.5, 1])
     top = min(high, 3 * middle) if middle > 0 and not criterion.higher_is_better else high
@@ -225,7 +218,7 @@ def heat_maps(study: Study) -> Figures:
         names = axes[arm][:2]
         across, up = (_ordered(study.arms[arm], name) for name in names)
         values, marks = np.full((len(up), len(across)), np.nan), {}
-        for group in best_at_each(study.arms[arm], names):
+        for group in groups[arm]:
             at = up.index(group.point.get(names[1])), across.index(group.point.get(names[0]))
             mean, lost = group.on("validation"), group.count("diverged")
             values[at] = criterion.factor * mean.mean if mean else np.nan
@@ -262,7 +255,7 @@ def features(study: Study) -> Figures:
         except (InputError, LookupError):  # No weights were kept, or the model is a user's own.
             continue
         if len(kernel) == math.prod(shape):
-            names = study.results.classes if len(params) == 1 and kernel.shape[1] > 1 else ()
+            names = study.data.classes if len(params) == 1 and kernel.shape[1] > 1 else ()
             sheets[f"{style.short(group.label, 40)}, seed {run.seed}"] = kernel.T[:10], names
     if not sheets:
         return

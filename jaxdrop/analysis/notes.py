@@ -6,14 +6,14 @@ import numpy as np
 
 from jaxdrop import limits
 from jaxdrop.analysis import tables, tuning
-from jaxdrop.analysis.choose import Group, comparable, describe
+from jaxdrop.analysis.groups import Group, best_at_each, comparable
 from jaxdrop.analysis.study import Study
-from jaxdrop.analysis.wording import SENTENCES
+from jaxdrop.analysis.wording import SENTENCES, too_narrow
 from jaxdrop.core.metrics import BUILT_IN
 from jaxdrop.core.tasks import TASKS
 from jaxdrop.errors import listed
 from jaxdrop.store.formats import has_reversed_metric
-from jaxdrop.store.points import varying
+from jaxdrop.store.points import describe, varying
 from jaxdrop.store.ranges import ranges_in
 
 
@@ -33,15 +33,11 @@ def _weaknesses(study: Study) -> Iterator[str]:
             f"{listed(wrong)} is wrong. Run it again in another workdir."
         )
     column = f"test_{TASKS[study.data.task].metric}"
-    means = [
-        e.mean for g in groups if column in study.results.columns and (e := g.estimate(column))
-    ]
+    means = [e.mean for g in groups if column in study.stored.columns and (e := g.estimate(column))]
     if means and (guess := study.guess()) is not None and min(means) >= guess * (1 - 1e-5):
         yield f"no arm beats always guessing: the {_guessed(study, guess)}."
-    if edges := [f"{g.label} ({describe(at, 4)})" for g in groups if (at := _at_an_edge(g))]:
-        yield f"the chosen value is at the edge of its grid for {listed(edges)}. Widen the grid."
-    if any(not edge.off for group in groups for edge in tuning.edges_of_ranges(group)):
-        yield "a range is too narrow. Widen it in a new workdir: a folder's ranges are fixed."
+    if any(any(too_narrow(group)) for group in groups):
+        yield "a range or grid is too narrow. Widen it; a range only in a new workdir."
     if any(group.settings_tried != base.settings_tried for group, base in study.pairs):
         yield f"the arms' budgets differ, which favours the one that tried more: {_budgets(study)}."
     if ties := [group.label for group in groups if _is_tied(group)]:
@@ -58,10 +54,10 @@ def _weaknesses(study: Study) -> Iterator[str]:
 
 
 def _left_out(study: Study) -> Iterator[str]:
-    runs, criterion = study.results.runs, study.criterion
+    runs, criterion = study.stored.runs, study.criterion
     if diverged := [run for run in runs if run.status == "diverged"]:
         count = f"{len(diverged):,} of {len(runs):,} runs diverged"
-        if study.results.searched:
+        if study.stored.searched:
             yield (
                 f"{count}, as some do in a wide range of rates. A seed counts as diverged only if "
                 "all its trials did."
@@ -79,18 +75,18 @@ def _left_out(study: Study) -> Iterator[str]:
     if others := listed(group.label for group in study.other_task):
         yield f"Not compared, since the baseline tells other classes apart: {others}."
     aside = [
-        f"{group.label} {describe({k: rival.point.get(k) for k in group.tuned})} "
-        f"({len(rival.ended_seeds)} of {len(group.ended_seeds)} seeds)"
+        f"{group.label} {describe({k: point.get(k) for k in group.tune})} "
+        f"({seeds} of {len(group.ended_seeds)} seeds)"
         for group in study.groups
-        for rival in group.set_aside
+        for point, seeds in group.set_aside
     ]
     if aside:
         yield f"Set aside, with too few seeds to be ranked: {listed(aside)}."
     shown = {group.label for group in study.groups}
     if old := [group.label for group in study.superseded if group.label not in shown]:
         yield f"Left out, since they were made longer: {listed(old)}."
-    if study.results.missing_shards:
-        yield f"Missing shards: {', '.join(study.results.missing_shards)}."
+    if study.stored.missing_shards:
+        yield f"Missing shards: {', '.join(study.stored.missing_shards)}."
 
 
 def _targets(study: Study) -> Iterator[str]:
@@ -114,9 +110,9 @@ def _choices(study: Study) -> Iterator[str]:
     if tuned := dict.fromkeys(name for group in study.groups for name in group.tuned):
         each = "arm and seed" if searched else "arm and fold" if study.folds else "arm"
         yield f"Chosen for each {each} on validation {criterion.name}: {', '.join(tuned)}."
-    if tuned or study.results.searched:
+    if tuned or study.stored.searched:
         yield f"Budgets, in settings tried: {_budgets(study)}."
-    if cut := [g.label for g in searched if len(g.trials) > g.budget * len(g.runs)]:
+    if cut := [g.label for g in searched if len(g.table) > len(g.tried)]:
         yield f"To keep the budgets equal, the later trials of {listed(cut)} are left out."
     names = varying([group.point for group in study.groups])
     for group in searched[: 2 * SENTENCES]:
@@ -139,7 +135,7 @@ def _intervals(study: Study) -> Iterator[str]:
     yield from dict.fromkeys(c.caveat for c in study.comparisons if c.caveat)
     covers = {c.covers for c in study.comparisons} or {"seeds"}
     tested = study.data.sizes.get("test", 0)
-    seeds = "the seeds, with their searches," if study.results.searched else "the seeds"
+    seeds = "the seeds, with their searches," if study.stored.searched else "the seeds"
     if "seeds" in covers and any(group.count("ok") > 1 for group in study.groups):
         where = "these folds" if study.folds else f"this one test set of {tested:,} examples"
         yield f"Intervals cover the variation over seeds on {where}, not the drawing of other data."
@@ -165,16 +161,17 @@ def _guessed(study: Study, guess: float) -> str:
     return f"{task.guessed} gives a test {task.metric.replace('rmse', 'RMSE')} of {guess:.4g}"
 
 
-def _at_an_edge(group: Group) -> dict[str, object]:
-    return {e.name: group.tuned[e.name] for e in tuning.edges_of_grids(group) if not e.off}
-
-
 def _is_tied(group: Group) -> bool:
-    rivals, seeds = comparable(group.rivals)
-    ranks = sorted(rival.rank(seeds) for rival in rivals)
-    if len(ranks) < 2 or not np.isfinite(ranks[0][1]):
+    if not group.rivals[1:]:
         return False
-    return np.allclose(ranks[0], ranks[1], rtol=1e-6, atol=0)
+    rivals = best_at_each(group.tried, group.tune, group.criterion)
+    _, seeds = comparable({rival: rival.ended_seeds for rival in rivals})
+    ranks = sorted(rival.rank(seeds) for rival in rivals)
+    return (
+        bool(ranks[1:])
+        and ranks[0][1] < np.inf
+        and np.allclose(ranks[0], ranks[1], rtol=1e-6, atol=0)
+    )
 
 
 def _ends_best(group: Group) -> bool:

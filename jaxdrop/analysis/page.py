@@ -8,8 +8,35 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxdrop.analysis.tables import Table, as_text
+import pandas as pd
+
+from jaxdrop.analysis.compare import Comparison
+from jaxdrop.analysis.tables import COMPARISON_COLUMNS, Table, as_text
 from jaxdrop.store.files import write_atomically
+from jaxdrop.store.points import Row
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Report:
+    """What `report` found. Printing it shows the table and the verdicts.
+
+    Attributes:
+        comparisons: Each arm against the baseline.
+        text: The table and the verdicts.
+        path: Of `report.html`.
+    """
+
+    comparisons: list[Comparison]
+    text: str
+    path: Path
+    rows: list[Row] = dataclasses.field(default_factory=list, repr=False)
+
+    def __str__(self) -> str:
+        return f"{self.text}\n\nreport: {self.path}"
+
+    def to_dataframe(self) -> pd.DataFrame:
+        """A row for each comparison, as in `comparisons.csv`. Errors are fractions."""
+        return pd.DataFrame(self.rows, columns=COMPARISON_COLUMNS)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -66,5 +93,15 @@ def write_page(page: Page, folder: Path, **provenance: object) -> Path:
 
     loader = jinja2.PackageLoader("jaxdrop.analysis", ".")
     template = jinja2.Environment(loader=loader, autoescape=True).get_template("report.html")
-    write_atomically(folder / "report.html", template.render(**vars(page), **provenance))
-    return folder / "report.html"
+    path, text = folder / "report.html", template.render(**vars(page), **provenance)
+    write_atomically(path, text)
+    return path
+
+
+def remove_figures(folder: Path) -> None:
+    """Those that the folder's page shows, which the next may not replace. Other files stay."""
+    page = (folder / "report.html").read_bytes() if (folder / "report.html").exists() else b""
+    for picture in folder.glob("figures/*.png"):
+        if b'base64,%b"' % base64.b64encode(picture.read_bytes()) in page:
+            picture.with_suffix(".pdf").unlink(missing_ok=True)
+            picture.unlink()

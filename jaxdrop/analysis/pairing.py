@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from jaxdrop.analysis.choose import Group, at_budget
+from jaxdrop.analysis.groups import Group
 from jaxdrop.store.points import identity, without_epochs
 
 Pair = tuple[Group, Group]  # An arm's group, and the baseline's.
@@ -10,16 +10,18 @@ Pair = tuple[Group, Group]  # An arm's group, and the baseline's.
 
 def superseded(groups: Sequence[Group], length_axes: Collection[int]) -> list[Group]:
     """The groups whose runs were since made longer, unless their length was part of an axis."""
+    groups = [group for group in groups if "epochs" in group.cell]
     longest: dict[str, int] = {}
-    for rival in (rival for group in groups for rival in group.rivals if rival.ended_seeds):
-        recipe = without_epochs(rival.point)
-        longest[recipe] = max(longest.get(recipe, 0), rival.point["epochs"])
+    for point in (point for group in groups if group.ended_seeds for point in group.rivals):
+        recipe = without_epochs(point)
+        longest[recipe] = max(longest.get(recipe, 0), point["epochs"])
 
-    def was_made_longer(rival: Group) -> bool:
-        on_axis = any(run.point in length_axes for run in rival.runs)
-        return not on_axis and rival.point["epochs"] < longest.get(without_epochs(rival.point), 0)
+    def was_made_longer(group: Group) -> bool:
+        off_axis = group.table[~group.table["candidate"].isin(length_axes)]
+        points = off_axis.drop_duplicates("candidate")["point"]
+        return any(point["epochs"] < longest.get(without_epochs(point), 0) for point in points)
 
-    return [g for g in groups if "epochs" in g.cell and any(map(was_made_longer, g.rivals))]
+    return list(filter(was_made_longer, groups))
 
 
 def pairs(groups: Sequence[Group], old: Sequence[Group], baseline: str) -> Iterator[Pair]:
@@ -62,7 +64,7 @@ def _at_one_length(group: Group, base: Group, old: Sequence[Group]) -> Pair:
 def _at_one_budget(group: Group, base: Group) -> Pair:
     if group.budget == base.budget or not (budget := min(group.budget, base.budget)):
         return group, base
-    return at_budget(group, budget), at_budget(base, budget)
+    return group.at_budget(budget), base.at_budget(budget)
 
 
 def _same_cell(group: Group, among: Sequence[Group]) -> list[Group]:

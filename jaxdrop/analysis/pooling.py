@@ -1,24 +1,24 @@
 """One verdict from the same study on several data sets."""
 
 import collections
-import itertools
 import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from jaxdrop.analysis import tables, wording
-from jaxdrop.analysis.choose import describe
 from jaxdrop.analysis.effects import FEWEST_DATA_SETS, Effect, Pooled, new_data_set, pooled
-from jaxdrop.analysis.page import Page, with_figures, write_page
-from jaxdrop.analysis.report import Report
+from jaxdrop.analysis.page import Page, Report, remove_figures, with_figures, write_page
+from jaxdrop.analysis.poolable import check_poolable
+from jaxdrop.analysis.results import Results
 from jaxdrop.analysis.study import Study, check_options
 from jaxdrop.errors import InputError, listed
+from jaxdrop.store import formats
 from jaxdrop.store.folder import given_or_temporary
-from jaxdrop.store.manifest import MANIFEST
-from jaxdrop.store.points import Row, varying
+from jaxdrop.store.points import Row, describe, varying
 from jaxdrop.store.ranges import ranges_in
-from jaxdrop.store.results import Results
+from jaxdrop.store.stored import StoredRuns
 
 _CAPTION = "Relative differences from the baseline, in percent, pooled over data sets."
 
@@ -45,37 +45,44 @@ def pool(
     results = [results] if isinstance(results, Results) else list(results)
     if not results or not all(isinstance(one, Results) for one in results):
         raise InputError("pool needs a list of Results. Pass [load_results(a), load_results(b)].")
-    named, folder = list(zip(_names(results), results, strict=True)), given_or_temporary(output)
-    return pooled_report(named, {}, folder, baseline=baseline, margin=margin, figures=figures)
+    every = [stored for one in results for stored in one.datasets.values()]
+    named, folder = dict(zip(_names(every), every, strict=True)), given_or_temporary(output)
+    if len(named) < len(every):
+        raise InputError("A folder is listed twice, so its data would count twice. List it once.")
+    failed = {name: why for one in results for name, why in one.failed.items()}
+    return pooled_report(named, failed, folder, baseline=baseline, margin=margin, figures=figures)
 
 
 def pooled_report(
-    named: Sequence[tuple[str, Results]],
+    named: Mapping[str, StoredRuns],
     failed: Mapping[str, str],
     folder: Path,
     *,
     baseline: str | None,
     margin: float | None,
     figures: bool,
+    **options: Any,
 ) -> Report:
-    """`failed` has the data sets that should be there too, each with why it is not."""
+    """`failed` has why some data sets are unfinished or absent. `options` are each study's."""
     check_options((), {"margin": margin})
-    _refuse_repeats(named)
-    if (folder / MANIFEST).exists():
+    check_poolable({str(stored.workdir): stored.manifest for stored in named.values()})
+    if formats.load(folder) and any(one.workdir.parent != folder for one in named.values()):
         raise InputError(
             f"{folder} is a run folder, with a report of its own. Give another --output."
         )
-    baseline = baseline or Study(named[0][1], covers="seeds").baseline
-    for name, results in named:
-        if baseline not in {point["arm"] for point in results.points}:
+    first = next(iter(named.values()))
+    baseline = baseline or first.manifest.analysis.get("baseline") or first.points[0]["arm"]
+    for name, stored in named.items():
+        if baseline not in {point["arm"] for point in stored.points}:
             raise InputError(
                 f"{name} has no arm {baseline!r}. Name a baseline that every study has."
             )
-    studies = {name: Study(results, baseline=baseline) for name, results in named}
+    studies = {name: Study(stored, baseline=baseline, **options) for name, stored in named.items()}
     found = pooled(studies, margin and margin / 100)
 
     table, rows = _table(found), [_row(one, margin) for one in found]
-    lacks = f" It lacks {listed(failed)}, which failed." if failed else ""
+    absent = listed(name for name in failed if name not in named)
+    lacks = f" It lacks {absent}, which failed." if absent else ""
     page = Page(
         title=f"{len(studies)} data sets",
         verdicts=[_sentence(one, margin) + lacks for one in found]
@@ -90,6 +97,7 @@ def pooled_report(
     )
     folder.mkdir(parents=True, exist_ok=True)
     tables.write(folder, table, _CAPTION, rows)
+    remove_figures(folder)
     if figures:
         from jaxdrop.analysis.forest import forest
 
@@ -98,26 +106,12 @@ def pooled_report(
     return Report(comparisons=comparisons, text=page.text, path=write_page(page, folder), rows=rows)
 
 
-def _names(results: Sequence[Results]) -> list[str]:
+def _names(every: Sequence[StoredRuns]) -> list[str]:
     """Those of the data sets, or of the folders if that is what tells them apart."""
-    for names in ([r.manifest.data.name for r in results], [r.workdir.name for r in results]):
+    for names in ([one.name for one in every], [one.workdir.name for one in every]):
         if len(set(names)) == len(names):
             return names
-    return [str(one.workdir) for one in results]
-
-
-def _refuse_repeats(named: Sequence[tuple[str, Results]]) -> None:
-    for (_, a), (_, b) in itertools.combinations(named, 2):
-        ours, theirs = a.manifest.data, b.manifest.data
-        if ours.raw_checksum and theirs.raw_checksum:
-            same = ours.raw_checksum == theirs.raw_checksum
-        else:  # An older folder knows its data only as preprocessed.
-            same = len({(d.name, sum(d.sizes.values()), *d.classes) for d in (ours, theirs)}) == 1
-        if same or ours.checksum == theirs.checksum:
-            raise InputError(
-                f"{a.workdir} and {b.workdir} hold the same data, which would count twice. Leave "
-                "one out."
-            )
+    return [str(one.workdir) for one in every]
 
 
 def _percent(mean: float, low: float, high: float) -> str:
@@ -217,7 +211,7 @@ def _notes(studies: Mapping[str, Study], found: Sequence[Pooled]) -> Iterator[st
         if lost := [effect.data for effect in effects if any(effect.comparison.diverged)]:
             yield f"Diverged seeds of {c.label} or {c.baseline} are left out on {listed(lost)}."
     if busy := [
-        k for k, s in studies.items() if any(run.status == "unfinished" for run in s.results.runs)
+        k for k, s in studies.items() if any(run.status == "unfinished" for run in s.stored.runs)
     ]:
         yield f"Warning: unfinished runs of {listed(busy)} are left out."
     yield "A difference is relative to the mean of the two sides' metrics. Below zero is better."

@@ -1,56 +1,27 @@
 """The report: verdicts, table and figures, as one page and as files for a paper."""
 
-from __future__ import annotations
-
-import dataclasses
+import itertools
 import os
 import shlex
 from collections.abc import Collection
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from jaxdrop.analysis import tables, wording
-from jaxdrop.analysis.compare import Comparison
 from jaxdrop.analysis.notes import notes
-from jaxdrop.analysis.page import Page, with_figures, write_page
+from jaxdrop.analysis.page import Page, Report, remove_figures, with_figures, write_page
+from jaxdrop.analysis.pooling import pooled_report
+from jaxdrop.analysis.results import Results
 from jaxdrop.analysis.study import Study
+from jaxdrop.choices import DEFAULTS
 from jaxdrop.errors import InputError
-from jaxdrop.store.folder import remember_margin
-from jaxdrop.store.formats import without_implied
-from jaxdrop.store.points import Row, spell, varying
-from jaxdrop.store.results import Results
+from jaxdrop.store.folder import read_margins, remember_margin
+from jaxdrop.store.manifest import MANIFEST
+from jaxdrop.store.points import spell, varying
+from jaxdrop.store.stored import StoredRuns
 from jaxdrop.store.tidy import RESULTS
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _ROWS_ON_SCREEN = 40
 _DIVERGED_SHOWN = 100
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Report:
-    """What `report` found. Printing it shows the table and the verdicts.
-
-    Attributes:
-        comparisons: Each arm against the baseline.
-        text: The table and the verdicts.
-        path: Of `report.html`.
-    """
-
-    comparisons: list[Comparison]
-    text: str
-    path: Path
-    rows: list[Row] = dataclasses.field(default_factory=list, repr=False)
-
-    def __str__(self) -> str:
-        return f"{self.text}\n\nreport: {self.path}"
-
-    def to_dataframe(self) -> pd.DataFrame:
-        """A row for each comparison, as in `comparisons.csv`. Errors are fractions."""
-        import pandas as pd
-
-        return pd.DataFrame(self.rows, columns=tables.COMPARISON_COLUMNS)
 
 
 def report(
@@ -67,7 +38,8 @@ def report(
 ) -> Report:
     """Judges a study, and writes `report.html`, its tables and its figures.
 
-    An option that is not given is taken from the sweep or command, if that set it.
+    An option that is not given is taken from the sweep or command, if that set it. A suite's data
+    sets are pooled, as by `pool`, and its margin is in percent.
 
     Args:
         baseline: The arm that the others are compared with; by default the first.
@@ -85,48 +57,68 @@ def report(
     """
     if not isinstance(results, Results):
         raise InputError(f"{results!r} is not a Results. Pass load_results(workdir).")
-    choices = {"metric": metric, "select": select, "covers": covers}
     tune = [tune] if isinstance(tune, str) else tune
-    study = Study(results, baseline=baseline, margin=margin, tune=tune, **choices)
+    options = {"tune": tune, "metric": metric, "select": select, "covers": covers}
     folder = Path(output).expanduser() if output else results.workdir
-    folder.mkdir(parents=True, exist_ok=True)
+    if not results.suite:
+        study = Study(results.stored, baseline=baseline, margin=margin, **options)
+        found, judged_by = report_on(study, folder, figures), study.criterion.metric
+    else:
+        remembered, judged_by = results.suite.analysis, "pooled"
+        last = read_margins(results.workdir).get(judged_by, remembered.get("margin"))
+        found = pooled_report(
+            results.datasets,
+            results.failed,
+            folder,
+            baseline=baseline or remembered.get("baseline"),
+            margin=last if margin is None else margin,
+            figures=figures,
+            **options,
+        )
     if output is None:
-        _restore_table(results)
+        for stored in results.datasets.values():
+            _restore_table(stored)
         if margin is not None:
-            remember_margin(folder, study.criterion.metric, margin)
+            remember_margin(folder, judged_by, margin)
+    return found
 
+
+def report_on(study: Study, folder: Path, figures: bool) -> Report:
+    """That of one data set."""
+    folder.mkdir(parents=True, exist_ok=True)
+    runs = study.stored.runs
     table, rows = tables.study_table(study), tables.comparison_rows(study)
     tables.write(folder, table, tables.caption(study), rows)
     hidden = len(table[_ROWS_ON_SCREEN + 1 :])
     page = Page(
-        title=f"{study.data.name}: {len(results.runs):,} run{'s' if results.runs[1:] else ''}",
+        title=f"{study.data.name}: {len(runs):,} run{'s' if runs[1:] else ''}",
         verdicts=wording.verdicts(study),
         notes=notes(study) + ([f"table.md has {hidden:,} more rows."] if hidden else []),
         table=table[: _ROWS_ON_SCREEN + 1],
         details=tables.budget_table(study),
         details_title="The difference against the budget; only the whole budget carries a verdict",
     )
+    remove_figures(folder)
     if figures:
         from jaxdrop.analysis.figures import all_figures
 
         page = with_figures(page, all_figures(study), folder, [g.label for g in study.groups])
-    path = write_page(page, folder, **_provenance(results))
+    path = write_page(page, folder, **_provenance(study.stored))
     return Report(comparisons=study.comparisons, text=page.text, path=path, rows=rows)
 
 
-def _provenance(results: Results) -> dict[str, object]:
+def _provenance(stored: StoredRuns) -> dict[str, object]:
     """What the page says of where its runs came from."""
-    manifest, first = results.manifest, results.points[0]
-    axes = [name for name in varying(results.points) if name != "trial" or not results.searched]
-    named = [*axes, "trial"] if results.searched else axes
-    commands = dict.fromkeys(_shell(c) for m in results.manifests.values() for c in m.commands)
-    shared = without_implied(first, manifest.implied)
-    diverged = [run for run in results.runs if run.status == "diverged"]
+    manifest, first = stored.manifest, stored.points[0]
+    axes = [name for name in varying(stored.points) if name != "trial" or not stored.searched]
+    named = [*axes, "trial"] if stored.searched else axes
+    commands = dict.fromkeys(_shell(c) for m in stored.manifests.values() for c in m.commands)
+    diverged = [run for run in stored.runs if run.status == "diverged"]
     return {
         "manifest": manifest,
         "commands": commands,
         "settings": {
-            k: spell(v) for k, v in shared.items() if k not in ("arm", *named) and v is not None
+            k: spell(v) for k, v in first.items() if k not in ("arm", *named) and v is not None
         },
         "diverged": [
             (run, {k: spell(run.settings.get(k)) for k in named})
@@ -136,14 +128,17 @@ def _provenance(results: Results) -> dict[str, object]:
     }
 
 
-def _restore_table(results: Results) -> None:
-    """Rebuilds a `results.csv` that was lost, if the chunks still have all its rows."""
-    alone = list(results.manifests) == [results.workdir.resolve()]
-    whole = results.finished_rows >= results.manifest.finished_rows
-    if alone and whole and not (results.workdir / RESULTS).exists():
-        results.write_table()
+def _restore_table(stored: StoredRuns) -> None:
+    """Rebuilds a lost `results.csv` if the chunks have all its rows, and merges those of shards."""
+    alone = list(stored.manifests) == [stored.workdir.resolve()]
+    whole = stored.finished_rows >= stored.manifest.finished_rows
+    lost = alone and whole and not (stored.workdir / RESULTS).exists()
+    if lost or not (stored.workdir / MANIFEST).exists():
+        stored.write_table()
 
 
 def _shell(flags: list[str]) -> str:
     """Every command of a study names one folder, so that together they rebuild it."""
-    return " \\\n    ".join(["jaxdrop run", *map(shlex.quote, flags), "--workdir=runs/replay"])
+    typed = itertools.takewhile(lambda flag: flag != DEFAULTS, flags)
+    words = [shlex.quote(flag) for flag in typed if not flag.startswith("--source=")]
+    return " \\\n    ".join(["jaxdrop run", *words, "--workdir=runs/replay"])

@@ -3,9 +3,9 @@
 import numpy as np
 
 from jaxdrop.analysis import style
-from jaxdrop.analysis.choose import in_words
 from jaxdrop.analysis.study import Study
 from jaxdrop.analysis.style import Figures
+from jaxdrop.store.points import in_words
 from jaxdrop.store.ranges import by_layer, ranges_in
 
 _SETTINGS = 6
@@ -46,7 +46,7 @@ def trials(study: Study) -> Figures:
     column, lines = f"validation_{criterion.metric}", {}
     figure, panels = style.panels(len(names), 1.3, columns=2)
     for index, group in enumerate(groups):
-        finished = [run for run in group.candidates if run.status == "ok"]
+        finished = [run for run in group.tried["run"] if run.status == "ok"]
         chosen = [run for run in group.runs if run.status == "ok"]
         look: dict = style.look(index) | {"linestyle": ""}
         faint, marked = (

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from jaxdrop import limits
 from jaxdrop.errors import InputError
@@ -67,8 +68,6 @@ def estimate(
     bias: float = 0.0,
 ) -> Estimate:
     """`mean ± t(df) * sqrt(variance)`, where `floor` is the variance that seeds cannot shrink."""
-    from scipy import special
-
     se, n = math.sqrt(variance), len(by_seed)
     half = float(special.stdtrit(df, 1 - ALPHA / 2)) * se
     if n == 2 and mean and _are_tied(se, n, mean):  # That happens by chance, and bounds nothing.
@@ -128,8 +127,6 @@ def _df_with_two_seeds(share: float, units: float) -> float:
 
     So their `share` of the variance gets its own t, with one degree of freedom.
     """
-    from scipy import special
-
     of_seeds, of_examples = special.stdtrit([1, units - 1], 1 - ALPHA / 2)
     t = np.sqrt(np.interp(share, [0, 1], [of_examples**2, of_seeds**2]))
     return float(special.stdtridf(1 - ALPHA / 2, t))
@@ -206,8 +203,6 @@ def _are_tied(se: float, n: int, size: float) -> bool:
 
 def _one_sided(distance: float, se: float, df: float, n: int) -> float:
     """The p-value of a mean that lies `distance` beyond a null value."""
-    from scipy import special
-
     # Error counts tie easily, and a t test would call tied seeds certain. Only the sign test's
     # evidence remains.
     if _are_tied(se, n, distance):
@@ -233,8 +228,6 @@ def seeds_needed(d: Estimate, margin: float | None, comparisons: int) -> int | N
 
     None if no number that a sweep can hold would do.
     """
-    from scipy.special import stdtr, stdtrit
-
     alpha, (size, most) = ALPHA / comparisons, _sizes(d.mean, d.bias)
 
     def enough(n: int) -> bool:
@@ -242,8 +235,11 @@ def seeds_needed(d: Estimate, margin: float | None, comparisons: int) -> int | N
             return 2 * 0.5**n < alpha
         se = math.sqrt(d.se_floor**2 + max(d.se**2 - d.se_floor**2, 0) * d.n / n)
         df = max(d.df, min(n - 1, 100)) if d.se_floor else n - 1
-        differs = stdtr(df, size / se + stdtrit(df, alpha / 2))
-        sides = (stdtr(df, ((margin or 0) + s) / se + stdtrit(df, alpha)) for s in (most, -most))
+        differs = special.stdtr(df, size / se + special.stdtrit(df, alpha / 2))
+        sides = (
+            special.stdtr(df, ((margin or 0) + s) / se + special.stdtrit(df, alpha))
+            for s in (most, -most)
+        )
         return bool(max(differs, sum(sides) - 1) >= POWER)
 
     counts = range(d.n + 1, limits.RUNS)

@@ -9,16 +9,18 @@ from typing import Any
 import numpy as np
 
 from jaxdrop.analysis import pairing, tuning
-from jaxdrop.analysis.choose import Group, choose, comparable, groups_by_arm
 from jaxdrop.analysis.compare import Comparison, judge, paired
 from jaxdrop.analysis.criterion import Criterion
+from jaxdrop.analysis.groups import Group, best_at_each, comparable
+from jaxdrop.analysis.selection import table_of
 from jaxdrop.choices import COVERS, SELECTIONS
 from jaxdrop.core.tasks import TASKS
 from jaxdrop.data.dataset import reported_targets
 from jaxdrop.errors import InputError, check_choice, suggest
 from jaxdrop.store.folder import read_margins
-from jaxdrop.store.points import Point, setting_names
-from jaxdrop.store.results import Results
+from jaxdrop.store.points import Point, setting_names, varying
+from jaxdrop.store.run import Run
+from jaxdrop.store.stored import StoredRuns
 
 MARGIN = 0.1  # For the error, in percentage points. No other metric has a default.
 TUNE = ("learning_rate",)
@@ -37,33 +39,43 @@ def check_options(points: Sequence[Point], options: Mapping[str, Any]) -> None:
 
 
 class Study:
-    """Results, with the choices made and the comparisons judged.
+    """One data set's runs, with the choices made and the comparisons judged.
 
     Its options are those of `report`. One that is None is what the folder remembers.
 
     Attributes:
-        arms: Every point's group, by arm.
-        groups: The chosen ones: one for each arm and value of its axes that are not tuned.
-        superseded: Chosen ones whose runs were since made longer. Some may be in `groups` too.
+        table: A row for each run, as `selection.table_of` makes it.
+        arms: The points of each arm. A search is one point, with its ranges.
+        groups: One for each arm and value of its axes that are not tuned.
+        superseded: Those whose runs were since made longer. Some may be in `groups` too.
         other_task: Those of `groups` that solve another task than the baseline.
         pairs: The two sides of each of the `comparisons`.
     """
 
-    def __init__(self, results: Results, **given: Any) -> None:
-        self.results, self.data = results, results.manifest.data
-        options = _with_remembered(results, {k: v for k, v in given.items() if v is not None})
-        check_options(results.points, options)
-        self.criterion = _criterion(results, options["metric"], options.get("select") == "best")
+    def __init__(self, stored: StoredRuns, **given: Any) -> None:
+        self.stored, self.data = stored, stored.manifest.data
+        options = _with_remembered(stored, {k: v for k, v in given.items() if v is not None})
+        check_options(stored.points, options)
+        self.criterion = _criterion(stored, options["metric"], options.get("select") == "best")
         self.covers, self.folds = options.get("covers", "examples"), self.data.folds
         self.margin = options.get("margin", MARGIN if options["metric"] == "error" else None)
         # Without validation data there is nothing fair to choose on, so every value is shown.
         self.can_choose = "validation" in self.data.sizes
         self.tune: Collection[str] = options.get("tune", TUNE) if self.can_choose else ()
-        self.arms = groups_by_arm(results, self.criterion)
-        self.baseline = options.get("baseline") or next(iter(self.arms))
+        self.table = table_of(stored.runs, stored.points, self.criterion)
+        self.arms: dict[str, list[Point]] = {}
+        for point in self.table.drop_duplicates("candidate")["point"]:
+            self.arms.setdefault(point["arm"], []).append(point)
+        self.baseline = options.get("baseline") or stored.points[0]["arm"]
 
-        chosen = [group for groups in self.arms.values() for group in choose(groups, self.tune)]
-        self.superseded = pairing.superseded(chosen, results.length_axes)
+        chosen = []
+        for arm, points in self.arms.items():
+            tuned = [name for name in varying(points) if name in self.tune]
+            others = [name for name in varying(points) if name not in tuned]
+            chosen += best_at_each(
+                self.table[self.table["arm"] == arm], others, self.criterion, tuned
+            )
+        self.superseded = pairing.superseded(chosen, stored.length_axes)
         met = pairing.pairs(chosen, self.superseded, self.baseline)
         self.pairs = [(group, base) for group, base in met if self._same_task(group, base)]
         # A group is shown as it was compared, at the largest budget that it was compared at.
@@ -76,21 +88,38 @@ class Study:
         ]
         bases = [group for group in chosen if group.arm == self.baseline]
         self.other_task = [g for g in self.groups if not any(self._same_task(g, b) for b in bases)]
+
+    @functools.cached_property
+    def comparisons(self) -> list[Comparison]:
         margin = self.margin and self.margin / self.criterion.factor
         unjudged = [paired(group, base, self.covers) for group, base in self.pairs]
-        self.comparisons = [
+        return [
             dataclasses.replace(c, seeds_needed=math.ceil(c.seeds_needed / self.folds) * self.folds)
             if c.seeds_needed and self.folds
             else c
             for c in judge(unjudged, margin, self.criterion.sign)
         ]
 
+    @property
+    def chosen_runs(self) -> set[Run]:
+        """Those that the table and the verdicts rest on."""
+        sides = (side for pair in self.pairs for side in pair)
+        return {run for group in (*self.groups, *sides) for run in group.runs}
+
+    def best_at_each(
+        self, arm: str, names: Sequence[str], held: Point | None = None
+    ) -> list[Group]:
+        """Of an arm's points that have the `held` values, the best at each value of `names`."""
+        rows = self.table[self.table["arm"] == arm]
+        fits = rows["point"].map(lambda p: all(p.get(k) == v for k, v in (held or {}).items()))
+        return best_at_each(rows[fits], names, self.criterion)
+
     def contenders(self, arm: str | None = None) -> list[Group]:
         """An arm's groups, or those of the baseline's task, the best on validation data first."""
         old = {group.label for group in self.superseded}
         groups = [g for g in self.groups if g.label not in old and arm in (None, g.arm)]
         first = next(g for g in self.groups if g.arm == (arm or self.baseline))
-        rivals, seeds = comparable([group for group in groups if self._same_task(group, first)])
+        rivals, seeds = comparable({g: g.ended_seeds for g in groups if self._same_task(g, first)})
         return sorted(rivals, key=lambda group: group.rank(seeds))
 
     @functools.cached_property
@@ -102,7 +131,7 @@ class Study:
     @functools.cached_property
     def beside(self) -> list[Criterion]:
         """What the task reports beside the study's metric: each target's, or the perplexity."""
-        task, recorded = TASKS[self.data.task], self.results.metrics
+        task, recorded = TASKS[self.data.task], self.stored.metrics
         names = [*reported_targets(self.data), *(("loss", "perplexity") if task.perplexity else ())]
         return [
             Criterion(metric=name, **recorded[name])
@@ -131,29 +160,29 @@ class Study:
         return same or len(self.data.classes) == 2
 
 
-def _with_remembered(results: Results, given: dict[str, Any]) -> dict[str, Any]:
-    manifest = results.manifest
-    remembered: dict[str, Any] = {"metric": manifest.best_by or TASKS[manifest.data.task].metric}
+def _with_remembered(stored: StoredRuns, given: dict[str, Any]) -> dict[str, Any]:
+    manifest = stored.manifest
+    remembered: dict[str, Any] = {"metric": manifest.metric}
     remembered |= {"select": "best"} if manifest.best_by else {}
     remembered |= manifest.analysis
     # A margin is in its metric's unit. The last report's replaces the sweep's.
-    margins = {remembered["metric"]: remembered.pop("margin", None)} | read_margins(results.workdir)
+    margins = {remembered["metric"]: remembered.pop("margin", None)} | read_margins(stored.workdir)
     margin = margins.get(given.get("metric", remembered["metric"]))
     return remembered | ({"margin": margin} if margin else {}) | given
 
 
-def _criterion(results: Results, metric: str, best: bool) -> Criterion:
-    if metric not in results.metrics:
+def _criterion(stored: StoredRuns, metric: str, best: bool) -> Criterion:
+    if metric not in stored.metrics:
         raise InputError(
-            f"The runs did not record the metric {metric!r}. {suggest(metric, results.metrics)} "
+            f"The runs did not record the metric {metric!r}. {suggest(metric, stored.metrics)} "
             "calibration, auc and your own are recorded if the sweep is given them as its metric."
         )
-    if best and "validation" not in results.manifest.data.sizes:
+    if best and "validation" not in stored.manifest.data.sizes:
         raise InputError("select=best needs a validation split, and these runs have none.")
-    finished = [run for run in results.runs if run.status == "ok"]
+    finished = [run for run in stored.runs if run.status == "ok"]
     if best and any(len(run.history["epoch"]) < run.epoch for run in finished):
         raise InputError(
             "select=best needs an evaluation at every epoch, and these runs have fewer. Run the "
             "sweep with --select=best, in another workdir."
         )
-    return Criterion(metric=metric, best=best, **results.metrics[metric])
+    return Criterion(metric=metric, best=best, **stored.metrics[metric])

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
-from jaxdrop.analysis.choose import in_words
 from jaxdrop.analysis.criterion import Criterion
+from jaxdrop.store.points import in_words
 
 Figures = Iterator[tuple[str, str, Figure]]  # Each with its name and its caption.
 

@@ -1,20 +1,19 @@
 """The study's table, as plain text, Markdown and LaTeX. Users' names stay text in each."""
 
-import csv
-import io
 import math
 import re
 import textwrap
-from collections.abc import Sequence
 from pathlib import Path
 
-from jaxdrop.analysis.choose import Group, describe, in_words
+import pandas as pd
+
 from jaxdrop.analysis.compare import Comparison
 from jaxdrop.analysis.criterion import Criterion
+from jaxdrop.analysis.groups import Group
 from jaxdrop.analysis.study import Study
 from jaxdrop.analysis.wording import coverage, effort
 from jaxdrop.store.files import write_atomically
-from jaxdrop.store.points import Row
+from jaxdrop.store.points import Row, describe, in_words
 from jaxdrop.store.tidy import cell
 
 Table = list[list[str]]  # The first row is the header.
@@ -42,7 +41,7 @@ def study_table(study: Study) -> Table:
     criterion = study.criterion
     named = f"{criterion.name} %" if criterion.unit == "%" else criterion.name
     what = "%" if criterion.metric == "error" else named
-    searched = study.results.searched
+    searched = study.stored.searched
     beside = study.beside if len(study.beside) <= COLUMNS_BESIDE else []
     header = [
         *("arm", "most chosen" if study.folds or searched else "chosen", "seeds", "trials"),
@@ -56,13 +55,13 @@ def study_table(study: Study) -> Table:
         by_label.setdefault(comparison.label, []).append(comparison)
     rows = []
     for group in study.groups:
-        diverged = [run.status == "diverged" for run in group.candidates] if searched else []
+        diverged = group.tried["status"] == "diverged"
         start = [
             group.label,
             describe(group.tuned, 4),
             str(len(group.runs)),
             str(group.budget or 1) if searched else "",
-            f"{sum(diverged) / len(diverged):.0%}" if diverged else "",
+            f"{diverged.mean():.0%}" if searched else "",
             *(str(group.count(status) or "") for status in ("diverged", "unfinished")),
             *(_mean_and_sd(study, group, split) for split in ("validation", "test")),
             *(figure_beside(study, group, other) for other in beside),
@@ -146,20 +145,13 @@ def _judgement(study: Study, comparison: Comparison, name_baseline: bool) -> lis
 def write(folder: Path, table: Table, caption: str, comparisons: list[Row]) -> None:
     write_atomically(folder / "table.md", as_markdown(table))
     write_atomically(folder / "table.tex", as_latex(table, caption))
-    write_atomically(folder / "comparisons.csv", as_csv(comparisons, COMPARISON_COLUMNS))
+    cells = pd.DataFrame(comparisons, columns=COMPARISON_COLUMNS, dtype=object).map(cell)
+    write_atomically(folder / "comparisons.csv", cells.to_csv(index=False))
 
 
 def as_text(table: Table) -> str:
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
-
-
-def as_csv(rows: list[Row], columns: Sequence[str]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(columns)
-    writer.writerows([cell(row[name]) for name in columns] for row in rows)
-    return text.getvalue()
 
 
 def as_markdown(table: Table) -> str:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxdrop.analysis.choose import Group, at_budget, rounded
 from jaxdrop.analysis.compare import Comparison, paired
-from jaxdrop.store.points import Point, spell
+from jaxdrop.analysis.groups import Group
+from jaxdrop.store.points import Point, rounded, spell
 from jaxdrop.store.ranges import SCALES, by_layer, ranges_in, share_at, value_at, with_values
 
 OUTER = 1 / 8  # The share of a range, at either end, that counts as its edge.
@@ -44,7 +44,7 @@ def edges_of_ranges(group: Group) -> Iterator[Edge]:
 
 def edges_of_grids(group: Group) -> Iterator[Edge]:
     for name, chosen in group.tuned.items():
-        values: list = [rival.point.get(name) for rival in group.rivals]
+        values: list = [rival.get(name) for rival in group.rivals]
         if all(type(value) in (int, float) for value in values) and len(set(values)) > 1:
             tried = sorted(set(values))
             share = _evenly_spaced(tried)[tried.index(chosen)]
@@ -98,4 +98,4 @@ def by_budget(group: Group, base: Group, covers: str) -> dict[int, Comparison]:
     """The comparison after the first 1, 2, 4... trials of each seed."""
     most = max(group.budget, base.budget)
     budgets = [2**n for n in range(most.bit_length()) if 2**n < most] + [most] if most else []
-    return {n: paired(at_budget(group, n), at_budget(base, n), covers) for n in budgets}
+    return {n: paired(group.at_budget(n), base.at_budget(n), covers) for n in budgets}

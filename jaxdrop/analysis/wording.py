@@ -4,11 +4,11 @@ import collections
 from collections.abc import Iterator
 
 from jaxdrop.analysis import tuning
-from jaxdrop.analysis.choose import Group, in_words
 from jaxdrop.analysis.compare import Comparison
+from jaxdrop.analysis.groups import Group
 from jaxdrop.analysis.study import Study
 from jaxdrop.errors import listed
-from jaxdrop.store.points import spell
+from jaxdrop.store.points import in_words, spell
 from jaxdrop.store.ranges import at_share, by_layer
 
 SENTENCES = 8
@@ -112,7 +112,7 @@ def _sentence(study: Study, c: Comparison, group: Group, base: Group) -> str:
     sentences += [
         f"But the search of {side.arm} over {listed(idle)} had no effect"
         for side in (group, base)
-        if (idle := study.results.manifest.idle_ranges.get(side.arm))
+        if (idle := study.stored.manifest.idle_ranges.get(side.arm))
     ]
     if c.verdict == "undecided":
         sentences += [f"The margin is {_margin(study)}"] if study.margin else []

@@ -2,10 +2,11 @@
 
 import csv
 import dataclasses
+import functools
 import io
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from absl import flags
 from jaxdrop.choices import (
     COVERS,
     DECIMALS,
+    DEFAULTS,
     PRECISIONS,
     SCALES,
     SELECTIONS,
@@ -27,7 +29,7 @@ from jaxdrop.settings.arms import split_arm
 from jaxdrop.settings.declarations import SETTINGS
 
 # Flags that say where and how to run a study, rather than what the study is.
-_LOCAL = ("experiment", "workdir", "shard", "dry_run", "max_parallel", "figures", "suite", "source")
+LOCAL = ("experiment", "workdir", "shard", "dry_run", "max_parallel", "figures", "suite", "source")
 _PATHS = ("dataset", "data_dir", "test_file")  # A replay finds these from any directory.
 # Ways to say one thing: the command line's replaces a flag file's.
 _ALTERNATIVES = (
@@ -52,20 +54,11 @@ def _define(command: str) -> flags.FlagValues:
     values.set_gnu_getopt(True)
     own: dict[str, Any] = {"flag_values": values, "module_name": command}
 
-    def text(name: str, default: str | None, about: str) -> None:
-        flags.DEFINE_string(name, default, about, **own)
-
-    def count(name: str, about: str) -> None:
-        flags.DEFINE_integer(name, None, about, **own)
-
-    def switch(name: str, default: bool | None, about: str) -> None:
-        flags.DEFINE_boolean(name, default, about, **own)
-
-    def choice(name: str, default: str | None, words: Sequence[str], about: str) -> None:
-        flags.DEFINE_enum(name, default, words, about, **own)
-
-    def names(name: str, about: str) -> None:
-        flags.DEFINE_list(name, None, about, **own)
+    text = functools.partial(flags.DEFINE_string, **own)
+    count = functools.partial(flags.DEFINE_integer, **own)
+    switch = functools.partial(flags.DEFINE_boolean, **own)
+    choice = functools.partial(flags.DEFINE_enum, **own)
+    names = functools.partial(flags.DEFINE_list, **own)
 
     if command != "report":
         switch("header", None, "Whether a table's first row holds names; --noheader if it is data.")
@@ -74,8 +67,8 @@ def _define(command: str) -> flags.FlagValues:
         text("input", None, "A table with the training columns, in any order; .npy; or a text.")
         text("output", None, "The CSV file to write, with one row for each row of the input.")
         text("arm", None, "The arm whose seeds are averaged; by default the best on validation.")
-        count("seed", "Use this seed alone.")
-        count("samples", "Noisy passes a seed, for Monte-Carlo uncertainty.")
+        count("seed", None, "Use this seed alone.")
+        count("samples", None, "Noisy passes a seed, for Monte-Carlo uncertainty.")
         text("model", None, "FILE.py:NAME, if the runs had such a model.")
         text("trick", None, "FILE.py:NAME, if the runs had a trick.")
         return values
@@ -83,7 +76,7 @@ def _define(command: str) -> flags.FlagValues:
     text("baseline", None, "The arm that the others are compared with; by default the first.")
     about = "Differences within this are equivalent; for the error, in percentage points (0.1)."
     flags.DEFINE_float("margin", None, about, **own)
-    names("tune", "The axes that are chosen on validation data (learning_rate).")
+    names("tune", None, "The axes that are chosen on validation data (learning_rate).")
     text(
         "metric",
         None,
@@ -102,7 +95,7 @@ def _define(command: str) -> flags.FlagValues:
         text(name, setting.default, setting.help)
     flags.DEFINE_multi_string("arm", [], "Named overrides: plain:keep=1:epochs=50.", **own)
     text("experiment", None, "A study that comes with jaxdrop. --flagfile reads your own.")
-    about = "FILE=COPY, in a run folder's flags.txt: the copy in source/ that a command ran."
+    about = "FILE=VERSION, in a run folder's flags.txt: the copy in source/ that a command ran."
     flags.DEFINE_multi_string("source", [], about, **own)
     text("suite", None, "Run on each data set of this file, or of small, and pool the verdicts.")
     text(
@@ -113,27 +106,31 @@ def _define(command: str) -> flags.FlagValues:
     )
     text("data_dir", None, "Where named data sets are kept; else $JAXDROP_DATA_DIR.")
     text("label_column", "label", "The column of a table that holds the target.")
-    names("label_columns", "The columns of a table that hold several numbers or labels.")
+    names("label_columns", None, "The columns of a table that hold several numbers or labels.")
     text("test_file", None, "A table of official test rows, with the same columns.")
     choice("task", "classification", TASKS, "A class, numbers, labels of 0 and 1, or tokens.")
-    count("context", "The characters in a window of a text (64).")
-    names("feature_columns", "Use exactly these columns of a table.")
-    names("ignore_columns", "Leave these columns of a table out.")
-    names("text_columns", "These columns are categories, though they look like numbers.")
+    count("context", None, "The characters in a window of a text (64).")
+    names("feature_columns", None, "Use exactly these columns of a table.")
+    names("ignore_columns", None, "Leave these columns of a table out.")
+    names("text_columns", None, "These columns are categories, though they look like numbers.")
     text("group_column", None, "Rows that share a value here stay on one side of every split.")
     switch("group_copies", False, "Rows with equal features stay on one side of every split.")
-    count("folds", "Cross-validate: seed s tests on fold (s - 1) % K. The seeds default to K.")
+    count(
+        "folds", None, "Cross-validate: seed s tests on fold (s - 1) % K. The seeds default to K."
+    )
     choice("scale", "auto", SCALES, "Feature scaling. auto scales pixels and encoded tables.")
     switch("center", True, "Subtract each feature's mean over the training split.")
     switch("validation", True, "Hold out a validation split; --novalidation trains on it.")
-    count("trials", "Search: each seed tries N draws of every arm's ranges, and takes its best.")
-    count("num_seeds", "Use seeds 1 to N (1, or 10 with --trials).")
+    count(
+        "trials", None, "Search: each seed tries N draws of every arm's ranges, and takes its best."
+    )
+    count("num_seeds", None, "Use seeds 1 to N (1, or 10 with --trials).")
     text("seeds", None, "The seeds, as a list: 3,5,8.")
     choice("precision", "float32", PRECISIONS, "Of the products in training.")
     text("workdir", None, "The run folder; by default one under runs/, named from the settings.")
-    count("max_parallel", "The most runs to train at once; by default planned for you.")
+    count("max_parallel", None, "The most runs to train at once; by default planned for you.")
     text("shard", None, "I/N: train share I of N of the seeds, as one task of a job array.")
-    count("eval_every", "Epochs between evaluations; by default a tenth of the run.")
+    count("eval_every", None, "Epochs between evaluations; by default a tenth of the run.")
     switch("save_weights", True, "Keep each run's final weights and optimiser state.")
     switch("save_predictions", True, "Keep each run's test predictions; a verdict needs none.")
     switch("deterministic", False, "Make a GPU repeat its results bit for bit.")
@@ -152,8 +149,11 @@ def describe(command: str) -> str:
 class Options:
     """A command's flags: `options.name` is the given value, or else the default.
 
-    A flag file may hold several commands, which grow one folder. `earlier` are those before this.
-    If it is a run folder's own, that folder is what it `replays`. `typed` is the command line.
+    Attributes:
+        earlier: The commands before this one in its flag file. They all grow one folder.
+        replays: The run folder whose `flags.txt` it comes from, if it does.
+        replayed: The defaults that such a file has spelt out, as flags.
+        typed: The command line.
     """
 
     given: dict[str, Any]
@@ -161,28 +161,40 @@ class Options:
     positional: list[str]
     earlier: Sequence["Options"] = ()
     replays: Path | None = None
+    replayed: Sequence[str] = ()
     typed: Sequence[str] = ()
 
     def __getattr__(self, name: str) -> Any:
-        return self.given.get(name, self.defaults[name])
+        return self.given.get(name, self._replayed.get(name, self.defaults[name]))
 
-    def with_flags(self, **flags: Any) -> "Options":
-        return dataclasses.replace(self, given=self.given | flags)
+    @functools.cached_property
+    def _replayed(self) -> dict[str, Any]:
+        return {k: v for k, v in _given("run", self.replayed)[0].items() if k != "arm"}
+
+    def arms_defaults(self) -> dict[str, dict[str, str]]:
+        """In a replay, those of each arm that the command line does not define anew."""
+        arms, typed = (
+            _given("run", flags)[0].get("arm", []) for flags in (self.replayed, self.typed)
+        )
+        anew = {split_arm(text)[0] for text in typed}
+        common = {name: text for name, text in self._replayed.items() if name in SETTINGS}
+        return {arm: common | dict(texts) for arm, texts in map(split_arm, arms) if arm not in anew}
 
     def replay(self) -> list[str]:
         """The lines of a flag file that asks for the same study."""
-        lines = []
-        for name, value in self.given.items():
-            if name in _LOCAL:
-                continue
-            if isinstance(value, bool):
-                lines.append(f"--{'' if value else 'no'}{name}")
-                continue
-            if name in _PATHS and (name != "dataset" or _is_path(value)):
-                value = Path(value).expanduser().absolute()
-            texts = value if name == "arm" else [_joined(value)]
-            lines += [f"--{name}={text}" for text in texts]
-        return lines
+        return as_flags({name: value for name, value in self.given.items() if name not in LOCAL})
+
+
+def as_flags(values: Mapping[str, Any]) -> list[str]:
+    lines = []
+    for name, value in values.items():
+        if isinstance(value, bool):
+            lines.append(f"--{'' if value else 'no'}{name}")
+            continue
+        if name in _PATHS and (name != "dataset" or _is_path(value)):
+            value = Path(value).expanduser().absolute()
+        lines += [f"--{name}={text}" for text in (value if name == "arm" else [_joined(value)])]
+    return lines
 
 
 def _is_path(dataset: str) -> bool:
@@ -215,44 +227,57 @@ def parse(command: str, arguments: Sequence[str]) -> Options:
         else:
             typed.append(argument)
     merged = (_merged(command, files, typed) for files in itertools.product(*sources))
-    *earlier, last = (dataclasses.replace(one, replays=replays, typed=typed) for one in merged)
+    *earlier, last = (dataclasses.replace(one, replays=replays) for one in merged)
     return dataclasses.replace(last, earlier=earlier)
 
 
-def for_data_set(
-    options: Options, line: list[str], folder: Path, data_flags: Sequence[str]
-) -> Options:
-    """A suite's command on one of its lines, whose paths are relative to `folder`."""
-    given = parse("run", line).given
-    if unfit := given.keys() & {"suite", "workdir", "shard"}:
-        raise InputError(
-            f"A line of the suite sets --{unfit.pop()}. Give that on the command line."
-        )
-    for name, value in given.items():
+def of_line(words: Sequence[str], folder: Path) -> Options:
+    """The flags on a line of a suite, whose paths are relative to `folder`."""
+    line = parse("run", words)
+    unfit = line.given.keys() & {"suite", "workdir", "shard"} | (
+        {"then"} if line.earlier else set()
+    )
+    if unfit:
+        raise InputError(f"It sets --{unfit.pop()}. Give that on the command line.")
+    for name, value in line.given.items():
         names_a_file = name in ("model", "trick", "metric") and ".py:" in value
         if names_a_file or (name in _PATHS and (name != "dataset" or _is_path(value))):
-            given[name] = str(folder / Path(value).expanduser())
-    binding = {name: given[name] for name in given if name in ("dataset", "metric", *data_flags)}
-    # The command's margin is the pooled verdict's.
+            line.given[name] = str(folder / Path(value).expanduser())
+    return line
+
+
+def for_data_set(options: Options, line: Options, data_flags: Collection[str]) -> Options:
+    """A suite's command on one of its lines. The command's margin is the pooled verdict's."""
+    binding = {k: v for k, v in line.given.items() if k in ("dataset", "metric", *data_flags)}
     command = {k: v for k, v in options.given.items() if k not in ("suite", "margin")}
-    return dataclasses.replace(options, given=_override(_override(given, command), binding))
+    given = dict(sorted(_override(_override(line.given, command), binding).items()))
+    return dataclasses.replace(options, given=given, replayed=[*options.replayed, *line.replayed])
 
 
 def _merged(command: str, sources: Sequence[list[str]], typed: list[str]) -> Options:
     given: dict[str, Any] = {}
+    replayed: list[str] = []
     for source in (*sources, typed):
-        values = _define(command)
-        positional = _parse_into(values, source)
+        end = source.index(DEFAULTS) if DEFAULTS in source and command == "run" else len(source)
+        (found, positional), replayed = _given(command, source[:end]), replayed + source[end + 1 :]
         if positional and command == "run":
             raise InputError(f"{positional[0]!r} is not a flag. Write each as --name=value.")
-        if source is not typed and values["experiment"].present:
+        if source is not typed and "experiment" in found:
             raise InputError("A flag file sets --experiment. Give that on the command line.")
-        found = {name: values[name].value for name in sorted(values) if values[name].present}
         given = _override(given, found) if command == "run" else found
-    return Options(given, {name: values[name].default for name in values}, positional)
+    values = _define(command)
+    defaults = {name: values[name].default for name in values}
+    return Options(given, defaults, positional, replayed=replayed, typed=typed[:end])
 
 
-def _parse_into(values: flags.FlagValues, arguments: list[str]) -> list[str]:
+def _given(command: str, arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+    """The flags among the arguments, and the other words."""
+    values = _define(command)
+    positional = _parse_into(values, arguments)
+    return {name: values[name].value for name in sorted(values) if values[name].present}, positional
+
+
+def _parse_into(values: flags.FlagValues, arguments: Sequence[str]) -> list[str]:
     try:
         return values(["jaxdrop", *arguments])[1:]
     except flags.UnrecognizedFlagError as error:
@@ -281,17 +306,10 @@ def _override(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
     return earlier | later | ({"arm": list(arms.values())} if arms else {})
 
 
-class _FlagFiles(flags.FlagValues):
-    """absl opens every flag file here, also one that another names."""
-
-    def _get_flag_file_lines(self, filename: str, parsed_file_stack: Any = None) -> list[str]:
-        return super()._get_flag_file_lines(str(bundled.grouped(Path(filename))), parsed_file_stack)
-
-
 def _commands_in(path: Path) -> list[list[str]]:
     """A flag file's flags. Unlike absl alone, this allows a shell's quotes, spaces and comments."""
     try:
-        lines = _FlagFiles().read_flags_from_files([f"--flagfile={path}"])
+        lines = flags.FlagValues().read_flags_from_files([f"--flagfile={path}"])
     except (flags.Error, UnicodeDecodeError) as error:
         raise InputError(f"Cannot read {path} ({error}). Name a flag file in UTF-8.") from error
     commands: list[list[str]] = [[]]

@@ -89,7 +89,7 @@ def _carry_out(command: str, options: flags.Options) -> None:
     if importlib.metadata.version("jax").startswith(("0.10.", "0.11.")):
         # XLA would announce GSPMD's retirement at every compilation: see `partitioner_for`.
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-    from jaxdrop.cli import predict, report, run, suite, terminal  # These import JAX.
+    from jaxdrop.cli import predict, report, run, terminal  # These import JAX.
 
     warnings.showwarning = terminal.show_warning
     if command == "predict":
@@ -99,10 +99,7 @@ def _carry_out(command: str, options: flags.Options) -> None:
     else:
         _cache_compilations()
         with _terminating_gently():
-            if options.suite:
-                suite.run_suite(options)
-            else:
-                run.run_study(options)
+            run.run_study(options)
 
 
 def _cache_compilations() -> None:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from jaxdrop.analysis.results import load_results
 from jaxdrop.cli.flags import Options
 from jaxdrop.data.targets import is_number
 from jaxdrop.errors import InputError
@@ -9,7 +10,6 @@ from jaxdrop.inference.ensemble import load_ensemble
 from jaxdrop.settings import user_files
 from jaxdrop.store import tidy
 from jaxdrop.store.files import replacing
-from jaxdrop.store.results import load_results
 
 
 def write_predictions(options: Options) -> None:

@@ -4,18 +4,19 @@ import sys
 from pathlib import Path
 
 import jax
+import psutil
 from tqdm import tqdm
 
 from jaxdrop.core.tasks import TASKS
 from jaxdrop.errors import listed, size
-from jaxdrop.settings.build import KEEPS
+from jaxdrop.settings import user_files
+from jaxdrop.settings.build import KEEPS, OFF
 from jaxdrop.settings.crossing import equal_arms
 from jaxdrop.settings.declarations import SETTINGS
-from jaxdrop.store.formats import without_implied
 from jaxdrop.store.points import spell, varying
 from jaxdrop.store.ranges import ranges_in
 from jaxdrop.sweeps.capacity import disk, host_needs
-from jaxdrop.sweeps.devices import device_kind, host_memory_used, unused_gpu
+from jaxdrop.sweeps.devices import device_kind, unused_gpu
 from jaxdrop.sweeps.execute import program_for, within_memory
 from jaxdrop.sweeps.plan import Plan
 
@@ -30,6 +31,8 @@ def _field(name: str, text: str) -> None:
 
 def show_study(plan: Plan, shorter: Path | None = None) -> None:
     spec, data = plan.spec, plan.manifest.data
+    if plan.name:
+        print(f"\n{plan.name}")
     _field("device", f"{jax.local_device_count()} x {device_kind()}, {spec.precision}")
     if gpu := unused_gpu():
         show_warning(
@@ -52,11 +55,8 @@ def show_study(plan: Plan, shorter: Path | None = None) -> None:
         axes = varying(points)
         searched = [name.partition("/")[0] for name in ranges_in(points[0])]
         always = ("model", "hidden", "positive_class", "train_size", *KEEPS)
-        tricks = [
-            name
-            for name in without_implied(points[0], spec.implied)
-            if name in spec.implied or name not in SETTINGS
-        ]
+        tricks = [name for name, off in OFF.items() if points[0][name] != off]
+        tricks += ["trick", *(name for name in points[0] if name not in SETTINGS)]
         names = dict.fromkeys([*axes, *varying(untried), *searched, *always, *tricks])
         fixed = [
             f"{name}={spell(points[0][name])}"
@@ -80,8 +80,8 @@ def show_study(plan: Plan, shorter: Path | None = None) -> None:
     continued = f", {longer:,} of them on from shorter runs" if longer else ""
     asked, left = len(spec.points) * len(spec.seeds), sum(plan.runs_left.values())
     _field("runs", f"{asked:,}, with {left:,} left to train{continued}")
-    if spec.files:
-        _field("source", listed(spec.files.values()))
+    if spec.sources:
+        _field("source", listed(user_files.path_of(f"{file}:") for file in spec.sources))
     _field("workdir", str(plan.folder))
     if shorter:
         _field("note", f"A shorter study exists. To continue its runs, add --workdir={shorter}")
@@ -101,8 +101,6 @@ def show_needs(plan: Plan) -> None:
         host = max(host, host_needs(plan.spec, family, largest.chunk, needed))
     kept, meanwhile = disk(plan.spec, plan.runs_left)
     _field("chunks", f"{total:,}")
-    _field(
-        "memory",
-        f"{size(memory)} a device, and about {size(host_memory_used() + host)} of the host's",
-    )
+    host += psutil.Process().memory_info().rss
+    _field("memory", f"{size(memory)} a device, and about {size(host)} of the host's")
     _field("disk", f"about {size(kept)}, and {size(meanwhile)} for checkpoints meanwhile")

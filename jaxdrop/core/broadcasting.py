@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend import core
 
+from jaxdrop.core.jaxprs import operations
 from jaxdrop.core.model import Tree
 from jaxdrop.errors import InputError
 
@@ -50,16 +51,9 @@ def _crosses(jaxpr: Tree, given: Sequence[Sources], examples: int) -> bool:
         if any(len(j.invars) == len(operands) and _crosses(j, operands, examples) for j in inner):
             return True
         meets = {"outputs"} in operands and {"targets"} in operands
-        if meets and not _has_product(equation):
+        # A matrix product of outputs and targets, as in a contrastive loss, is no slip.
+        if meets and "dot_general" not in operations([equation]):
             before = max(map(example_axes, equation.invars))
             if max(map(example_axes, equation.outvars), default=0) > max(before, 1):
                 return True
     return False
-
-
-def _has_product(equation: Tree) -> bool:
-    """A matrix product of outputs and targets, as in a contrastive loss, is no slip."""
-    inner = core.jaxprs_in_params(equation.params)
-    return equation.primitive.name == "dot_general" or any(
-        _has_product(e) for j in inner for e in j.eqns
-    )

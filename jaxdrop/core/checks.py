@@ -27,12 +27,6 @@ def within(name: str, value: Tree, low: float, high: float = math.inf) -> None:
             raise InputError(f"{name} is {leaf}. Give a number {wanted}.")
 
 
-def positive(name: str, value: Tree) -> None:
-    for leaf in jax.tree.leaves(value):
-        if not (is_traced(leaf) or leaf > 0):
-            raise InputError(f"{name} is {leaf}. Give a length above 0.")
-
-
 def keeps(keep: Tree) -> None:
     for leaf in jax.tree.leaves(keep):
         if not (is_traced(leaf) or np.all((np.asarray(leaf) > 0) & (np.asarray(leaf) <= 1))):

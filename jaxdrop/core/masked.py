@@ -44,7 +44,13 @@ def freeze_dropped(inner: optax.GradientTransformation) -> optax.GradientTransfo
         active: Params = None,
         **extra: Any,
     ) -> tuple[Params, FreezeState]:
-        active = jax.tree.broadcast(_required(active), grads)
+        if active is None:
+            raise InputError(
+                "The masked update was not told which weights took part. Pass active= to from_flax "
+                "or Model, and wrap freeze_dropped only in rules that pass on extra arguments, "
+                "which MultiSteps does not."
+            )
+        active = jax.tree.broadcast(active, grads)
         updates, moved = inner.update(grads, state.inner, params, **extra)
         moves = _over_weights(inner, lambda _, on: on, moved, active)
         held = jax.tree.map(_select, moves, moved, state.inner)
@@ -88,16 +94,6 @@ def _check_freezable(
             f"momentum, AdamW, RMSProp or Lion. This one ({rule_name(state)}) does not fit, as a "
             "factored rule such as Adafactor does not."
         )
-
-
-def _required(active: Params) -> Params:
-    if active is None:
-        raise InputError(
-            "The masked update was not told which weights took part. Pass active= to from_flax "
-            "or Model, and wrap freeze_dropped only in rules that pass on extra arguments, "
-            "which MultiSteps does not."
-        )
-    return active
 
 
 def rule_name(opt_state: optax.OptState) -> str:

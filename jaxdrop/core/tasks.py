@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from scipy import special
 
 from jaxdrop.core.task import Decision, Loss, Shape, Task
 from jaxdrop.errors import InputError, NoMeaning
@@ -24,9 +25,7 @@ def _mean_log_odds(logits: jax.Array) -> jax.Array:
 
 
 def _entropy(probabilities: np.ndarray) -> np.ndarray:
-    from scipy.special import entr
-
-    return entr(probabilities).sum(axis=-1)
+    return special.entr(probabilities).sum(axis=-1)
 
 
 def _likeliest_class(mean: np.ndarray, spread: np.ndarray) -> Decision:

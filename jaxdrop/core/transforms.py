@@ -58,7 +58,7 @@ def shift(pixels: int, data: Images) -> Transform:
     shape, fitted = data.example_shape, data.preprocessing
     if len(shape) not in (2, 3) or not 0 <= pixels < min(shape[:2]):
         raise NoMeaning(
-            f"A shift of {pixels} needs larger images, as [height, width] or [height, width, "
+            f"a shift of {pixels} needs larger images, as [height, width] or [height, width, "
             f"channels], but an example of {data.name} has shape {shape}. Leave the shift out."
         )
     margins = [(pixels, pixels)] * 2 + [(0, 0)] * (len(shape) - 2)

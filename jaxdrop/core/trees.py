@@ -36,14 +36,6 @@ def is_kernel(name: str, weight: Any) -> bool:
     return jnp.ndim(weight) > 1 and layer_and_leaf(name)[1] not in ("bias", "scale")
 
 
-def has_boxed_biases(params: Any) -> bool:
-    """Whether it has biases or scales that releases up to 0.2 took for kernels."""
-    return any(
-        name.endswith("/value") and jnp.ndim(weight) > 1 and not is_kernel(name, weight)
-        for name, weight in flatten(params).items()
-    )
-
-
 def incoming_axes(params: Any) -> dict[str, tuple[int, ...]]:
     """For each kernel, the axes along which one unit's incoming weights lie.
 

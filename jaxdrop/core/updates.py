@@ -135,7 +135,8 @@ def max_norm(limit: Scalar | Mapping[str, Scalar]) -> optax.GradientTransformati
     >>> (w + updates).tolist()
     [[1.5, 0.0], [2.0, 1.0]]
     """
-    checks.positive("The max-norm limit", limit)
+    if any(not (checks.is_traced(one) or one > 0) for one in jax.tree.leaves(limit)):
+        raise InputError(f"The max-norm limit is {limit}. Give a length above 0.")
 
     def project(incoming: Mapping, path: tuple, u: jax.Array, w: jax.Array) -> jax.Array:
         if (axes := incoming.get(trees.name_of(path))) is None:
@@ -154,12 +155,3 @@ def max_norm(limit: Scalar | Mapping[str, Scalar]) -> optax.GradientTransformati
         return jax.tree.map_with_path(each, updates, params)
 
     return optax.stateless(update)
-
-
-def max_norm_changed_since_0_2(params: Params) -> bool:
-    """Whether it bounds these weights otherwise than by their last axis. Shapes are enough."""
-    weights = trees.flatten(params)
-    return trees.has_boxed_biases(params) or any(
-        axes != tuple(range(weights[name].ndim - 1))
-        for name, axes in trees.incoming_axes(params).items()
-    )

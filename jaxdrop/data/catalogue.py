@@ -1,13 +1,11 @@
-"""The named image sets: found on disk if they are there, else downloaded through TFDS."""
+"""The named image sets: found on disk if they are there, else downloaded from TFDS's addresses."""
 
 import hashlib
 import importlib.util
 import os
 import sys
 import tempfile
-import time
 from pathlib import Path
-from subprocess import DEVNULL, PIPE, Popen
 
 import numpy as np
 
@@ -75,43 +73,26 @@ def _pinned(name: str) -> list[list[str]]:
 
 
 def _download(name: str, home: Path) -> None:
-    """Runs TFDS in a child process, since it has no timeout and its threads cannot be stopped."""
+    """The folder gets all four files or none."""
+    import pooch
+
     require_tfds(f"Downloading {name}", f"Put its four IDX files in {home}")
     files = _pinned(name)
     if mirror := os.environ.get("JAXDROP_MIRROR"):
         files = [[f"{mirror.rstrip('/')}/{row[3]}", *row[1:]] for row in files]
     home.parent.mkdir(parents=True, exist_ok=True)
+    pooch.get_logger().setLevel("WARNING")
     print(f"Downloading {name} to {home}", file=sys.stderr)
+    downloader = pooch.HTTPDownloader(timeout=STALL_SECONDS)
     with tempfile.TemporaryDirectory(dir=home.parent, prefix=".download-") as scratch:
-        worker = [sys.executable, "-P", str(Path(__file__).with_name("fetch.py")), scratch]
-        if failure := _watch([*worker, *("\t".join(row) for row in files)], Path(scratch)):
+        try:
+            for url, _, sha256, filename in files:
+                pooch.retrieve(url, sha256, filename, scratch, downloader=downloader)
+        except (OSError, ValueError) as error:
             raise InputError(
-                f"Could not download {name}: {failure}\nPut these files in {home}, or set "
+                f"Could not download {name}: {error}\nPut these files in {home}, or set "
                 "--data_dir to a folder that has them:\n" + "\n".join(row[0] for row in files)
-            )
+            ) from error
         home.mkdir(exist_ok=True)
         for *_, filename in files:
             Path(scratch, filename).replace(home / filename)
-
-
-def _watch(command: list[str], scratch: Path) -> str | None:
-    """Runs the download for as long as bytes keep coming. Returns why it failed, if it did."""
-    with Popen(command, stdout=PIPE, stderr=DEVNULL, text=True) as child:
-        try:
-            seen, deadline = 0, time.monotonic() + STALL_SECONDS
-            while child.poll() is None:
-                if time.monotonic() > deadline:
-                    return f"nothing arrived for {STALL_SECONDS} s."
-                time.sleep(0.2)
-                if (size := _bytes_in(scratch)) != seen:
-                    seen, deadline = size, time.monotonic() + STALL_SECONDS
-            return (child.communicate()[0].strip() or "TFDS failed.") if child.returncode else None
-        finally:
-            child.kill()
-
-
-def _bytes_in(folder: Path) -> int:
-    try:
-        return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-    except FileNotFoundError:  # A finished file was moved meanwhile.
-        return -1

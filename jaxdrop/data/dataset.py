@@ -71,15 +71,11 @@ class Dataset(struct.PyTreeNode, kw_only=True):
     folds: int | None = struct.field(pytree_node=False, default=None)
     test_groups: Any = None
     paddings: dict[str, Padding] | None = None
-    task: str = struct.field(pytree_node=False, default="")
+    task: str = struct.field(pytree_node=False)
     target_names: tuple[str, ...] = struct.field(pytree_node=False, default=())
     vocabulary: int = struct.field(pytree_node=False, default=0)
     # Not a field: raw examples must not enter `jit`, nor outlive a change to the splits.
     examples: ClassVar[Examples | None] = None
-
-    def __post_init__(self) -> None:
-        if not self.task:
-            object.__setattr__(self, "task", "classification" if self.classes else "regression")
 
     @property
     def features(self) -> int:
@@ -94,9 +90,6 @@ class Dataset(struct.PyTreeNode, kw_only=True):
     def target_shape(self) -> tuple[int, ...]:
         """Of one example's targets."""
         return np.shape(self.train.labels)[1:]
-
-    def padding(self, split: str) -> Padding | None:
-        return self.paddings[split] if self.paddings else None
 
     @property
     def splits(self) -> dict[str, Split]:

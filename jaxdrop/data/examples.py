@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from jaxdrop import limits
@@ -56,9 +57,7 @@ class Examples:
         digest = hashlib.sha256(np.ascontiguousarray(self.targets).data)
         for x in self.xs.values():
             if self.is_table:
-                from pandas.util import hash_pandas_object
-
-                x = hash_pandas_object(x, index=False)
+                x = pd.util.hash_pandas_object(x, index=False)
             digest.update(np.ascontiguousarray(x).data)
         return digest.hexdigest()
 

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from jaxdrop import limits
 from jaxdrop.choices import SCALES
 from jaxdrop.data.tables.encoding import Column, FileFormat, encode, warn_of_gaps
+from jaxdrop.data.tables.new_rows import read_examples
 from jaxdrop.errors import InputError, check_choice, warn
 
 _TOLERATED_ROUNDING = 0.005  # As a share of a feature's spread.
@@ -42,8 +43,6 @@ class Preprocessing(struct.PyTreeNode, kw_only=True):
 
     def __call__(self, x: ArrayLike) -> np.ndarray:
         if self.encoding and hasattr(x, "columns"):
-            from jaxdrop.data.tables.new_rows import read_examples
-
             table = read_examples(x, self.encoding, self.file_format)
             warn_of_gaps(self.encoding, table)
             x = encode(self.encoding, table)

@@ -15,6 +15,8 @@ from jaxdrop.core.tasks import TASKS
 from jaxdrop.data import catalogue, idx, tables, text
 from jaxdrop.data.dataset import SPLITS, Dataset, make_dataset
 from jaxdrop.data.examples import Examples, with_targets
+from jaxdrop.data.tables import table
+from jaxdrop.data.tables.files import refuse_other_formats
 from jaxdrop.errors import InputError, check_choice, suggest, warn
 
 Arrays = dict[str, Any]  # The x and y arguments of Dataset.from_arrays.
@@ -92,8 +94,6 @@ def load_dataset(
         raise InputError("context is for a .txt file with --task=tokens. Leave it out.")
     is_table = is_frame or (path.name.lower().endswith(tables.SUFFIXES) and path.is_file())
     if is_table and not is_text:
-        from jaxdrop.data.tables import table
-
         if takes_ids:
             raise InputError(f"A table holds no {task}. Give a .txt file, or ids in an .npz file.")
         for_tables["label_columns"] = for_tables["label_columns"] or [str(label_column)]
@@ -160,8 +160,6 @@ def _arrays(name: str, data_dir: str | os.PathLike | None) -> tuple[str, Arrays]
     if path.exists() and path.suffix.lower() == ".npz":
         return path.resolve().name, _read_npz(path)
     if path.exists():
-        from jaxdrop.data.tables.files import refuse_other_formats
-
         refuse_other_formats(path)
         remedy = f"Save it as .npz, or {tables.ADVICE}"
         raise InputError(f"{path} is of a kind that jaxdrop cannot read. {remedy}")

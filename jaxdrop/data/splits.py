@@ -49,10 +49,6 @@ class Splits:
         """Which `row` and `group` each test example is, where an interval needs to know."""
         return {} if self.data.test_groups is None else {"group": self.data.test_groups}
 
-    def held_out_targets(self, seed: int) -> dict[str, np.ndarray]:
-        splits = self.for_seed(seed).splits
-        return {name: np.asarray(splits[name].labels) for name in splits if name != "train"}
-
     def shapes(self, train_size: int | None) -> Dataset:
         """`for_training`, with shapes in place of arrays."""
         if train_size not in self._shapes:

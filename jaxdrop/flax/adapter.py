@@ -8,15 +8,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxdrop.core import trees
+from jaxdrop.core import jaxprs, trees
 from jaxdrop.core.layers import took_part
 from jaxdrop.core.model import Buffers, Masks, Model, Params, Site
 from jaxdrop.errors import InputError, check_choice
-from jaxdrop.flax import checks, jaxprs, markers
+from jaxdrop.flax import checks, markers
 from jaxdrop.flax.markers import Marker, Mode
 from jaxdrop.flax.modules import Module, Network, network_of
 from jaxdrop.flax.names import with_names
-from jaxdrop.flax.sites import Layout, broadcast, layout_of
+from jaxdrop.flax.sites import Use, broadcast, layout_of
 
 Ends = Mapping[str, tuple[str | None, str | None]]
 Active = Callable[[Params, Masks], Params]
@@ -64,17 +64,12 @@ class FlaxForward:
     """A module's forward pass, as `Model.forward`, and what tracing it has shown."""
 
     network: Network
-    layout: Layout
+    layout: dict[str, Use]
     sites: dict[str, Site]
     dropouts_are_sites: bool  # As they are unless it has `Mask` layers.
     takes_ids: bool  # It may itself make them of floats.
-    drops: bool  # It has `Dropout` layers that drop.
     unreached_noise: bool  # It trains with randomness that is at none of its sites.
-    nests_sites: bool  # A site is within a scan or a `jit`.
     has_modes: bool  # It has buffers, or differs between training and evaluation.
-    # Each completes "runs in which ...". Those that start with "a keep" touched no run without a
-    # noise.
-    corrected_since_0_2: tuple[str, ...]
 
     def apply(self, params: Params, x: jax.Array, masks: Masks | None = None) -> jax.Array:
         return self(params, {}, x, masks=masks, key=jax.random.key(0), train=False)[0]
@@ -87,13 +82,11 @@ class FlaxForward:
         by_name = dict(zip(self.sites, masks, strict=True))
 
         def mask_at(marker: Marker) -> jax.Array:
-            if (use := self.layout.uses.get(marker.name)) is None:  # Only evaluation has it.
+            if (use := self.layout.get(marker.name)) is None:  # Only evaluation has it.
                 return jnp.ones(marker.turns)
             return broadcast(by_name[use.site.name], use, marker, len(x))
 
-        marking = Mode(
-            masks=True, dropouts=self.dropouts_are_sites, train=train, keys=self.layout.needs_keys
-        )
+        marking = Mode(masks=True, dropouts=self.dropouts_are_sites, train=train)
         call = functools.partial(self.network.call, marking, params, buffers, x, key)
         return markers.with_masks(call, mask_at)
 
@@ -121,29 +114,22 @@ def _forward_of(network: Network) -> FlaxForward:
     drops = any(marker.keep not in (None, 1) for marker in found)
     draws = jaxprs.is_random(training.jaxpr)
     differs = str(training) != str(evaluating)
-    nested = [e for e in training.eqns if e.primitive.name in ("scan", "jit", "pjit")]
-    corrected = layout.corrected
-    if network.splits_streams:
-        corrected += ("a random stream of the module's own was not split, or not given",)
-    if trees.has_boxed_biases(network.shapes[0]):
-        corrected += ("partitioned biases with two axes were taken for kernels",)
     return FlaxForward(
         network=network,
         layout=layout,
-        sites={use.site.name: use.site for use in layout.uses.values()},
+        sites={use.site.name: use.site for use in layout.values()},
         dropouts_are_sites=dropouts_are_sites,
         takes_ids=network.dtype != jnp.float32 or jaxprs.reads_ids(training.jaxpr),
-        drops=drops,
         unreached_noise=draws or (drops and not dropouts_are_sites),
-        nests_sites=bool(markers.find(nested)),
         has_modes=drops or draws or differs or bool(jax.tree.leaves(network.shapes[1])),
-        corrected_since_0_2=corrected,
     )
 
 
-def _active_as_applied(active: Active, layout: Layout, params: Params, masks: Masks) -> Params:
+def _active_as_applied(
+    active: Active, layout: dict[str, Use], params: Params, masks: Masks
+) -> Params:
     """Where the batch shares a mask, that is the first example's, and the others are unused."""
-    uses = {use.site.name: use for use in layout.uses.values()}.values()
+    uses = {use.site.name: use for use in layout.values()}.values()
     applied = (
         mask[:1] if use.batch_axis is None and jnp.ndim(mask) > len(use.site.shape) else mask
         for use, mask in zip(uses, masks, strict=True)

@@ -3,9 +3,9 @@
 import jax
 from jax.extend.core import Var
 
-from jaxdrop.core import trees
+from jaxdrop.core import jaxprs, trees
 from jaxdrop.errors import InputError, warn
-from jaxdrop.flax import jaxprs, markers
+from jaxdrop.flax import markers
 from jaxdrop.flax.modules import Network
 
 _PASS_THE_MODE = (

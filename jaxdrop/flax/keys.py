@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from jax.extend.core import Jaxpr, Literal, Var, jaxprs_in_params
 
+from jaxdrop.core.jaxprs import Equation
 from jaxdrop.flax import markers
-from jaxdrop.flax.markers import Equation
 
 STEP = -1
 
@@ -83,11 +83,3 @@ def key_uses(program: Jaxpr) -> list[KeyUse]:
 
     follow(program, [origin(variable, (), STEP) for variable in program.invars], 0)
     return uses
-
-
-def randomness_pattern(program: Jaxpr) -> list[tuple]:
-    """Equal for two programs that draw afresh at the same turns, and in the same copies."""
-    return [
-        (origin and origin.changes_with, [v.aval.shape for v in equation.invars])
-        for equation, origin in key_uses(program)
-    ]

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -52,9 +51,7 @@ def _dropout(layer: Layer, name: str, method: Callable, args: tuple, kwargs: Arg
 
 
 def _key(layer: Layer, stream: str, given: Any) -> jax.Array | None:
-    """The key that the layer would drop by, if it has one and the mode asks for it."""
-    if not mode.value.keys:
-        return None
+    """The key that the layer would drop by, if it has one."""
     if given is None and isinstance(layer, linen.Module):
         has_one = layer.scope and (layer.has_rng(stream) or layer.has_rng("params"))
         return layer.make_rng(stream) if has_one else None
@@ -87,7 +84,6 @@ def _attention(layer: Layer, name: str, method: Callable, given: Arguments) -> j
         marker = Marker(
             name=name,
             shared=tuple(range(weights.ndim - 2)) if one_mask else (),
-            regrouped=one_mask and math.prod(weights.shape[:-2]) > 1,
             keep=1 - float(rate),
             off=off,
         )

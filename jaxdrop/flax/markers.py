@@ -15,9 +15,9 @@ import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Primitive, Var, jaxprs_in_params
 from jax.interpreters import ad, batching
 
+from jaxdrop.core.jaxprs import Equation
 from jaxdrop.errors import InputError
 
-Equation = Any  # Of a jaxpr. JAX's own annotation gives its variables no shapes.
 Shape = tuple[int, ...]
 Arrays = Sequence[jax.Array]
 CALLS = ("jit", "pjit", "closed_call", "core_call")
@@ -30,7 +30,6 @@ class Mode(NamedTuple):
     masks: bool = False
     dropouts: bool = False
     train: bool = False
-    keys: bool = False  # Whether a dropout's marker holds the key that Flax would have used.
 
 
 # Unlike a plain global, this is part of the key of JAX's caches, so no trace is reused wrongly.
@@ -44,7 +43,6 @@ class Marker:
     name: str  # The layer's. A second use is `name#2`.
     shape: Shape | None = None  # Of an example's mask, if the layer chose it.
     shared: Shape = ()  # The operand's axes along which a mask is constant.
-    regrouped: bool = False  # Whether heads or a `vmap` decide what shares a mask.
     differentiated: bool = False  # By the module itself.
     keep: float | None = None  # A `Dropout` layer's.
     stream: str = "dropout"
@@ -81,10 +79,7 @@ def _under_vmap(operands: Arrays, axes: Sequence[Any], *, marker: Marker) -> tup
         x, axis = jnp.broadcast_to(x, (operands[1].shape[axes[1]], *x.shape)), 0
     one_key = len(operands) == 2 and axes[1] is None
     shared = tuple(other + 1 if other >= axis else other for other in marker.shared)
-    moved = any(other < axis for other in marker.shared)
-    regrouped = marker.regrouped or moved or (x.shape[axis] > 1 and (one_key or axes[0] is None))
-    shared = (*shared, axis) if one_key else shared
-    marker = dataclasses.replace(marker, shared=shared, regrouped=regrouped)
+    marker = dataclasses.replace(marker, shared=(*shared, axis) if one_key else shared)
     return mark(x, marker, *operands[1:]), axis
 
 

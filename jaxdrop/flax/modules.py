@@ -37,7 +37,6 @@ class Network:
     made_frozen: Sequence[str] = ()  # The layers that an NNX factory leaves in evaluation mode.
     dtype: jax.typing.DTypeLike = jnp.float32
     streams: Streams = ()  # Besides the usual ones.
-    splits_streams: bool = False  # Whether "params" could not stand in for one of those.
     axes: Sequence[str] = ()
     _traces: dict = dataclasses.field(default_factory=dict, init=False, repr=False)
 
@@ -60,9 +59,9 @@ class Network:
             outputs, buffers = _on_one_device(call, self.axes)
         return outputs[:, None] if getattr(outputs, "ndim", 0) == 1 else outputs, buffers
 
-    def trace(self, batch_size: int, *, train: bool, keys: bool = False) -> ClosedJaxpr:
+    def trace(self, batch_size: int, *, train: bool) -> ClosedJaxpr:
         """The program, with all its markers."""
-        return self._traced(batch_size, Mode(masks=True, dropouts=True, train=train, keys=keys))[0]
+        return self._traced(batch_size, Mode(masks=True, dropouts=True, train=train))[0]
 
     def result_shapes(self) -> tuple[Any, Buffers]:
         """Of a training pass on two examples."""

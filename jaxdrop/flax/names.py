@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import flax
 import jax
 
-from jaxdrop.flax import keys, markers
+from jaxdrop.flax import markers
 from jaxdrop.flax.modules import USUAL_STREAMS, Network, replaced
 
 # A new value makes a `jit` run the module's Python again, rather than reuse a trace.
@@ -30,16 +30,7 @@ def with_names(network: Network) -> Network:
             raise
         return with_names(_with_streams(network, missing))
     network = _with_streams(network, {m.stream for m in found if m.keep is not None})
-    complete = _with_streams(network, asked)
-    if complete is network:
-        return network
-    # Linen takes a stream that it lacks from "params". Where that draws just as a stream of its
-    # own would, it stays, since stored runs were made with those numbers.
-    lacking, having = (
-        keys.randomness_pattern(one.trace(2, train=True, keys=True).jaxpr)
-        for one in (network, complete)
-    )
-    return network if lacking == having else dataclasses.replace(complete, splits_streams=True)
+    return _with_streams(network, asked)
 
 
 def _with_streams(network: Network, streams: set[str]) -> Network:

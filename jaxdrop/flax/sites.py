@@ -5,7 +5,7 @@ and heads, and among the turns, copies and calls that get the same key.
 """
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax
@@ -25,55 +25,38 @@ class Use(NamedTuple):
     batch_axis: int | None  # Of the marker's operand. None if the batch shares one mask.
 
 
-class Layout(NamedTuple):
-    uses: dict[str, Use]  # By the markers' names.
-    needs_keys: bool  # Whether the markers must hold their keys to be laid out so.
-    corrected: tuple[str, ...]  # What releases up to 0.2 did otherwise.
-
-
-def layout_of(network: Network, *, dropouts: bool) -> Layout:
-    """`dropouts` says whether the `Dropout` layers are the sites, or the `Mask` layers."""
-    origins: dict[str, keys.Origin] = {}
-    needs_keys = False
-    if dropouts and markers.find(network.trace(2, train=True).eqns):
-        keyed = network.trace(2, train=True, keys=True)
-        found = markers.find(keyed.eqns)
-        marked = [
-            use for use in keys.key_uses(keyed.jaxpr) if use.equation.primitive is markers.SITE
-        ]
-        origins = {m.name: use.origin for m, use in zip(found, marked, strict=True) if use.origin}
-        _warn_of_fixed_keys(origins)
-        needs_keys = len(set(origins.values())) < len(origins) or any(
-            m.regrouped or _mask_turns(m, origins.get(m.name)) != m.turns for m in found
-        )
+def layout_of(network: Network, *, dropouts: bool) -> dict[str, Use]:
+    """By the markers' names. `dropouts` says whether the sites are `Dropout` layers or `Mask`s."""
 
     def traced(batch_size: int, train: bool) -> list[Marker]:
-        found = markers.find(network.trace(batch_size, train=train, keys=needs_keys).eqns)
+        found = markers.find(network.trace(batch_size, train=train).eqns)
         return [marker for marker in found if dropouts or marker.keep is None]
 
     if not (training := traced(2, True)):
-        return Layout({}, False, ())
+        return {}
+    origins: dict[str, keys.Origin] = {}
+    if dropouts:
+        found = keys.key_uses(network.trace(2, train=True).jaxpr)
+        marked = [use.origin for use in found if use.equation.primitive is markers.SITE]
+        origins = {m.name: origin for m, origin in zip(training, marked, strict=True) if origin}
+        _warn_of_fixed_keys(origins)
     evaluated = {marker.name for marker in traced(2, False)}
     uses: dict[str, Use] = {}
     first_with_key: dict[keys.Origin, Use] = {}
-    corrected: list[str] = []
     for marker, in_larger_batch in zip(training, traced(3, True), strict=True):
-        origin = origins.get(marker.name) if needs_keys else None
+        origin = origins.get(marker.name)
         batch_axis = _batch_axis(marker, in_larger_batch)
         axis = None if batch_axis in marker.shared else batch_axis
-        turns = _mask_turns(marker, origin)
         site = Site(
             name=marker.name,
-            shape=(*turns, *_mask_shape(marker, axis)),
+            shape=(*_mask_turns(marker, origin), *_mask_shape(marker, axis)),
             keep=marker.keep,
             training_only=marker.name not in evaluated,
         )
         use = uses[marker.name] = Use(site, axis)
         if origin and (first := first_with_key.setdefault(origin, use)) is not use:
             uses[marker.name] = _with_same_key(first, use)
-            corrected.append("a keep gave layers with the same key masks of their own")
-        corrected += _shared_since_0_2(marker, turns, batch_axis)
-    return Layout(uses, needs_keys, tuple(dict.fromkeys(corrected)))
+    return uses
 
 
 def broadcast(mask: jax.Array, use: Use, marker: Marker, examples: int) -> jax.Array:
@@ -95,15 +78,6 @@ def _with_same_key(first: Use, later: Use) -> Use:
     if later._replace(site=renamed) == first and later.site.keep == first.site.keep:
         return first
     return later._replace(site=dataclasses.replace(later.site, draws_with=first.site.name))
-
-
-def _shared_since_0_2(marker: Marker, turns: Shape, batch_axis: int | None) -> Iterator[str]:
-    if turns != marker.turns:
-        yield "a keep gave each time step a mask of its own"
-    if batch_axis in marker.shared:
-        yield "a keep gave each example a mask of its own where the module shares one"
-    if marker.regrouped:
-        yield "a keep did not share masks among heads or mapped copies as the module does"
 
 
 def _warn_of_fixed_keys(origins: Mapping[str, keys.Origin]) -> None:

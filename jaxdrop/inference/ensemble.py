@@ -1,4 +1,4 @@
-"""An arm's seeds, at its tuned settings, as one model for new examples."""
+"""Finished runs as one model for new, raw examples: an arm's seeds, or a single run."""
 
 import dataclasses
 import os
@@ -10,33 +10,40 @@ import jax
 import numpy as np
 
 from jaxdrop import limits
-from jaxdrop.analysis.choose import at_budget, describe
+from jaxdrop.analysis.results import Results, load_results
 from jaxdrop.analysis.study import Study
 from jaxdrop.core.noise import own_dropout
+from jaxdrop.core.tasks import named
+from jaxdrop.data import text
+from jaxdrop.data.preprocessing import Preprocessing
 from jaxdrop.data.tables.encoding import encode, warn_of_gaps
-from jaxdrop.data.text import is_text
+from jaxdrop.data.tables.new_rows import read_examples
+from jaxdrop.data.targets import check_ids
 from jaxdrop.errors import InputError, check_choice, listed, warn
-from jaxdrop.inference.classifier import Classifier, load_classifier
-from jaxdrop.inference.prediction import Prediction
-from jaxdrop.store.points import identity
-from jaxdrop.store.results import Results, load_results
+from jaxdrop.inference.prediction import Prediction, averaged, joined
+from jaxdrop.inference.rebuilding import Rebuilt, rebuild
+from jaxdrop.store.points import describe, identity
 from jaxdrop.store.run import Run
 from jaxdrop.sweeps.spec import Build
 
+_HELD_OUTPUTS = 2**23  # Of a block of examples, where all their outputs would be too many.
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Ensemble:
-    """Runs whose answers are averaged. `load_ensemble` makes it.
+class Ensemble(Rebuilt):
+    """Runs whose answers are averaged. `load_ensemble` and `load_classifier` make it.
+
+    The attributes of `Rebuilt` are those of the first run.
 
     Attributes:
         label: The arm and its settings, for people.
         runs: Their weights are read one run at a time.
-        recipes: A loaded run for each of their different settings.
+        models: A rebuilt run for each of their different settings.
     """
 
     label: str
     runs: list[Run]
-    recipes: dict[str, Classifier]
+    models: dict[str, Rebuilt]
 
     def predict(
         self,
@@ -49,31 +56,60 @@ class Ensemble:
     ) -> Prediction:
         """Answers for a DataFrame, an array of raw examples, or the path of a table or `.npy` file.
 
-        Each run passes once with its mean mask, or `samples` times with noise. `key` has a fixed
-        default. `header` and `decimal` are as in `load_dataset`. A model of a text takes a text
-        file too, and answers for each of its windows.
+        Each run passes once with its mean mask, or `samples` times with noise. With a `key` alone
+        it passes 50 times. `header` and `decimal` are as in `load_dataset`. A model of a text
+        takes a text file too, and answers for each of its windows.
         """
-        from jaxdrop.data.tables.new_rows import read_examples  # It imports pandas.
-
-        first = next(iter(self.recipes.values()))
-        fitted = first.preprocessing
-        if fitted.alphabet and is_text(x):
-            x = first.windows(Path(x).expanduser())
+        fitted, data = self.preprocessing, self.runs[0].manifest.data
+        if fitted.alphabet and text.is_text(x):
+            ids = text.ids_of(text.read_text(Path(x).expanduser()), fitted.alphabet, Path(x).name)
+            x = text.windows(ids, self.features, len(fitted.alphabet))
         x = read_examples(x, fitted.encoding, fitted.file_format, header, decimal)
         key = jax.random.key(0) if key is None and samples is not None else key
-        if key is not None and not (first.recipe.noise or own_dropout(first.recipe.model.sites)):
+        if key is not None and not (self.recipe.noise or own_dropout(self.recipe.model.sites)):
             warn(f"{self.label} has no noise, so samples add no uncertainty.")
+        if (task := named(data.task)).large_outputs:
+            return self._in_blocks(fitted(x), key, samples)
+        return averaged(self._passes(x, key, samples), self.classes, task, (*data.target_names,))
 
-        def passes(x: Any, key: jax.Array | None) -> Iterator[np.ndarray]:
-            rows = seen = None
-            for run in self.runs:
-                member = self.recipes[identity(run.settings)].with_run(run)
-                if run.fitted_path != seen:  # Each fold has its own; the first speaks for all.
-                    rows, seen = _rows(member, x, quietly=seen is not None), run.fitted_path
-                run_key = None if key is None else jax.random.fold_in(key, run.seed)
-                yield from member.passes(rows, run_key, samples)  # type: ignore[arg-type]
+    def _passes(self, x: Any, key: jax.Array | None, samples: int | None) -> Iterator[np.ndarray]:
+        seen = None
+        for run in self.runs:
+            model = self.models[identity(run.settings)].with_run(run)
+            if run.fitted_path != seen:  # Each fold has its own; the first speaks for all.
+                rows, seen = _rows(model.preprocessing, x, quietly=bool(seen)), run.fitted_path
+            own_key = None if key is None else jax.random.fold_in(key, run.seed)
+            yield from model.passes(rows, own_key, samples)
 
-        return first.averaged(passes, x, key)
+    def _in_blocks(self, x: np.ndarray, key: jax.Array | None, samples: int | None) -> Prediction:
+        data, blocks = self.runs[0].manifest.data, []
+        if data.vocabulary:
+            check_ids(x, "x")
+        size = max(_HELD_OUTPUTS // (x.shape[1] * len(self.classes)), 1)
+        for start in range(0, len(x), size):
+            own_key = None if key is None else jax.random.fold_in(key, start)
+            passes = self._passes(x[start : start + size], own_key, samples)
+            blocks.append(averaged(passes, self.classes, named(data.task)))
+        found = joined(blocks)
+        if (lost := np.isnan(found.probabilities).any(axis=1)).any():
+            raise InputError(
+                f"The model has no answer for row {lost.argmax()} (counted from 0), which holds "
+                f"ids up to {x[lost.argmax()].max():.0f}. Give only ids that it has embeddings for."
+            )
+        return found
+
+
+def load_classifier(
+    run: Run, build: Build | None = None, *, model: str | None = None, trick: str | None = None
+) -> Ensemble:
+    """One run's model, for classes or for regression, around its saved weights.
+
+    Give the sweep's `build` if it was yours, or the `model` and `trick` (`"FILE.py:NAME"`) if the
+    command had them: a folder alone never makes jaxdrop import code.
+    """
+    if not isinstance(run, Run):
+        raise InputError(f"{run!r} is not a run. Pick one: load_results(workdir).run(seed=1).")
+    return _ensemble(run.settings["arm"], [run], build, model, trick)
 
 
 def load_ensemble(
@@ -90,9 +126,8 @@ def load_ensemble(
     Without `arm`, that is chosen on validation data too. `build`, `model` and `trick` are as in
     `load_classifier`.
     """
-    study = Study(
-        results if isinstance(results, Results) else load_results(results), covers="seeds"
-    )
+    results = results if isinstance(results, Results) else load_results(results)
+    study = Study(results.stored)
     best, *others = study.contenders(arm and check_choice("arm", arm, study.arms))
     if others and not study.can_choose:
         rivals = listed(group.label for group in (best, *others))
@@ -100,7 +135,7 @@ def load_ensemble(
             f"Without validation data, nothing chooses among {rivals}. "
             "Name an arm without axes, or pick a run and use load_classifier."
         )
-    group = at_budget(best, limits.TRIALS)  # A verdict may have left out its later trials.
+    group = best.at_budget(limits.TRIALS)  # A verdict may have left out its later trials.
     asked = [run for run in group.runs if seed in (None, run.seed)]
     if not (runs := [run for run in asked if run.status == "ok"]):
         finished = listed(run.seed for run in group.runs if run.status == "ok") or "none"
@@ -112,19 +147,19 @@ def load_ensemble(
         warn(f"Seeds that are left out of the average: {listed(lost)}.")
     if any(g.point.get("trick") for g in study.groups) and not best.point.get("trick") and not arm:
         trick = None  # It was named in case its arm was the best.
-    one_each = {identity(run.settings): run for run in runs}
-    return Ensemble(
-        label=f"{group.label} {describe(group.tuned)}".strip(),
-        runs=runs,
-        recipes={
-            point: load_classifier(run, build, model=model, trick=trick)
-            for point, run in one_each.items()
-        },
-    )
+    return _ensemble(f"{group.label} {describe(group.tuned)}".strip(), runs, build, model, trick)
 
 
-def _rows(member: Classifier, x: Any, *, quietly: bool) -> np.ndarray:
-    fitted = member.preprocessing
+def _ensemble(
+    label: str, runs: list[Run], build: Build | None, model: str | None, trick: str | None
+) -> Ensemble:
+    one_each = {identity(run.settings): run for run in reversed(runs)}
+    models = {point: rebuild(run, build, model, trick) for point, run in one_each.items()}
+    first = models[identity(runs[0].settings)]
+    return Ensemble(label=label, runs=runs, models=models, **vars(first))
+
+
+def _rows(fitted: Preprocessing, x: Any, *, quietly: bool) -> np.ndarray:
     if fitted.encoding and hasattr(x, "columns"):
         if not quietly:
             warn_of_gaps(fitted.encoding, x)

@@ -1,21 +1,17 @@
 """Answers for a batch of examples, made of one pass or of many."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
+from scipy import special
 
 from jaxdrop.core.task import Decision, Task
-from jaxdrop.core.tasks import CLASSES, NUMBERS
 from jaxdrop.errors import InputError
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -45,23 +41,19 @@ class Prediction:
 
     def log_likelihood(self, targets: ArrayLike, precision: float) -> np.ndarray:
         """Of each target, under an equal mixture of `N(pass, 1 / precision)` over the passes."""
-        from scipy.special import logsumexp
-
         if self.passes is None or np.shape(targets) != self.labels.shape or not precision > 0:
             raise InputError(
                 "log_likelihood needs a regression, one target an example, and a precision above 0."
             )
         exponents = -precision / 2 * (self.passes - np.asarray(targets, float)) ** 2
         constant = math.log(precision / (2 * math.pi)) / 2 - math.log(len(self.passes))
-        return logsumexp(exponents, axis=0) + constant
+        return special.logsumexp(exponents, axis=0) + constant
 
     def to_dataframe(self) -> pd.DataFrame:
         """`prediction`, each class's probability, and the `spread` of the prediction's own.
 
         Several targets have `prediction_NAME`, `probability_NAME` and `spread_NAME` each.
         """
-        import pandas as pd
-
         if self.labels.ndim > 1:
             names = self.target_names or range(self.labels.shape[1])
             parts = {
@@ -86,11 +78,10 @@ class Prediction:
 def averaged(
     passes: Iterable[np.ndarray],
     classes: tuple[str, ...],
-    task: Task | None = None,
+    task: Task,
     target_names: tuple[str, ...] = (),
 ) -> Prediction:
     """Probabilities are summed as they come (Welford), so many passes take no more memory."""
-    task = task or (CLASSES if classes else NUMBERS)
     mean, squares, kept = np.zeros(()), np.zeros(()), []
     for count, answers in enumerate(passes, start=1):
         change = answers - mean
@@ -110,8 +101,6 @@ def averaged(
 
 def joined(blocks: list[Prediction]) -> Prediction:
     """The answers for several blocks of examples, one after another."""
-    if len(blocks) == 1:
-        return blocks[0]
     arrays: dict[str, Any] = {
         name: np.concatenate([getattr(block, name) for block in blocks])
         for name in Decision._fields

@@ -16,10 +16,10 @@ from jaxdrop.core.masked import freeze_dropped
 from jaxdrop.core.matched import matched_momentum
 from jaxdrop.core.mlp import logistic, mlp, softmax
 from jaxdrop.core.model import Model
+from jaxdrop.core.tasks import TASKS
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.errors import InputError, NoMeaning, warn
 from jaxdrop.settings import tricks, user_files
-from jaxdrop.settings.declarations import implied
 from jaxdrop.settings.values import BUILT_IN_MODELS, TRANSFORMER
 from jaxdrop.store.points import Point
 from jaxdrop.training.fast_paths import with_fastest_step
@@ -29,17 +29,23 @@ from jaxdrop.training.step import Recipe
 BUILD_VERSION = "jaxdrop run"
 Settings = types.SimpleNamespace  # A point's, with its floats traced.
 KEEPS = ("keep", "input_keep", "hidden_keep")
+# The float settings that do nothing at these values.
+OFF: Point = {"noise_window": [0, 1]}
+OFF |= dict.fromkeys(("label_smoothing", "mixup", "adversarial", "virtual_adversarial"), 0)
 
 
 def build(data: Dataset, *, epochs: int, train_size: int | None = None, **settings: Any) -> Recipe:
-    s = Settings(**implied() | settings, epochs=epochs, train_size=train_size)
+    s = Settings(**settings, epochs=epochs, train_size=train_size)
+    task = TASKS[data.task]
+    for name in [f"model={s.model}", *(k for k in settings if not checks.is_zero(settings[k]))]:
+        task.refuse(name)
     steps, model = epochs * steps_per_epoch(len(data.train.x), s.batch_size), _model(s, data)
     shifted = transforms.shift(s.shift, data) if s.shift else None
     mixed = None if checks.is_zero(s.mixup) else transforms.mixup(s.mixup)
     stepped = not all(map(checks.is_zero, (s.adversarial, s.virtual_adversarial)))
     if model.integer_inputs and (shifted or mixed or stepped):
         raise NoMeaning(
-            "The model takes ids, which mixup, shift and the adversarial steps cannot move."
+            "the model takes ids, which mixup, shift and the adversarial steps cannot move."
         )
     objective = objectives.adversarial(s.adversarial, objectives.label_smoothing(s.label_smoothing))
     recipe = Recipe(
@@ -59,7 +65,7 @@ def build(data: Dataset, *, epochs: int, train_size: int | None = None, **settin
 
 def with_metric(spec: str) -> Callable[..., Recipe]:
     """`build`, recording the metric that `FILE.py:NAME` names."""
-    if not callable(metric := user_files.load(spec, "--metric")):
+    if not callable(metric := user_files.load(spec)):
         raise InputError(
             f"{spec} is no metric. Name a function of (outputs, targets), or a Metric."
         )
@@ -81,13 +87,12 @@ def static_settings(points: Sequence[Point]) -> Callable[[Point], list[str]]:
     keeps that fix a shape, or that spare a model other than the MLP its masks. An MLP's masks cost
     so little that keep=1 is better off sharing its neighbours' program.
     """
-    off = implied()
-    used = {(p["arm"], name) for p in points for name, value in off.items() if p[name] != value}
+    used = {(p["arm"], name) for p in points for name, value in OFF.items() if p[name] != value}
 
     def static(point: Point) -> list[str]:
         noiseless = point["model"] != "mlp" and 1 in (point["keep"], point["input_keep"])
         keeps = KEEPS if noiseless or point["noise"] == "fixed_count" else ()
-        return [*keeps, *(name for name in off if (point["arm"], name) not in used)]
+        return [*keeps, *(name for name in OFF if (point["arm"], name) not in used)]
 
     return static
 

@@ -13,13 +13,6 @@ def flag_file(name: str) -> Path:
     return known[check_choice("experiment", name, known)]
 
 
-def grouped(path: Path) -> Path:
-    """`experiments/NAME.flags` is a released path to the file in `experiments/studies/GROUP/`."""
-    if path.exists() or path.parent.resolve().name != "experiments":
-        return path
-    return next((f for f in path.parent.glob("studies/*/*.flags") if f.name == path.name), path)
-
-
 def suite_file(name: str) -> Path:
     """The user's file, or else a bundled suite."""
     known = {path.stem: path for path in sorted(_HOME.glob("experiments/**/*.suite"))}

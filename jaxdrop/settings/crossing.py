@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Collection, Iterator, Mapping
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from jaxdrop import limits
 from jaxdrop.choices import SPLIT_KEEP
@@ -10,14 +11,14 @@ from jaxdrop.core.matched import matched_momentum
 from jaxdrop.core.tasks import TASKS
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.data.targets import class_name
-from jaxdrop.errors import InputError, NoMeaning, check_choice, warn
+from jaxdrop.errors import InputError, check_choice, warn
 from jaxdrop.settings import tricks
 from jaxdrop.settings.arms import Axes, Texts, check_names, parse_axis, parse_level
 from jaxdrop.settings.build import site_keeps
 from jaxdrop.settings.declarations import SETTINGS
 from jaxdrop.settings.values import BUILT_IN_MODELS, TRANSFORMER
-from jaxdrop.store.points import DEFAULT_ARM, Point, identity, spell
-from jaxdrop.store.ranges import Range, at_share, between
+from jaxdrop.store.points import DEFAULT_ARM, Point, identity, spell, varying
+from jaxdrop.store.ranges import at_share, between
 from jaxdrop.sweeps.points import FEWER_RUNS, grid, has_floats
 from jaxdrop.training.loop import steps_per_epoch
 
@@ -40,32 +41,33 @@ DEFAULT_RANGES = {
 
 
 def expand(
-    common: Texts, arms: Mapping[str, Texts], task: str, ranges: Mapping[str, Range]
+    common: Texts, arms: Mapping[str, Texts], defaults: Mapping[str, Texts], task: str, search: bool
 ) -> list[Point]:
     """Every point of every arm. A setting that does not apply to a point is None.
 
-    In a search, `ranges` has the default ones.
+    In a replay, `defaults` has those that each arm had. They take the place of today's.
     """
-    common = {"model": TASKS[task].model, **common}
-    shared, arms = parse_level(common, "globally"), arms or {DEFAULT_ARM: {}}
-    grids = [
-        axes for arm in arms for axes in _for_each_trick(_axes(arm, shared, arms[arm]), arms[arm])
-    ]
-    total = sum(math.prod(map(len, axes.values())) for axes in grids)
-    limits.check(total, limits.RUNS, "runs", FEWER_RUNS)
-    points = [point for axes in grids for point in grid(**axes)]
+    shared, points = parse_level(common, "globally"), list[Point]()
+    TASKS[task].refuse(f"model={common.get('model')}")  # Before the data is misread.
+    for arm, texts in (arms or {DEFAULT_ARM: {}}).items():
+        given, own_defaults = {*common, *texts}, dict(defaults.get(arm, {}))
+        if given & set(SPLIT_KEEP):
+            own_defaults.pop("keep", None)
+        axes = _axes(arm, {"model": TASKS[task].model} | own_defaults, shared, texts)
+        for axes_of_trick in _for_each_trick(axes, texts, own_defaults):
+            total = len(points) + math.prod(map(len, axes_of_trick.values()))
+            limits.check(total, limits.RUNS, "runs", FEWER_RUNS)
+            for point in grid(**axes_of_trick):
+                settled = given | own_defaults.keys()
+                point = _with_default_ranges(point, settled, task) if search else point
+                points.append(_settled(point, settled, task))
     _check_types(points)
-    given = {arm: {*common, *arms[arm]} for arm in arms}
-    if ranges:
-        numbers = TASKS[task].standardised
-        points = [_with_default_ranges(p, given[p["arm"]], numbers, ranges) for p in points]
-    points = [_settled(point, given[point["arm"]], task) for point in points]
     return list({identity(point): point for point in points}.values())
 
 
-def _axes(arm: str, shared: Axes, texts: Texts) -> Axes:
-    defaults = {name: [setting.parse(setting.default)] for name, setting in SETTINGS.items()}
-    axes = {"arm": [arm]} | defaults | shared | parse_level(texts, f"in arm {arm!r}")
+def _axes(arm: str, defaults: Texts, shared: Axes, texts: Texts) -> Axes:
+    usual = {k: parse_axis(k, defaults.get(k, s.default), s.parse) for k, s in SETTINGS.items()}
+    axes = {"arm": [arm]} | usual | shared | parse_level(texts, f"in arm {arm!r}")
     if texts.keys() & set(SPLIT_KEEP):
         axes["keep"] = [None]
         built_in = set(axes["model"]) <= set(BUILT_IN_MODELS)
@@ -77,7 +79,7 @@ def _axes(arm: str, shared: Axes, texts: Texts) -> Axes:
     return axes if None in axes["keep"] else axes | {name: [None] for name in SPLIT_KEEP}
 
 
-def _for_each_trick(axes: Axes, texts: Texts) -> Iterator[Axes]:
+def _for_each_trick(axes: Axes, texts: Texts, replayed: Texts) -> Iterator[Axes]:
     """An arm's axes, with those of each trick's own settings."""
     defaults = {trick: tricks.settings_of(trick) if trick else {} for trick in axes["trick"]}
     check_names(axes["arm"][0], texts, [name for trick in defaults for name in defaults[trick]])
@@ -85,15 +87,15 @@ def _for_each_trick(axes: Axes, texts: Texts) -> Iterator[Axes]:
         added: Axes = {"trick": [trick]}
         for name, default in settings.items():
             parse = tricks.parser_for(default) or str
-            added[name] = parse_axis(name, texts[name], parse) if name in texts else [default]
+            text = texts.get(name, replayed.get(name))
+            added[name] = [default] if text is None else parse_axis(name, text, parse)
         yield axes | added
 
 
-def _with_default_ranges(
-    point: Point, given: Collection[str], numbers: bool, ranges: Mapping[str, Range]
-) -> Point:
-    """`given` names the settings that were asked for. `ranges` is like `DEFAULT_RANGES`."""
+def _with_default_ranges(point: Point, given: Collection[str], task: str) -> Point:
+    """`given` names the settings that were asked for."""
     rule = "damped" if point["momentum_form"] == "damped" else point["optimizer"]
+    ranges, numbers = DEFAULT_RANGES, TASKS[task].standardised
     searched = {
         "learning_rate": ranges[f"learning_rate of {rule}{' for numbers' if numbers else ''}"],
         "weight_decay": ranges[f"weight_decay of {rule}"],
@@ -115,7 +117,7 @@ def _check_types(points: list[Point]) -> None:
 
 def _settled(point: Point, given: Collection[str], task: str) -> Point:
     """`given` names the settings that were asked for, rather than left at their defaults."""
-    _refuse_what_cannot_work(point, task)
+    _refuse_what_cannot_work(point)
     if point["learning_rate"] is None:
         usual = TASKS[task].learning_rate
         point["learning_rate"] = 0.001 if point["optimizer"] == "adamw" else usual
@@ -162,7 +164,7 @@ def _settled(point: Point, given: Collection[str], task: str) -> Point:
     return point
 
 
-def _refuse_what_cannot_work(p: Point, task: str) -> None:
+def _refuse_what_cannot_work(p: Point) -> None:
     from_file, adamw = p["model"] not in BUILT_IN_MODELS, p["optimizer"] == "adamw"
     by_batch = p["noise"] in ("bernoulli", "fixed_count") and p["mask_per"] == "batch"
     matchable = by_batch and p["noise_window"] == [0, 1] and p["momentum_form"] != "nesterov"
@@ -189,12 +191,6 @@ def _refuse_what_cannot_work(p: Point, task: str) -> None:
         "final_momentum": (adamw and p["final_momentum"] is not None, "adamw has no ramp"),
         "momentum_form": (adamw and p["momentum_form"] != "classical", "adamw has one form"),
     }
-    for refused, why in TASKS[task].refuses.items():
-        name, _, value = refused.partition("=")
-        if p[name] == value if value else p[name]:
-            raise NoMeaning(
-                f"{name}={spell(p[name])} cannot work in arm {p['arm']!r}: {why}.", p["arm"]
-            )
     for name, (clashing, why) in clashes.items():
         if clashing:
             raise InputError(f"{name}={spell(p[name])} cannot work in arm {p['arm']!r}: {why}.")
@@ -202,7 +198,7 @@ def _refuse_what_cannot_work(p: Point, task: str) -> None:
 
 def fit_to_data(point: Point, data: Dataset) -> Point:
     """Settles what depends on the data: the positive class, and the epochs for `min_steps`."""
-    if point["model"] == "logistic":
+    if point["model"] == "logistic" and TASKS[data.task].stratified:
         default = data.classes[1 if data.num_classes == 2 else 0]
         chosen = class_name(point["positive_class"]) or default
         point = point | {"positive_class": check_choice("positive_class", chosen, data.classes)}
@@ -219,3 +215,20 @@ def equal_arms(points: list[Point]) -> Iterator[tuple[str, str]]:
         plain = point | dict.fromkeys(("arm", *SPLIT_KEEP)) | {"keep": site_keeps(point)}
         arms.setdefault(point["arm"], set()).add(identity(plain))
     return ((a, b) for a, b in itertools.combinations(arms, 2) if arms[a] == arms[b])
+
+
+def spelt_out(points: Sequence[Point]) -> dict[str, dict[str, str]]:
+    """By arm, each setting that has one value there, as the text that gives it."""
+    found: dict[str, dict[str, str]] = {}
+    for arm in dict.fromkeys(point["arm"] for point in points):
+        own = [point for point in points if point["arm"] == arm]
+        axes = {"arm", *varying(own)}
+        found[arm] = {k: spell(v) for k, v in own[0].items() if k not in axes and _has_text(k, v)}
+    return found
+
+
+def _has_text(name: str, value: object) -> bool:
+    """A setting that does not apply has none, and nor has a word that flags would split."""
+    if isinstance(value, str):
+        return not re.search(r"[:,=]|^none$", value)
+    return value is not None or (name in SETTINGS and SETTINGS[name].default == "none")

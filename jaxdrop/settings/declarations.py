@@ -1,7 +1,6 @@
 """Each built-in setting, once. Its flag, default, check and column follow from here."""
 
 import dataclasses
-from typing import Any
 
 from jaxdrop.choices import ACTIVATIONS, PER, SCALINGS
 from jaxdrop.settings import values as v
@@ -9,15 +8,11 @@ from jaxdrop.settings import values as v
 
 @dataclasses.dataclass(frozen=True)
 class Setting:
-    """`before` is the value that folders from before the setting existed meant, as a flag's text.
-
-    Every setting that is added needs it. Old folders are then found, grown and resumed as ever.
-    """
+    """`default` is a flag's text."""
 
     default: str
     parse: v.Parser
     help: str
-    before: str | None = None
 
 
 SETTINGS = {
@@ -101,48 +96,35 @@ SETTINGS = {
     "train_size": Setting(
         "none", v.or_word(v.count), "Train on this many examples only, the same for every seed."
     ),
-    "optimizer": Setting(
-        "momentum", v.one_of(("momentum", "adamw")), "momentum or adamw.", before="momentum"
-    ),
+    "optimizer": Setting("momentum", v.one_of(("momentum", "adamw")), "momentum or adamw."),
     "final_momentum": Setting(
         "none",
         v.or_word(v.momentum),
         "The end of a linear ramp from --momentum over the first sixth of training.",
-        before="none",
     ),
     "noise_window": Setting(
         "0/1",
         v.window,
         "The share of training in which noise is on: 0/0.2 is early dropout.",
-        before="0/1",
     ),
-    "batch_norm": Setting("false", v.truth, "BatchNorm in the MLP: true or false.", before="false"),
+    "batch_norm": Setting("false", v.truth, "BatchNorm in the MLP: true or false."),
     "label_smoothing": Setting(
-        "0", v.below_one, "The share of each target that is spread over all classes.", before="0"
+        "0", v.below_one, "The share of each target that is spread over all classes."
     ),
-    "mixup": Setting(
-        "0", v.non_negative, "The parameter of mixup's Beta distribution.", before="0"
-    ),
-    "shift": Setting("0", v.whole, "The largest random shift of an image, in pixels.", before="0"),
+    "mixup": Setting("0", v.non_negative, "The parameter of mixup's Beta distribution."),
+    "shift": Setting("0", v.whole, "The largest random shift of an image, in pixels."),
     "adversarial": Setting(
-        "0", v.non_negative, "The length of a step on each input along its gradient.", before="0"
+        "0", v.non_negative, "The length of a step on each input along its gradient."
     ),
     "virtual_adversarial": Setting(
         "0",
         v.non_negative,
         "The length of a step on each input that should leave its prediction as it is.",
-        before="0",
     ),
     "trick": Setting(
         "none",
         v.or_word(v.function),
         "FILE.py:NAME: a function from the recipe to a changed one. Its keyword arguments become "
         "settings, which are given inside --arm.",
-        before="none",
     ),
 }
-
-
-def implied() -> dict[str, Any]:
-    """What each newer setting meant before it existed."""
-    return {name: s.parse(s.before) for name, s in SETTINGS.items() if s.before is not None}

@@ -23,7 +23,7 @@ _EXAMPLES: dict[tuple, np.ndarray] = {}
 
 
 def model_from_file(spec: str, data: Dataset) -> Model:
-    function, path = load(spec, "--model"), path_of(spec)
+    function, path = load(spec), path_of(spec)
     if isinstance(function, type) or not callable(function):
         raise InputError(
             f"{spec} is a class or a value. Name a function of the data that makes the model, as "

@@ -62,7 +62,7 @@ def apply(spec: str, recipe: Recipe, available: Mapping[str, object]) -> Recipe:
 
 
 def _function(spec: str) -> Callable:
-    if not callable(function := user_files.load(spec, "trick")):
+    if not callable(function := user_files.load(spec)):
         raise InputError(f"{spec} is not a function. Name one like: def mine(recipe, *, size=0.5)")
     return function
 

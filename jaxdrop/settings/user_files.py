@@ -7,7 +7,7 @@ import functools
 import sys
 import traceback
 import types
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from jaxdrop.errors import InputError, JaxdropWarning, suggest
 from jaxdrop.settings import bundled
 
 _COPIES: contextvars.ContextVar[Mapping[str, Path]] = contextvars.ContextVar("copies")
+_CONTENTS: contextvars.ContextVar[dict[Path, bytes]] = contextvars.ContextVar("contents")
 _TRACED = (
     "A float setting or an array is traced here, so Python and NumPy cannot read its value. Use "
     "jax.numpy, and jnp.where in place of if. A setting with a whole-number default is not traced."
@@ -31,26 +32,54 @@ def file_of(spec: str) -> str:
     return spec.rpartition(":")[0]
 
 
+def copy_of(file: str) -> Path | None:
+    """The one that a replay reads in its place."""
+    return _COPIES.get({}).get(file)
+
+
 def path_of(spec: str) -> Path:
-    return _COPIES.get({}).get(file_of(spec)) or bundled.model_file(file_of(spec))
+    return copy_of(file_of(spec)) or bundled.model_file(file_of(spec))
+
+
+def content_of(path: Path) -> bytes:
+    contents = _CONTENTS.get({})
+    if path not in contents:
+        contents[path] = path.read_bytes()
+    return contents[path]
+
+
+def contents(specs: Iterable[str]) -> dict[str, bytes]:
+    """Of the files that these name, by those names. One that is missing is refused."""
+    found = {}
+    for spec in dict.fromkeys(specs):
+        if (path := path_of(spec)) not in paths_read() and not path.is_file():
+            raise InputError(f"There is no file {file_of(spec)}. Check the path in {spec}.")
+        found[file_of(spec)] = content_of(path)
+    return found
+
+
+def paths_read() -> Collection[Path]:
+    return _CONTENTS.get({}).keys()
 
 
 @contextlib.contextmanager
-def replaying(copies: Mapping[str, Path]) -> Iterator[None]:
-    """Meanwhile these files, as flags name them, are read from a run folder's copies."""
-    token = _COPIES.set(copies)
+def frozen(copies: Mapping[str, Path]) -> Iterator[None]:
+    """Meanwhile each file is read only once, so that an edit changes nothing that is running.
+
+    In a replay, `copies` are read in place of the files that the flags name.
+    """
+    tokens = _COPIES.set(copies), _CONTENTS.set({})
     try:
         yield
     finally:
-        _COPIES.reset(token)
+        _COPIES.reset(tokens[0])
+        _CONTENTS.reset(tokens[1])
 
 
-def load(spec: str, flag: str) -> object:
-    """What `spec` names. `flag`, such as "--model", is where the user gave it."""
+def load(spec: str) -> object:
+    """What `FILE.py:NAME` names."""
     file, _, name = spec.rpartition(":")
-    if not (path := path_of(spec)).is_file():
-        raise InputError(f"There is no file {file}. Check the path in {flag}={spec}.")
-    names = vars(_imported(path, path.read_bytes()))
+    names = vars(_imported(path_of(spec), contents([spec])[file]))
     if name not in names:
         defined = [k for k, v in names.items() if getattr(v, "__module__", "") == names["__name__"]]
         raise InputError(f"{file} has no function named {name!r}. {suggest(name, defined)}")
@@ -79,7 +108,9 @@ def explaining(paths: Collection[Path]) -> Iterator[None]:
         first = error.__cause__ if isinstance(error.__cause__, jax.errors.JAXTypeError) else error
         if located := _located(first, paths):
             raise located from error
-        if isinstance(error, InputError) or not paths:
+        frames = traceback.extract_tb(error.__traceback__)
+        in_recipe = any(Path(frame.filename).match("jaxdrop/sweeps/trace.py") for frame in frames)
+        if isinstance(error, InputError) or not (paths and in_recipe):
             raise
         names = " or ".join(path.name for path in paths)
         raise InputError(

@@ -37,7 +37,6 @@ class Chunk:
         height, width: The padded rectangle of rows and points that is compiled.
         static: The float settings that are compiled in.
         varying: The traced settings that may differ along a row.
-        added: Settings that are newer than the chunk, and compiled in too.
         after: The epochs of the shorter runs that these continue, or 0.
     """
 
@@ -46,7 +45,6 @@ class Chunk:
     width: int
     static: list[str]
     varying: list[str]
-    added: list[str] = dataclasses.field(default_factory=list)
     after: int = 0
 
     @property
@@ -57,10 +55,6 @@ class Chunk:
     def seeds(self) -> list[int]:
         """Of each run."""
         return [seed for _, seed in self.runs]
-
-    @property
-    def compiled_in(self) -> list[str]:
-        return self.static + self.added
 
     @property
     def slots(self) -> int:
@@ -130,8 +124,7 @@ def save(
 def step_reached(path: Path) -> int | None:
     """Verifies the whole file. None if the chunk is finished."""
     small = {name: array[0] for name, array in each_array(path) if array.ndim == 1}
-    # Format 1 did not say so, but shed its initial loss when it finished.
-    return None if small.get("finished", "initial_loss" not in small) else int(small["step"])
+    return None if small["finished"] else int(small["step"])
 
 
 def histories(path: Path) -> list[Arrays]:
@@ -149,11 +142,6 @@ def by_run(series: Arrays) -> list[Arrays]:
 
 def weight_shapes(path: Path) -> dict[str, tuple[int, ...]]:
     return {name: shape for name, shape in row_shapes(path).items() if name.startswith(_WEIGHTS)}
-
-
-def can_continue(path: Path) -> bool:
-    """Whether a finished chunk kept its optimiser's state."""
-    return "key" in row_shapes(path)
 
 
 def checkpoint(runs: Sequence[SavedRun]) -> Iterator[tuple[str, str, np.ndarray]]:
@@ -179,7 +167,3 @@ def checkpoint(runs: Sequence[SavedRun]) -> Iterator[tuple[str, str, np.ndarray]
             parts = [np.pad(part, ((0, 0), (0, longest - part.shape[1]))) for part in parts]
         array = np.concatenate(parts)[order] if parts[1:] else parts[0]
         yield group, name.removeprefix(f"{group}/"), array
-
-
-def copy_rows(source: Path, rows: Sequence[int], target: Path) -> None:
-    save_rows(target, dict(each_array(source, rows=rows)))

@@ -1,6 +1,5 @@
 """What a folder keeps of its data: the fitted preprocessing and the test targets, for each fold."""
 
-import contextlib
 import json
 import zlib
 from pathlib import Path
@@ -78,14 +77,6 @@ def load(path: Path, manifest: Manifest) -> Preprocessing:
         origins=tuple(map(tuple, origins)),
         alphabet=plain.get("alphabet", ""),
     )
-
-
-def is_verified(path: Path, manifest: Manifest) -> bool:
-    """Whether the files are there, and have checksums that they match."""
-    with contextlib.suppress(DamagedPreprocessing):
-        load(path, manifest)
-        return "json_crc32" in _arrays(path)
-    return False
 
 
 def targets(path: Path) -> np.ndarray | None:

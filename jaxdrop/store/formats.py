@@ -1,9 +1,11 @@
-"""Older run folders, read as today's. No other file of the store knows how they differed."""
+"""Loading a manifest of any format. No other file knows how the older formats differed.
 
-import dataclasses
+Those open whole, but are never written to: their runs had other defaults than new ones would.
+"""
+
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,20 +14,38 @@ import numpy as np
 from jaxdrop.data.dataset import DataInfo
 from jaxdrop.data.tables import SUFFIXES
 from jaxdrop.errors import InputError
+from jaxdrop.store import sources
 from jaxdrop.store.chunk import Chunk
-from jaxdrop.store.manifest import ERROR, FORMAT_VERSION, LOSS, MANIFEST, Manifest
-from jaxdrop.store.points import Point, length_axes
+from jaxdrop.store.manifest import ERROR, FORMAT_VERSION, LOSS, MANIFEST, Manifest, SuiteManifest
+from jaxdrop.store.points import Point, digest, length_axes
 
 Json = dict[str, Any]
+_SUITE_INDEX = "suite.json"  # In place of a manifest, in a suite of format 3.
+# The command's settings that format 1 or 2 lacked, at the values that their runs had.
+LATER_SETTINGS: Point = {
+    "optimizer": "momentum",
+    "final_momentum": None,
+    "noise_window": [0.0, 1.0],
+    "batch_norm": False,
+    "shift": 0,
+    "trick": None,
+} | dict.fromkeys(("label_smoothing", "mixup", "adversarial", "virtual_adversarial"), 0.0)
 
 
-def load_manifest(folder: Path) -> Manifest:
-    path = folder / MANIFEST
+def load(folder: Path) -> Manifest | SuiteManifest | None:
+    """None if the folder has no manifest."""
+    path = folder / MANIFEST if (folder / MANIFEST).exists() else folder / _SUITE_INDEX
+    if not path.exists():
+        return None
     try:
         fields = json.loads(path.read_bytes())
-        if (version := fields.pop("format_version")) <= FORMAT_VERSION:
-            for upgrade in (_from_format_1, _from_format_2)[version - 1 :]:
-                fields = upgrade(fields)
+        if path.name == _SUITE_INDEX:
+            return _suite_from_format_3(fields)
+        if (version := fields["format_version"]) <= FORMAT_VERSION:
+            if "datasets" in fields:
+                return SuiteManifest(**fields)
+            for upgrade in (_from_format_1, _from_format_2, _from_format_3)[version - 1 :]:
+                fields = upgrade(fields, folder)
             chunks = [Chunk(**chunk) for chunk in fields["chunks"]]
             return Manifest(**fields | {"data": DataInfo(**fields["data"]), "chunks": chunks})
     except (ValueError, KeyError, TypeError, AttributeError) as error:
@@ -38,12 +58,19 @@ def load_manifest(folder: Path) -> Manifest:
     )
 
 
-def _from_format_1(fields: Json) -> Json:
+def load_manifest(folder: Path) -> Manifest:
+    """That of one data set's runs."""
+    if not isinstance(manifest := load(folder), Manifest):
+        raise InputError(f"{folder} is not the run folder of one data set. Name one that is.")
+    return manifest
+
+
+def _from_format_1(fields: Json, _: Path) -> Json:
     recorded = {"metrics": {"loss": LOSS, "error": ERROR}, "step_metrics": ["frozen_fraction"]}
     return fields | recorded | {"format_1_points": len(fields["settings"])}
 
 
-def _from_format_2(fields: Json) -> Json:
+def _from_format_2(fields: Json, _: Path) -> Json:
     data = fields["data"]
     task = "classification" if data["classes"] else "regression"
     data = data | {"task": task, "by_seed": bool(data.get("folds"))}
@@ -56,42 +83,60 @@ def _from_format_2(fields: Json) -> Json:
     return fields | {"data": data, "format_2_points": len(points), "length_axes": axes}
 
 
-def format_of(manifest: Manifest, point: int) -> int:
-    """The format that the folder had when a point was added."""
-    if point < manifest.format_1_points:
-        return 1
-    return 2 if point < manifest.format_2_points else FORMAT_VERSION
+def _from_format_3(fields: Json, folder: Path) -> Json:
+    gone = ("implied", "default_ranges", "format_1_points", "format_2_points")
+    former = {name: fields.pop(name) for name in gone if name in fields}
+    chunks = [{k: chunk[k] for k in chunk if k != "added"} for chunk in fields["chunks"]]
+    copies = {file: sources.find(folder, name) for file, name in fields.get("sources", {}).items()}
+    files = {file: path.read_bytes() for file, path in copies.items() if path}
+    code = sources.code_by_arm(fields["settings"], files, fields.get("analysis", {}).values())
+    return fields | {"former": former, "chunks": chunks, "code": code}
 
 
-def add_settings(manifest: Manifest, implied: Point) -> None:
-    """Gives the points the settings that are newer than they are, at what they then meant."""
-    new = {name: value for name, value in implied.items() if name not in manifest.implied}
-    manifest.implied = manifest.implied | new
-    manifest.settings = [point | (new | point) for point in manifest.settings]
-    manifest.chunks = [dataclasses.replace(c, added=[*c.added, *new]) for c in manifest.chunks]
+def _suite_from_format_3(index: Json) -> SuiteManifest:
+    baseline: Any = {"baseline": index["baseline"]} if index.get("baseline") else {}
+    return SuiteManifest(
+        format_version=3, datasets=index["names"], failed=index["failed"], analysis=baseline
+    )
 
 
-def without_implied(point: Point, implied: Point) -> Point:
-    """The point as it was spelt before the `implied` settings existed. Names are made of that."""
-    return {k: v for k, v in point.items() if k not in implied or v != implied[k]}
+def align_settings(manifests: Collection[Manifest]) -> None:
+    """Gives the points of older folders the settings that later folders beside them have."""
+    named = {name for manifest in manifests for point in manifest.settings for name in point}
+    for manifest in (m for m in manifests if m.format_version < 3 and len(manifests) > 1):
+        added = {name: value for name, value in LATER_SETTINGS.items() if name in named}
+        manifest.settings = [point | (added | point) for point in manifest.settings]
+        manifest.former["implied"] = added
+
+
+def unnamed_sources(folder: Path) -> dict[str, str]:
+    """The copy of each file that a `flags.txt` of an older format meant, unless it named one."""
+    manifest = load(folder)
+    is_old = isinstance(manifest, Manifest) and manifest.format_version < FORMAT_VERSION
+    return manifest.sources if is_old else {}  # type: ignore[union-attr]
+
+
+def settings_digest(manifest: Manifest, settings: Point) -> str:
+    """Older formats left out the settings that had been added, if those were off."""
+    off = manifest.former.get("implied", {})
+    return digest({k: v for k, v in settings.items() if k not in off or v != off[k]})
 
 
 def has_reversed_metric(manifest: Manifest, point: int, settings: Point, metric: str) -> bool:
     """Whether format 2 scored the command's logistic run as if label 1 were its positive class."""
     positive, classes = settings.get("positive_class"), manifest.data.classes
-    if point >= manifest.format_2_points or positive not in classes:
+    if point >= manifest.former.get("format_2_points", 0) or positive not in classes:
         return False
     is_second = classes.index(positive) == 1
-    return {"auc": not is_second, "calibration": not is_second or len(classes) > 2}.get(
-        metric, False
-    )
+    wrong = {"auc": not is_second, "calibration": not is_second or len(classes) > 2}
+    return wrong.get(metric, False)
 
 
 def had_encoding(manifest: Manifest) -> bool:
     """Whether format 2 wrote a JSON file beside the preprocessing, as it did for every table."""
     data = manifest.data
     is_table = bool(data.columns) and (data.name == "table" or data.name.lower().endswith(SUFFIXES))
-    return is_table and not manifest.format_1_points
+    return is_table and not manifest.former.get("format_1_points")
 
 
 def numeric_columns(data: DataInfo, arrays: Mapping[str, np.ndarray]) -> Json:

@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypedDict
 
+from jaxdrop.core.tasks import TASKS
 from jaxdrop.data.dataset import DataInfo
 from jaxdrop.store.chunk import Chunk
 from jaxdrop.store.files import write_atomically
 from jaxdrop.store.points import DEFAULT_ARM, Point, identity, spell
-from jaxdrop.store.ranges import Range, drawn, ranges_in
+from jaxdrop.store.ranges import drawn, ranges_in
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MANIFEST = "manifest.json"
 _DATA_CONDITIONS = ("checksum", "sizes", "example_shape", "classes", "scale", "center", "folds")
 _TARGET_CONDITIONS = ("task", "target_shape", "target_names")
@@ -51,17 +52,16 @@ class Manifest:
         data, precision, generator, build_version, best_by, shard: What new runs must agree with.
         versions, device, deterministic, continued_on: The first environment, and any later ones.
         commands, analysis: For replaying, and the choices that `report` remembers.
-        sources, git: The names of the copies in `source/`, and each commit that added runs.
+        sources, git: The latest copy of each of the user's files, and each commit that added runs.
+        code: By arm, a digest of each of the user's functions that it ran.
         metrics, step_metrics: Each metric's direction and unit; the names of the step's.
-        searched, default_ranges: Whether `trial` is a search's; the ranges that it began with.
+        searched: Whether `trial` is the number of a search's trial.
         idle_ranges: By arm, the searched settings that its recipe does not use.
-        implied: What each newer setting meant before it existed. At that value it stays out of
-            digests and folder names.
         signatures: Digests of each family's traced model, step and metrics.
-        format_1_points, format_2_points: How many points date from those formats or before.
         length_axes: The points whose `epochs` were asked for as one value of several.
         finished_rows: How many `results.csv` must have.
         settings, seeds, chunks: The points, each one's seeds, and the chunks' layouts.
+        former: What only an older format had. `formats.py` alone reads it.
     """
 
     format_version: int = FORMAT_VERSION
@@ -76,34 +76,26 @@ class Manifest:
     continued_on: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     commands: list[list[str]] = dataclasses.field(default_factory=list)
     sources: dict[str, str] = dataclasses.field(default_factory=dict)
+    code: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
     git: list[Commit] = dataclasses.field(default_factory=list)
     analysis: Choices = dataclasses.field(default_factory=lambda: Choices())
     metrics: dict[str, MetricInfo] = dataclasses.field(default_factory=dict)
     step_metrics: list[str] = dataclasses.field(default_factory=list)
     best_by: str | None = None
     searched: bool = False
-    default_ranges: dict[str, Range] = dataclasses.field(default_factory=dict)
     idle_ranges: dict[str, list[str]] = dataclasses.field(default_factory=dict)
-    implied: Point = dataclasses.field(default_factory=dict)
     signatures: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
-    format_1_points: int = 0
-    format_2_points: int = 0
     length_axes: list[int] = dataclasses.field(default_factory=list)
     finished_rows: int = 0
     settings: list[Point] = dataclasses.field(default_factory=list)
     seeds: list[list[int]] = dataclasses.field(default_factory=list)
     chunks: list[Chunk] = dataclasses.field(default_factory=list)
+    former: dict[str, Any] = dataclasses.field(default_factory=dict)
 
-    def save(self, folder: Path) -> None:
-        def dump(value: object) -> str:
-            """A long list gets a line for each item."""
-            if isinstance(value, list) and value and isinstance(value[0], list | dict | Chunk):
-                items = (json.dumps(item, default=vars) for item in value)
-                return "[\n    " + ",\n    ".join(items) + "\n  ]"
-            return json.dumps(value, default=vars)
-
-        fields = (f'  "{name}": {dump(value)}' for name, value in vars(self).items())
-        write_atomically(folder / MANIFEST, "{\n" + ",\n".join(fields) + "\n}\n")
+    @property
+    def metric(self) -> str:
+        """What its runs are chosen and judged by, unless a report is told otherwise."""
+        return self.analysis.get("metric") or self.best_by or TASKS[self.data.task].metric
 
     def settings_of(self, point: Point, seed: int) -> Point:
         """What a run trains with: in a search, its trial's number and the values that it drew."""
@@ -142,6 +134,35 @@ class Manifest:
             | {name: getattr(self, name) for name in ("precision", "generator", "build_version")}
             | {"select": f"best by {self.best_by}" if self.best_by else "last"}
         )
+
+
+@dataclasses.dataclass(kw_only=True)
+class SuiteManifest:
+    """That of a suite's folder, in which each data set has a run folder of its own.
+
+    Attributes:
+        datasets: The names of all that were ever asked for, which are their folders' too.
+        failed: Why each did not finish, if it failed when it was last asked for.
+        commands, analysis: As in `Manifest`. The margin is the pooled verdict's.
+    """
+
+    format_version: int = FORMAT_VERSION
+    datasets: list[str] = dataclasses.field(default_factory=list)
+    failed: dict[str, str] = dataclasses.field(default_factory=dict)
+    commands: list[list[str]] = dataclasses.field(default_factory=list)
+    analysis: Choices = dataclasses.field(default_factory=lambda: Choices())
+
+
+def save_manifest(folder: Path, manifest: Manifest | SuiteManifest) -> None:
+    def dump(value: object) -> str:
+        """A long list gets a line for each item."""
+        if isinstance(value, list) and value and isinstance(value[0], list | dict | Chunk):
+            items = (json.dumps(item, default=vars) for item in value)
+            return "[\n    " + ",\n    ".join(items) + "\n  ]"
+        return json.dumps(value, default=vars)
+
+    fields = (f'  "{name}": {dump(value)}' for name, value in vars(manifest).items())
+    write_atomically(folder / MANIFEST, "{\n" + ",\n".join(fields) + "\n}\n")
 
 
 def changed_parts(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:

@@ -74,3 +74,36 @@ def length_axes(points: Sequence[Point], among: Sequence[int]) -> list[int]:
     recipes = [without_epochs(points[i]) for i in among]
     counts = collections.Counter(recipes)
     return [i for i, recipe in zip(among, recipes, strict=True) if counts[recipe] > 1]
+
+
+def label_of(arm: str, cell: Point) -> str:
+    return describe(cell) if cell and arm == DEFAULT_ARM else f"{arm} {describe(cell)}".strip()
+
+
+def independent_axes(points: Sequence[Point]) -> list[str]:
+    """The settings that vary, less those that merely follow others, as `hidden` follows `model`."""
+
+    def distinct(names: list[str]) -> int:
+        return len({repr([point.get(name) for name in names]) for point in points})
+
+    axes = varying(points)
+    total = distinct(axes)
+    for name in ["epochs", *reversed(axes)]:  # What comes first is the likeliest to follow.
+        if distinct(rest := [other for other in axes if other != name]) == total:
+            axes = rest
+    return axes
+
+
+def describe(settings: Point, digits: int = 7) -> str:
+    return " ".join(f"{name}={spell(rounded(value, digits))}" for name, value in settings.items())
+
+
+def rounded(value: object, digits: int) -> object:
+    if isinstance(value, list):
+        return [rounded(item, digits) for item in value]
+    return float(f"{value:.{digits}g}") if isinstance(value, float) else value
+
+
+def in_words(text: str) -> str:
+    """For a paper: `hidden_keep=0.5` as `hidden keep 0.5`."""
+    return " ".join(text.replace("_", " ").replace("=", " ").split())

@@ -2,9 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from flax import traverse_util
@@ -15,11 +14,19 @@ from jaxdrop.errors import InputError
 from jaxdrop.store import fitted
 from jaxdrop.store.chunk import SavedRun
 from jaxdrop.store.files import Arrays
-from jaxdrop.store.formats import without_implied
+from jaxdrop.store.formats import settings_digest
 from jaxdrop.store.manifest import Manifest
-from jaxdrop.store.points import Point, digest
+from jaxdrop.store.points import Point
 
 KEPT_SCORES = "scores.npz"
+
+
+def status_of(history: Mapping[str, np.ndarray], epochs: int) -> str:
+    if not len(history.get("epoch", ())):
+        return "unfinished"
+    if history["diverged"][-1]:
+        return "diverged"
+    return "ok" if history["epoch"][-1] == epochs else "unfinished"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, slots=True)
@@ -32,8 +39,7 @@ class Run:
         settings: Its point, with `arm` and `epochs`. In a search, `trial` and the values drawn.
         point: That point's position in `Results.points`.
         seed: Its seed.
-        status: "ok", "diverged", or "unfinished" if the sweep has yet to complete it.
-        epoch: The last epoch evaluated, or 0.
+        dataset: The name of its data set.
         folder, manifest, saved: Where it is. The last is None if its chunk's file is gone.
         history: `epoch`, `diverged` and each metric, with one value for each evaluated epoch.
     """
@@ -41,12 +47,21 @@ class Run:
     settings: Point
     point: int
     seed: int
-    status: str
-    epoch: int
+    dataset: str
     folder: Path
     manifest: Manifest = dataclasses.field(repr=False)
     saved: SavedRun | None = dataclasses.field(repr=False)
     history: Arrays = dataclasses.field(repr=False)
+
+    @property
+    def status(self) -> str:
+        """It is "ok", "diverged", or "unfinished" if the sweep has yet to complete it."""
+        return status_of(self.history, self.settings["epochs"])
+
+    @property
+    def epoch(self) -> int:
+        """The last one that was evaluated, or 0."""
+        return int(self.history["epoch"].max(initial=0))
 
     @property
     def params(self) -> Params:
@@ -92,14 +107,14 @@ class Run:
             return self.saved.outcome(part, best=best).get("")
         if not (path := self.folder / KEPT_SCORES).exists():
             return None
-        kept, name = _kept(path, path.stat().st_mtime_ns), _kept_name(part, best)
+        kept, name = _kept(path, path.stat().st_mtime_ns), f"best/{part}" if best else part
         rows = np.flatnonzero(kept["runs"] == self.key)
         return kept[name][rows[0]] if name in kept and len(rows) else None
 
     @property
     def key(self) -> str:
         """Names the run in any folder, and in any release."""
-        return f"{digest(without_implied(self.settings, self.manifest.implied))}/{self.seed}"
+        return f"{settings_digest(self.manifest, self.settings)}/{self.seed}"
 
     def _read(self, part: str, needs: str = "") -> Arrays:
         if self.status == "unfinished":
@@ -118,22 +133,6 @@ class Run:
                 f"folder, with {needs if self.saved else 'its chunks kept'}."
             )
         return found
-
-
-def write_kept_scores(folder: Path, runs: Sequence[Run], metric: str) -> None:
-    """What intervals over examples need of these runs, for a copy of a folder without chunks."""
-    runs = [run for run in runs if run.status == "ok"]
-    arrays: dict[str, Any] = {"runs": [run.key for run in runs]}
-    for part in (f"scores/{metric}", f"scores/{metric}/bias", "examples/row", "examples/group"):
-        for best in (False, True) if runs[0].manifest.best_by else (False,):
-            rows = [run.per_example(part, best=best) for run in runs]
-            if all(row is not None for row in rows):
-                arrays[_kept_name(part, best)] = rows
-    np.savez_compressed(folder / KEPT_SCORES, **arrays)
-
-
-def _kept_name(part: str, best: bool) -> str:
-    return f"best/{part}" if best else part
 
 
 @functools.lru_cache(maxsize=1)

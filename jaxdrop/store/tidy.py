@@ -1,26 +1,20 @@
 """The tidy table of runs and epochs, in memory and as `results.csv`."""
 
-from __future__ import annotations
-
 import contextlib
-import csv
 import io
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from jaxdrop.data.dataset import SPLITS
 from jaxdrop.errors import InputError
 from jaxdrop.store.chunk import RunId
 from jaxdrop.store.files import Arrays, write_atomically
 from jaxdrop.store.manifest import Manifest
-from jaxdrop.store.points import Point, identity, setting_names, spell
+from jaxdrop.store.points import identity, setting_names, spell
 from jaxdrop.store.run import Run
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 RESULTS = "results.csv"
 
@@ -36,19 +30,22 @@ def cell(value: object) -> str:
     return "" if value is None else spell(value)
 
 
-def to_dataframe(names: list[str], runs: Sequence[Run], columns: list[str]) -> pd.DataFrame:
-    import pandas as pd
+def to_dataframe(
+    names: list[str], runs: Sequence[Run], columns: list[str], *, as_cells: bool = False
+) -> pd.DataFrame:
+    """A row for each run and evaluated epoch. `as_cells` spells every setting, as a file does."""
 
     def joined(name: str) -> np.ndarray:
         return np.concatenate([np.empty(0), *(run.history[name] for run in runs)])
 
-    def spelt(point: Point) -> Point:
-        return {k: spell(v) if isinstance(v, list | dict) else v for k, v in point.items()}
+    def shown(value: object) -> object:
+        return cell(value) if as_cells or isinstance(value, list | dict) else value
 
-    settings = pd.DataFrame([spelt(run.settings) for run in runs], columns=names)
+    settings = [[shown(run.settings.get(name)) for name in names] for run in runs]
     lengths = [len(run.history["epoch"]) for run in runs]
     return (
-        settings.iloc[np.repeat(np.arange(len(runs)), lengths)]
+        pd.DataFrame(settings, columns=names)
+        .iloc[np.repeat(np.arange(len(runs)), lengths)]
         .reset_index(drop=True)
         .assign(
             seed=np.repeat([run.seed for run in runs], lengths),
@@ -60,60 +57,57 @@ def to_dataframe(names: list[str], runs: Sequence[Run], columns: list[str]) -> p
 
 
 def write_csv(path: Path, names: list[str], runs: Sequence[Run], columns: list[str]) -> None:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow([*map(cell, names), "seed", "epoch", "status", *map(cell, columns)])
-    for run in runs:
-        start = [*(cell(run.settings.get(name)) for name in names), run.seed]
-        series = (run.history[name] for name in ("epoch", "diverged", *columns))
-        for epoch, diverged, *metrics in zip(*series, strict=True):
-            # The shortest text that reads back as the same float32.
-            numbers = ["" if np.isnan(value) else str(np.float32(value)) for value in metrics]
-            writer.writerow([*start, epoch, "diverged" if diverged else "ok", *numbers])
-    write_atomically(path, text.getvalue())
+    table = to_dataframe(names, runs, columns, as_cells=True)
+    table = table.astype(dict.fromkeys(columns, np.float32)).rename(columns=cell)
+    write_atomically(path, table.to_csv(index=False))
 
 
 def read_histories(path: Path, manifest: Manifest) -> dict[RunId, Arrays]:
     """Each run's history, from a table that may have been sorted or saved by a spreadsheet."""
-    names = setting_names(manifest.settings)
-    spelt = [
-        (i, tuple(cell(manifest.settings_of(point, seed).get(name)) for name in names))
-        for i, (point, seeds) in enumerate(zip(manifest.settings, manifest.seeds, strict=True))
-        for seed in (seeds if manifest.searched else [1])
-    ]
-    index = {tuple(map(_meaning, cells)): i for i, cells in spelt} | {
-        cells: i for i, cells in spelt
-    }
     columns = metric_columns(manifest.metrics, manifest.step_metrics)
-    older = manifest.implied | ({"trial": 1} if manifest.searched else {})
-    records: dict[RunId, dict[int, list]] = {}
     try:
         text = path.read_bytes().decode("utf-8-sig")
-        delimiter = max(",;\t", key=text.partition("\n")[0].count)
         if not text.endswith("\n") and "\r" not in text:  # Only spreadsheets end like that.
             raise ValueError("its last line is cut short")
-        reader = csv.DictReader(io.StringIO(text, newline=""), delimiter=delimiter)
-        for row in (row for row in reader if any(row.values())):
-            if None in row or None in row.values():
-                raise ValueError(f"line {reader.line_num} has too few or too many cells")
-            # A table may be older than a setting or a metric.
-            cells = tuple(row.get(cell(k), cell(older.get(k))) for k in names)
-            if cells not in index and (meant := tuple(map(_meaning, cells))) in index:
-                index[cells] = index[meant]
-            if cells not in index:
-                raise ValueError(f"line {reader.line_num} has the settings of no point")
-            values = [np.float32(row.get(cell(k), "").replace(",", ".") or "nan") for k in columns]
-            record: list = [row["status"] == "diverged", *values]
-            by_epoch = records.setdefault((index[cells], int(row["seed"])), {})
-            if not np.array_equal(by_epoch.setdefault(int(row["epoch"]), record), record, True):
-                raise ValueError(f"line {reader.line_num} contradicts an earlier one")
-    except (KeyError, ValueError, csv.Error) as error:
-        raise not_whole(path, str(error)) from error
-    histories = {}
-    for run, by_epoch in records.items():
-        table = np.array([[epoch, *by_epoch[epoch]] for epoch in sorted(by_epoch)], float)
-        histories[run] = dict(zip(["epoch", "diverged", *columns], table.T, strict=True))
-    return histories
+        delimiter = max(",;\t", key=text.partition("\n")[0].count)
+        table = pd.read_csv(io.StringIO(text), sep=delimiter, dtype="str", na_filter=False)
+        table = table[(table != "").any(axis=1)]
+        numbers = table.reindex(columns=map(cell, columns), fill_value="").set_axis(columns, axis=1)
+        rows = numbers.replace(",", ".", regex=True).replace("", "nan").astype(np.float32)
+        rows = rows.assign(
+            point=_points_of(table, manifest),
+            seed=table["seed"].astype(int),
+            epoch=table["epoch"].astype(int),
+            diverged=table["status"] == "diverged",
+        ).drop_duplicates()
+        if (repeated := rows.duplicated(["point", "seed", "epoch"])).any():
+            raise ValueError(f"line {repeated.idxmax() + 2} contradicts an earlier one")
+    except (KeyError, ValueError) as error:
+        raise not_whole(path, str(error).strip()) from error
+    rows = rows.sort_values("epoch", ignore_index=True)
+    series = {name: rows[name].to_numpy(float) for name in ("epoch", "diverged", *columns)}
+    return {
+        (int(point), int(seed)): {name: values[at] for name, values in series.items()}
+        for (point, seed), at in rows.groupby(["point", "seed"]).indices.items()
+    }
+
+
+def _points_of(table: pd.DataFrame, manifest: Manifest) -> list[int]:
+    """Each row's position among the manifest's points."""
+    names = [name for name in setting_names(manifest.settings) if cell(name) in table]
+    spelt = {
+        tuple(cell(settings.get(name)) for name in names): i
+        for i, (point, seeds) in enumerate(zip(manifest.settings, manifest.seeds, strict=True))
+        for settings in (manifest.settings_of(point, seed) for seed in seeds)
+    }
+    rows = list(table[list(map(cell, names))].itertuples(index=False, name=None))
+    if respelt := set(rows) - spelt.keys():
+        meant = {tuple(map(_meaning, cells)): i for cells, i in spelt.items()}
+        for cells in respelt:
+            if (meaning := tuple(map(_meaning, cells))) not in meant:
+                raise ValueError(f"line {rows.index(cells) + 2} has the settings of no point")
+            spelt[cells] = meant[meaning]
+    return [spelt[cells] for cells in rows]
 
 
 def not_whole(path: Path, cause: str) -> InputError:

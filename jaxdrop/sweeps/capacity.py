@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import jax
@@ -124,10 +124,13 @@ def disk(spec: Spec, runs: Mapping[Family, int]) -> tuple[int, int]:
     return kept, meanwhile
 
 
-def check_disk(spec: Spec, runs: Mapping[Family, int], folder: Path) -> None:
+def check_disk(runs: Sequence[tuple[Spec, Mapping[Family, int]]], folder: Path) -> None:
+    """`runs` has those of each data set."""
+
     def needs(*unsaved: str) -> int:
         flags: dict = {f"save_{name}": False for name in unsaved}
-        return sum(disk(dataclasses.replace(spec, **flags), runs))
+        each = [disk(dataclasses.replace(spec, **flags), left) for spec, left in runs]
+        return sum(kept for kept, _ in each) + max(meanwhile for _, meanwhile in each)
 
     free = shutil.disk_usage(
         next(f for f in (folder, *folder.absolute().parents) if f.exists())

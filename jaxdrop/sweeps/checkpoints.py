@@ -7,15 +7,14 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxdrop.errors import warn
+from jaxdrop.errors import listed, warn
 from jaxdrop.store import chunk as chunk_file
 from jaxdrop.store.chunk import Chunk, RunId, SavedRun
-from jaxdrop.store.files import DamagedFile
-from jaxdrop.store.history import status
+from jaxdrop.store.files import DamagedFile, row_shapes
 from jaxdrop.store.manifest import Manifest
 from jaxdrop.store.points import Point, without_epochs
-from jaxdrop.store.ranges import ranges_in
-from jaxdrop.store.results import read_histories
+from jaxdrop.store.run import status_of
+from jaxdrop.store.stored import read_histories
 from jaxdrop.sweeps.trace import Family
 
 
@@ -32,6 +31,13 @@ class Checkpoints:
     manifest: Manifest
     family_of: Callable[[Point, Collection[str]], Family]
     _steps: dict[Path, int | None] = dataclasses.field(default_factory=dict)
+
+    def redo(self, runs: Collection[SavedRun]) -> None:
+        """Takes the chunks of these trials, whose weights are gone, as not begun."""
+        if runs:
+            gone = listed(run.own_file for run in runs)
+            warn(f"The weights of chosen trials are missing, so those train again: {gone}.")
+        self._steps |= dict.fromkeys((run.path for run in runs), 0)
 
     def is_finished(self, chunk: Chunk) -> bool:
         return self.step_reached(chunk) is None
@@ -54,6 +60,7 @@ class Checkpoints:
     def shorter_runs(self, family: Family, runs: list[RunId]) -> dict[RunId, ShorterRun]:
         """For each run, the longest finished one that it can go on from, if there is one."""
         points, found, obstacles = self.manifest.settings, {}, {}
+        has_state = functools.cache(lambda path: "key" in row_shapes(path))
         wanted = {(self._recipes[point], seed): (point, seed) for point, seed in runs}
         for chunk in sorted(self.manifest.chunks, key=lambda c: points[c.runs[0][0]]["epochs"]):
             epochs = points[chunk.runs[0][0]]["epochs"]
@@ -65,9 +72,9 @@ class Checkpoints:
                 saved = SavedRun(path, row).with_weights()
                 if run and obstacle:
                     obstacles[run] = obstacle
-                elif run and saved.path.exists() and self._can_continue(saved.path):
+                elif run and saved.path.exists() and has_state(saved.path):
                     found[run] = ShorterRun(epochs, saved)
-                elif run and not ranges_in(points[run[0]]):  # A beaten trial is simply redone.
+                elif run:
                     obstacles[run] = "their optimiser's state was not saved"
         reasons = collections.Counter(why for run, why in obstacles.items() if run not in found)
         for why, count in reasons.items():
@@ -86,10 +93,6 @@ class Checkpoints:
         return None
 
     @functools.cached_property
-    def _can_continue(self) -> Callable[[Path], bool]:
-        return functools.cache(chunk_file.can_continue)
-
-    @functools.cached_property
     def _recipes(self) -> list[str]:
         return list(map(without_epochs, self.manifest.settings))
 
@@ -97,4 +100,6 @@ class Checkpoints:
     def _finished(self) -> set[RunId]:
         histories, _ = read_histories(self.folder, self.manifest)
         epochs = [point["epochs"] for point in self.manifest.settings]
-        return {run for run in histories if status(histories[run], epochs[run[0]]) != "unfinished"}
+        return {
+            run for run in histories if status_of(histories[run], epochs[run[0]]) != "unfinished"
+        }

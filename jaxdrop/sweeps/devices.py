@@ -55,10 +55,6 @@ def host_memory() -> int:
     return min([psutil.virtual_memory().available, *_container_headroom()])
 
 
-def host_memory_used() -> int:
-    return psutil.Process().memory_info().rss
-
-
 def free_memory() -> int:
     """Bytes that each device can still allocate."""
     devices = jax.local_devices()

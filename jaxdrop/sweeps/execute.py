@@ -1,28 +1,31 @@
-"""Carrying a plan out, job by job, into its folder."""
+"""Carrying plans out, job by job, into their folders."""
 
 import contextlib
 import functools
 import itertools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import jax
 import numpy as np
+from tqdm import tqdm
 
 from jaxdrop.core.masked import freezes
 from jaxdrop.errors import InputError, warn
 from jaxdrop.store import chunk as chunk_file
 from jaxdrop.store import fitted, sources
+from jaxdrop.store.files import each_array, save_rows
 from jaxdrop.store.folder import write_flags
+from jaxdrop.store.manifest import save_manifest
 from jaxdrop.store.points import Row
-from jaxdrop.store.results import Results
+from jaxdrop.store.stored import StoredRuns
 from jaxdrop.sweeps import capacity, devices, trainer
 from jaxdrop.sweeps.plan import Job, Plan, recut
 from jaxdrop.sweeps.program import Program
-from jaxdrop.sweeps.progress import Progress
+from jaxdrop.sweeps.progress import progress_bar
 from jaxdrop.sweeps.signals import signals_deferred
 from jaxdrop.sweeps.spec import Spec
-from jaxdrop.sweeps.winners import Winners, winners_of
+from jaxdrop.sweeps.winners import Winners
 
 Callback = Callable[[list[Row]], None]
 SLICE_SECONDS = 1.5  # The host regains control about this often, also within a long epoch.
@@ -33,29 +36,40 @@ _NOTHING_FROZEN = 1e-3
 _AHEAD = 4  # Programs that compile while an earlier one trains, with that one.
 
 
-def execute(plan: Plan, callback: Callback | None, *, plain_progress: bool) -> Results:
-    """Trains what is left. Whatever ends that, the table is brought up to date."""
-    _begin(plan)
-    keeps_winners = plan.spec.trials and plan.spec.save_weights and plan.jobs
-    winners = winners_of(plan) if keeps_winners else None
-    by_family = list(plan.jobs.values())
-    work = sum(_cost(job) * (job.family.steps - job.step) for jobs in by_family for job in jobs)
-    progress = Progress(work, len(by_family), lines=plain_progress)
-    try:
-        for number, jobs in enumerate(by_family):
-            progress.compiling()
-            for soon in by_family[number : number + _AHEAD]:
-                program_for(plan.spec, soon[0]).compile_meanwhile()
-            jobs = within_memory(plan.spec, jobs)
-            _record(plan, jobs)
-            _train(plan, jobs, winners, callback, progress)
-    except BaseException:
-        progress.close(finished=False)
-        with contextlib.suppress(OSError, InputError):  # They must not hide the first error.
-            _write_table(plan)
-        raise
-    progress.close(finished=True)
-    return _write_table(plan)
+def execute(plans: Sequence[Plan], callback: Callback | None) -> dict[str, InputError]:
+    """Trains what is left. Returns why each data set failed, if any did and the others went on.
+
+    Whatever ends a data set's training, its table is brought up to date.
+    """
+    for plan in plans:
+        _begin(plan)
+    queue = [(plan, jobs) for plan in plans for jobs in plan.jobs.values()]
+    work = sum(_cost(job) * (job.family.steps - job.step) for _, jobs in queue for job in jobs)
+    failed = {}
+    with progress_bar(work, lines=bool(plans[0].spec.flags)) as progress:
+        for plan in plans:
+            try:
+                with _table_written(plan):
+                    _train_all(plan, queue, callback, progress)
+            except InputError as error:
+                failed[plan.name] = error
+            del queue[: len(plan.jobs)]
+    return failed
+
+
+def _train_all(
+    plan: Plan, queue: list[tuple[Plan, list[Job]]], callback: Callback | None, progress: tqdm
+) -> None:
+    """`queue` has the jobs of each program that is still to train, from this plan's first."""
+    spec = plan.spec
+    keeps_winners = spec.trials and spec.save_weights and plan.jobs
+    winners = Winners(spec, plan.folder, plan.manifest) if keeps_winners else None
+    for number, jobs in enumerate(plan.jobs.values()):
+        for later, soon in queue[number : number + _AHEAD]:
+            program_for(later.spec, soon[0]).compile_meanwhile()
+        jobs = within_memory(spec, jobs)
+        _record(plan, jobs)
+        _train(plan, jobs, winners, callback, progress)
 
 
 def program_for(spec: Spec, job: Job) -> Program:
@@ -92,7 +106,7 @@ def _train(
     jobs: list[Job],
     winners: Winners | None,
     callback: Callback | None,
-    progress: Progress,
+    progress: tqdm,
 ) -> None:
     spec = plan.spec
     warned: set[str] = set()
@@ -108,7 +122,7 @@ def _train(
                     '--mask_per=batch (per="batch"), a keep below 1, and non-Gaussian noise.'
                 )
         if callback:
-            callback(rows)
+            callback([row | {"dataset": plan.name} for row in rows] if plan.name else rows)
 
     data: list[jax.Array] = []
     mesh, pace = None, FIRST_SLICE
@@ -116,17 +130,14 @@ def _train(
         capacity.check_host_memory(spec, job.family, job.chunk)
         with _memory_explained(job.chunk.slots):
             program = program_for(spec, job)
-            program.wait_until_compiled()
+            program.memory()  # It waits until all is compiled.
             if spec.splits.by_seed or program.mesh != mesh:
                 data.clear()
                 data, mesh = _placed_data(program), program.mesh
             running = trainer.start(job, program, data)
-            if job is jobs[0]:
-                progress.compiled()
-            on_steps = functools.partial(progress.trained, _cost(job))
             save = functools.partial(running.save, job.chunk.path(plan.folder), winners)
-            pace = _train_to_the_end(running, save, pace, on_rows, on_steps)
-            progress.skipped((job.family.steps - running.step) * _cost(job))  # If all diverged.
+            pace = _train_to_the_end(running, save, pace, on_rows, progress)
+            progress.update((job.family.steps - running.step) * _cost(job))  # If all diverged.
             del running, save  # Or the next chunk would start beside it.
 
 
@@ -135,7 +146,7 @@ def _train_to_the_end(
     save: Callable[[], None],
     steps_a_slice: int,
     on_rows: Callable[[list[Row]], None],
-    on_steps: Callable[[int], None],
+    progress: tqdm,
 ) -> int:
     """Returns the steps that fill a slice, for the next chunk of the same program."""
     next_checkpoint = time.monotonic() + CHECKPOINT_SECONDS
@@ -149,7 +160,7 @@ def _train_to_the_end(
                     steps_a_slice = max(int(count * SLICE_SECONDS / took), 1)
                 if running.between_epochs and (rows := running.end_epoch()):
                     on_rows(rows)
-                on_steps(count)
+                progress.update(count * _cost(running.job))
             if running.finished or received or time.monotonic() >= next_checkpoint:
                 began = time.monotonic()
                 save()
@@ -174,26 +185,22 @@ def _placed_data(program: Program) -> list[jax.Array]:
     return program.place(stacked, program.data_spec)
 
 
-def _cost(job: Job) -> float:
+def _cost(job: Job) -> int:
     """The work of a step, roughly and in no unit: it weights the progress bar."""
     return len(job.settings) * (job.family.batch_size + 30) * (job.family.bytes.weights + 40_000)
 
 
 def _begin(plan: Plan) -> None:
     splits, folder, manifest = plan.spec.splits, plan.folder, plan.manifest
-    manifest.save(folder)  # First, since other files without it make no run folder.
-    if plan.jobs:
-        commit = sources.current_commit(plan.spec.files.values())
-        manifest.git += [commit] if commit and commit not in manifest.git else []
-        sources.keep(folder, manifest, plan.spec.files, plan.spec.flags)
-        manifest.save(folder)
+    if plan.jobs and (commit := sources.current_commit(tuple(plan.spec.sources))):
+        manifest.git += [commit] if commit not in manifest.git else []
+    save_manifest(folder, manifest)  # First, since other files without it make no run folder.
+    if not plan.name:  # A suite's data sets share its copies.
+        sources.keep(folder, plan.spec.sources)
     (folder / "chunks").mkdir(exist_ok=True)
     for seed in plan.spec.seeds if splits.by_seed else [1]:
-        path = fitted.path_for(folder, manifest.data, seed)
-        if not (splits.by_seed and fitted.is_verified(path, manifest)):
-            fitted.save(path, splits.for_seed(seed))
-    if manifest.commands:
-        write_flags(folder, manifest.commands)
+        fitted.save(fitted.path_for(folder, manifest.data, seed), splits.for_seed(seed))
+    write_flags(folder, manifest.commands)
 
 
 def _record(plan: Plan, jobs: list[Job]) -> None:
@@ -203,21 +210,30 @@ def _record(plan: Plan, jobs: list[Job]) -> None:
     for job in new:
         if job.saved and job.saved[0].path in wider:
             path = job.chunk.path(plan.folder)
-            chunk_file.copy_rows(job.saved[0].path, [run.row for run in job.saved], path)
+            save_rows(path, dict(each_array(job.saved[0].path, rows=[r.row for r in job.saved])))
             job.saved[:] = [chunk_file.SavedRun(path, row) for row in range(len(job.saved))]
     kept = [chunk for chunk in plan.manifest.chunks if chunk not in wider.values()]
     plan.manifest.chunks = kept + [job.chunk for job in new]
-    plan.manifest.save(plan.folder)
+    save_manifest(plan.folder, plan.manifest)
     for path in wider:
         path.unlink(missing_ok=True)
 
 
-def _write_table(plan: Plan) -> Results:
-    results = Results(plan.folder, {plan.folder.resolve(): plan.manifest})
-    results.write_table()
-    plan.manifest.finished_rows = results.finished_rows
-    plan.manifest.save(plan.folder)
-    return results
+@contextlib.contextmanager
+def _table_written(plan: Plan) -> Iterator[None]:
+    def write() -> None:
+        stored = StoredRuns(plan.folder, {plan.folder: plan.manifest})
+        stored.write_table()
+        plan.manifest.finished_rows = stored.finished_rows
+        save_manifest(plan.folder, plan.manifest)
+
+    try:
+        yield
+    except BaseException:
+        with contextlib.suppress(OSError, InputError):  # They must not hide the first error.
+            write()
+        raise
+    write()
 
 
 @contextlib.contextmanager

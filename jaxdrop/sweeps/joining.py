@@ -2,19 +2,18 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Collection
+import itertools
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from jaxdrop import limits
+from jaxdrop.choices import DEFAULTS
 from jaxdrop.core import streams, trees
-from jaxdrop.core.tasks import TASKS
-from jaxdrop.data.corrections import why_read_differently
-from jaxdrop.data.dataset import Dataset
-from jaxdrop.errors import InputError, warn
+from jaxdrop.errors import Conflict, warn
 from jaxdrop.store import chunk as chunk_file
-from jaxdrop.store import formats, sources
+from jaxdrop.store import formats
 from jaxdrop.store.files import DamagedFile
-from jaxdrop.store.manifest import FORMAT_VERSION, MANIFEST, Manifest, changed_parts
+from jaxdrop.store.manifest import MANIFEST, Choices, Manifest, changed_parts
 from jaxdrop.store.points import Point, exact, identity, length_axes
 from jaxdrop.sweeps.devices import device_kind
 from jaxdrop.sweeps.points import FEWER_RUNS
@@ -36,20 +35,15 @@ def join(spec: Spec, folder: Path) -> tuple[Manifest, list[int]]:
         deterministic=spec.deterministic,
         best_by=spec.best_by,
         searched=bool(spec.trials),
-        default_ranges=spec.default_ranges,
-        implied=spec.implied,
         settings=spec.points,
     )
     manifest = dataclasses.replace(asked, settings=[])
     if (folder / MANIFEST).exists():
         manifest = formats.load_manifest(folder)
-        formats.add_settings(manifest, spec.implied)
-        _check_conditions(folder, manifest, asked, spec.splits.data)
+        _check_conditions(folder, manifest, asked)
         _note_environment(folder, manifest, asked)
         _check_search_metric(spec, folder, manifest)
         manifest.searched |= asked.searched
-        manifest.default_ranges = asked.default_ranges | manifest.default_ranges
-        manifest.data = dataclasses.replace(manifest.data, guess=asked.data.guess)
 
     known = {key(p): i for key in (identity, exact) for i, p in enumerate(manifest.settings)}
     before, positions = sum(map(len, manifest.seeds)), []
@@ -66,12 +60,26 @@ def join(spec: Spec, folder: Path) -> tuple[Manifest, list[int]]:
     total = sum(map(len, manifest.seeds))
     limits.check(total, limits.RUNS, f"runs in {folder}", FEWER_RUNS)
 
-    if spec.flags and len(positions) * len(spec.seeds) == total:
-        manifest.commands = [spec.flags]
-    elif spec.flags and total > before:
-        manifest.commands.append(spec.flags)
-    manifest.analysis = spec.choices or manifest.analysis
+    whole = len(positions) * len(spec.seeds) == total
+    manifest.commands = with_command(manifest.commands, spec.flags, whole, total > before)
+    if spec.choices.get("metric", manifest.metric) != manifest.metric:
+        manifest.analysis.pop("margin", None)  # It is in its metric's unit.
+    manifest.analysis |= spec.choices
     return manifest, positions
+
+
+def with_command(
+    commands: list[list[str]], flags: Sequence[str], whole: bool, adds: bool
+) -> list[list[str]]:
+    """The commands that replay a folder, after one that asks for the `whole` of it, or `adds`."""
+    if not (flags and whole):
+        return [*commands, list(flags)] if flags and adds and [*flags] not in commands else commands
+    # The folder still remembers the earlier ones' choices, such as their metric.
+    typed = [itertools.takewhile(DEFAULTS.__ne__, command) for command in (*commands, flags)]
+    *earlier, own = ({flag[2:].partition("=")[0]: flag for flag in command} for command in typed)
+    unsaid = Choices.__annotations__.keys() - own.keys()
+    kept = {name: flag for command in earlier for name, flag in command.items() if name in unsaid}
+    return [[*kept.values(), *flags]]
 
 
 def check_old_runs(
@@ -80,58 +88,44 @@ def check_old_runs(
     manifest: Manifest,
     asked: dict[str, Family],
     family_of: Callable[[Point, Collection[str]], Family],
-    adding: bool,
 ) -> None:
-    """Refuses to add to runs that another `build`, or a since corrected jaxdrop, made."""
+    """Refuses to add to runs that another `build` made."""
     if manifest.chunks and spec.metric not in manifest.metrics:
-        raise InputError(f"The runs in {folder} did not record {spec.metric}. Use another workdir.")
-    lengths = {family.epochs for family in asked.values()}
-    formats_by_family: dict[Family, int] = {}
+        raise Conflict(f"The runs in {folder} did not record {spec.metric}. Use another workdir.")
+    lengths, checked = {family.epochs for family in asked.values()}, set()
     for chunk in manifest.chunks:
-        point, static = manifest.settings[chunk.runs[0][0]], chunk.compiled_in
+        point, static = manifest.settings[chunk.runs[0][0]], chunk.static
         # A chunk matters if its family is asked for, at its own length or at any other.
         if not any(family_key(spec, point | {"epochs": n}, static) in asked for n in lengths):
             continue
-        if (family := family_of(point, static)) not in formats_by_family:
+        if (family := family_of(point, static)) not in checked:
+            checked.add(family)
             if parts := changed_parts(manifest.signatures.get(family.key, {}), family.signature):
                 raise changed_build(spec, family, parts[0])
-            _check_files(spec, folder, manifest, family)
+            _check_code(spec, manifest, family)
             _check_weights(spec, family, chunk.path(folder))
-        oldest = formats_by_family.get(family, FORMAT_VERSION)
-        formats_by_family[family] = min(oldest, formats.format_of(manifest, chunk.runs[0][0]))
-    for family, version in formats_by_family.items():
-        from jaxdrop.sweeps.corrections import corrected_since  # It imports NNX, which is slow.
-
-        if causes := corrected_since(version, spec, family):
-            message = (
-                f"The runs of arm {family.point['arm']!r} in {folder} are from jaxdrop "
-                f"0.{version}, in which {' and '.join(causes)}. That is corrected, so"
-            )
-            if adding:
-                raise InputError(f"{message} new runs cannot join them. Use another workdir.")
-            warn(f"{message} run them again in another workdir.")
 
 
-def changed_build(spec: Spec, family: Family, part: str) -> InputError:
+def changed_build(spec: Spec, family: Family, part: str) -> Conflict:
     remedy = (
         "Use another workdir, or for a changed model or trick, another function name and arm."
         if spec.flags
         else "Use another workdir. Changing build_version whenever build changes has that noticed "
         "across upgrades too."
     )
-    return InputError(
+    return Conflict(
         f"The folder's runs of arm {family.point['arm']!r} had another {part} than these would "
         f"have, so they cannot be compared. {remedy}"
     )
 
 
-def _check_files(spec: Spec, folder: Path, manifest: Manifest, family: Family) -> None:
-    """If other libraries traced the old runs, only an unedited file surely means the same."""
+def _check_code(spec: Spec, manifest: Manifest, family: Family) -> None:
+    """If other libraries traced the old runs, only unedited functions surely mean the same."""
     if manifest.signatures.get(family.key, {}).get("libraries") != family.signature["libraries"]:
-        for file, path in spec.files.items() if spec.flags else ():
-            copy = sources.copy_of(folder, manifest, file)
-            if copy and copy.exists() and copy.read_bytes() != path.read_bytes():
-                raise changed_build(spec, family, f"version of {file}")
+        arm = family.point["arm"]
+        for function, version in spec.code.get(arm, {}).items() if spec.flags else ():
+            if manifest.code.get(arm, {}).get(function, version) != version:
+                raise changed_build(spec, family, f"version of {function}")
 
 
 def _check_weights(spec: Spec, family: Family, path: Path) -> None:
@@ -143,25 +137,20 @@ def _check_weights(spec: Spec, family: Family, path: Path) -> None:
             raise changed_build(spec, family, "model")
 
 
-def _check_conditions(folder: Path, manifest: Manifest, asked: Manifest, data: Dataset) -> None:
+def _check_conditions(folder: Path, manifest: Manifest, asked: Manifest) -> None:
     if conflicts := manifest.conflicts(asked):
-        remedy = (
-            "Use another workdir. For a changed arm, you can instead rename it, or list the old "
-            "value beside the new one."
-        )
-        if manifest.format_2_points and manifest.data.checksum != asked.data.checksum:
-            remedy += why_read_differently(manifest.data.columns, data)
-        raise InputError(
+        raise Conflict(
             f"{folder} holds runs that these could not be compared with:\n  "
             + "\n  ".join(conflicts)
-            + f"\n{remedy}"
+            + "\nUse another workdir. For a changed arm, you can instead rename it, or list the "
+            "old value beside the new one."
         )
 
 
 def _check_search_metric(spec: Spec, folder: Path, manifest: Manifest) -> None:
-    metric = manifest.analysis.get("metric") or TASKS[manifest.data.task].metric
+    metric = manifest.metric
     if manifest.searched and manifest.chunks and spec.metric != metric:
-        raise InputError(
+        raise Conflict(
             f"The search in {folder} keeps each seed's weights by {metric}, not {spec.metric}. "
             "Give that metric, or use another workdir. jaxdrop report can use any that it recorded."
         )

@@ -1,19 +1,22 @@
 """The work that a spec leaves to do in its folder. Planning checks all, and changes nothing."""
 
 import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
-from jaxdrop.errors import listed, warn
+from jaxdrop.errors import NoMeaning, listed, warn
+from jaxdrop.store import formats
 from jaxdrop.store.chunk import Chunk, RunId, SavedRun
 from jaxdrop.store.manifest import Manifest
 from jaxdrop.store.points import Point
 from jaxdrop.store.ranges import ranges_in
+from jaxdrop.store.sources import version_of
 from jaxdrop.sweeps import capacity, joining
 from jaxdrop.sweeps.checkpoints import Checkpoints, ShorterRun
 from jaxdrop.sweeps.spec import Spec
 from jaxdrop.sweeps.trace import Family, family_key, trace
 from jaxdrop.sweeps.undefined import check_metric
+from jaxdrop.sweeps.winners import Winners
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -42,44 +45,63 @@ class Job:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Plan:
-    """`manifest` is the folder's, with the spec's runs added."""
+    """What is to be done on one data set.
 
+    Attributes:
+        name: The data set's in a suite, or else "".
+        manifest: The folder's, with the spec's runs added.
+    """
+
+    name: str
     spec: Spec
     folder: Path
     manifest: Manifest
     jobs: dict[Family, list[Job]]
 
     @property
+    def adds_command(self) -> bool:
+        """Whether a replay of the folder ends with the spec's flags."""
+        flags = list(self.spec.flags)
+        return any(command[-len(flags) :] == flags for command in self.manifest.commands[-1:])
+
+    @property
     def runs_left(self) -> dict[Family, int]:
         return {f: sum(len(job.settings) for job in jobs) for f, jobs in self.jobs.items()}
 
 
-def plan(spec: Spec, folder: Path) -> Plan:
-    manifest, positions = joining.join(spec, folder)
+def plan(name: str, spec: Spec, folder: Path) -> Plan:
+    old = formats.load(folder)
     families: dict[str, Family] = {}
 
     def family_of(point: Point, static: Collection[str]) -> Family:
         if (key := family_key(spec, point, static)) not in families:
-            families[key] = trace(spec, point, static, manifest.metrics)
+            families[key] = trace(spec, point, static, getattr(old, "metrics", ()))
         return families[key]
 
+    if name:
+        spec = spec.without(_arms_without_meaning(name, spec, family_of))
+    manifest, positions = joining.join(spec, folder)
     checkpoints = Checkpoints(folder, manifest, family_of)
+    if spec.trials and spec.save_weights:
+        checkpoints.redo(Winners(spec, folder, manifest).without_weights())
     asked = {(point, seed) for point in positions for seed in spec.seeds}
     missing = asked.difference(run for chunk in manifest.chunks for run in chunk.runs)
     jobs: dict[Family, list[Job]] = {}
     for chunk in (chunk for chunk in manifest.chunks if not asked.isdisjoint(chunk.runs)):
-        family = family_of(manifest.settings[chunk.runs[0][0]], chunk.compiled_in)
+        family = family_of(manifest.settings[chunk.runs[0][0]], chunk.static)
         if not checkpoints.is_finished(chunk):
             jobs.setdefault(family, []).extend(_resumed_jobs(spec, checkpoints, family, chunk))
     new: dict[Family, list[RunId]] = {}
     for point, static in zip(positions, spec.static, strict=True):
         if runs := [(point, seed) for seed in spec.seeds if (point, seed) in missing]:
             new.setdefault(family_of(manifest.settings[point], static), []).extend(runs)
-    joining.check_old_runs(spec, folder, manifest, dict(families), family_of, bool(jobs or new))
+    joining.check_old_runs(spec, folder, manifest, dict(families), family_of)
     for family, runs in new.items():
         jobs.setdefault(family, []).extend(_new_jobs(spec, checkpoints, family, runs))
 
     manifest.signatures |= {key: family.signature for key, family in families.items()}
+    manifest.code |= spec.code
+    manifest.sources |= {file: version_of(file, text) for file, text in spec.sources.items()}
     check_metric(spec, jobs)
     for settings, static in zip(spec.points, spec.static, strict=True):
         if spec.trials and settings.get("trial") == 1:
@@ -87,7 +109,22 @@ def plan(spec: Spec, folder: Path) -> Plan:
     for family in jobs:
         manifest.metrics |= family.metrics
         manifest.step_metrics = [*dict.fromkeys(manifest.step_metrics + family.step_metrics)]
-    return Plan(spec=spec, folder=folder, manifest=manifest, jobs=jobs)
+    return Plan(name=name, spec=spec, folder=folder, manifest=manifest, jobs=jobs)
+
+
+def _arms_without_meaning(name: str, spec: Spec, family_of: Callable) -> dict[str, NoMeaning]:
+    """A suite skips these on this data set, unless one is the baseline."""
+    found: dict[str, NoMeaning] = {}
+    for point, static in zip(spec.points, spec.static, strict=True):
+        try:
+            if point["arm"] not in found and point.get("trial", 1) == 1:
+                family_of(point, static)
+        except NoMeaning as why:
+            if point["arm"] == spec.baseline:
+                raise
+            found[point["arm"]] = why
+            warn(f"Arm {point['arm']!r} is skipped on {name}. {why}")
+    return found
 
 
 def _note_idle_ranges(manifest: Manifest, point: Point, family: Family) -> None:
@@ -118,7 +155,8 @@ def recut(jobs: Sequence[Job], most: int) -> list[Job]:
 
 def _new_jobs(spec: Spec, checkpoints: Checkpoints, family: Family, runs: list[RunId]) -> list[Job]:
     """A chunk's runs all start at one step, so each starting point gets chunks of its own."""
-    shorter, jobs = checkpoints.shorter_runs(family, runs), []
+    # A search keeps too few weights to go on from, and other chunks would round differently.
+    shorter, jobs = {} if spec.trials else checkpoints.shorter_runs(family, runs), []
     starts = {run: shorter[run].epochs if run in shorter else 0 for run in runs}
     for epochs in dict.fromkeys(starts.values()):
         rows = [(seed, [point]) for point, seed in runs if starts[point, seed] == epochs]

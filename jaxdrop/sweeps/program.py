@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -21,7 +20,7 @@ _KEPT = 32  # Compiled functions, so that memory does not grow with their number
 # By all that they depend on, so that new data of the same shape compiles nothing.
 _COMPILED: dict[tuple, Future] = {}
 # Functions of one name compile in turn, so that the second of two equal ones hits JAX's cache.
-_TURNS: dict[str, threading.Lock] = collections.defaultdict(threading.Lock)
+_COMPILERS: dict[str, ThreadPoolExecutor] = collections.defaultdict(lambda: ThreadPoolExecutor(1))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,10 +62,6 @@ class Program:
         if devices.on_cpu() and not devices.needs_gspmd(self.mesh):
             for name in ("start", "train", "draw", "evaluate"):
                 self._compiling(name)
-
-    def wait_until_compiled(self) -> None:
-        for name in self.family.functions:
-            self.compiled(name)
 
     def memory(self) -> int:
         """The most bytes that one device needs at a time, by the compiler's own account."""
@@ -145,17 +140,8 @@ class Program:
 
     def _submit(self, name: str) -> Future:
         function, shapes = self.vectorised(name)
-        lowered, turn = function.lower(*shapes), _TURNS[name]
         options = {"xla_gpu_deterministic_ops": True} if self.spec.deterministic else None
-
-        def compile_in_turn() -> jax.stages.Compiled:
-            with turn:
-                return lowered.compile(options)
-
-        thread = ThreadPoolExecutor(1)
-        future = thread.submit(compile_in_turn)
-        thread.shutdown(wait=False)
-        return future
+        return _COMPILERS[name].submit(function.lower(*shapes).compile, options)
 
 
 def memory_needed(compiled: jax.stages.Compiled) -> int:

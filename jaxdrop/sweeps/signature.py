@@ -13,7 +13,7 @@ from jax.extend import core
 
 from jaxdrop import __version__
 from jaxdrop.core.metrics import as_metrics
-from jaxdrop.core.model import Model, Tree
+from jaxdrop.core.model import Tree
 from jaxdrop.core.tasks import default_error, default_loss
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.store.points import digest
@@ -50,8 +50,7 @@ class Traced:
 
     @functools.cached_property
     def signature(self) -> str:
-        """Equal, in any process, for the same operations on the same arguments and constants."""
-        return _hash(_parts(self.jaxpr, exact=False))[:12]
+        return of_program(self.jaxpr)
 
     @functools.cached_property
     def identity(self) -> tuple:
@@ -66,13 +65,9 @@ def trace(function: Callable, *arguments: Tree) -> Traced:
     return Traced(jaxpr, shapes, result)
 
 
-def trace_forward(model: Model, state: TrainState, data: Dataset) -> Traced:
-    """Evaluation's pass over one example."""
-
-    def forward(params: Tree, buffers: Tree, x: jax.Array) -> jax.Array:
-        return model.forward(params, buffers, x, masks=None, key=jax.random.key(0), train=False)[0]
-
-    return trace(forward, state.params, state.buffers, data.train.x[:1])
+def of_program(program: core.ClosedJaxpr) -> str:
+    """Equal, in any process, for the same operations on the same arguments and constants."""
+    return _hash(_parts(program, exact=False))[:12]
 
 
 def of_evaluation(recipe: Recipe, state: TrainState) -> str:
@@ -87,7 +82,7 @@ def of_evaluation(recipe: Recipe, state: TrainState) -> str:
     return trace(given, state.params, state.opt_state, state.step).signature
 
 
-def of_scores(recipe: Recipe, outputs: jax.Array, data: Dataset) -> dict[str, str]:
+def of_scores(recipe: Recipe, outputs: Tree, data: Dataset) -> dict[str, str]:
     """The signatures of what scores a model, given the shape of one example's outputs."""
     pair = jax.ShapeDtypeStruct((2, *outputs.shape[1:]), outputs.dtype), data.train.labels[:2]
     model = recipe.model

@@ -1,19 +1,32 @@
 """What a sweep asks for, as plain values that have been checked."""
 
 import dataclasses
+import functools
 import inspect
 import math
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any
 
-from jaxdrop.choices import COVERS, PRECISIONS, SELECTIONS
+from jaxdrop.analysis.study import check_options
+from jaxdrop.choices import PRECISIONS
 from jaxdrop.core.tasks import TASKS
-from jaxdrop.data.splits import Splits
+from jaxdrop.data.dataset import Dataset
+from jaxdrop.data.splits import Splits, splits_of
 from jaxdrop.errors import InputError, check_choice
 from jaxdrop.store.manifest import Choices
 from jaxdrop.store.points import Point
-from jaxdrop.store.ranges import Range, ranges_in
-from jaxdrop.sweeps.points import RESERVED, representative
+from jaxdrop.store.ranges import ranges_in
+from jaxdrop.store.sources import Files, code_by_arm
+from jaxdrop.sweeps.points import (
+    RESERVED,
+    Static,
+    clean_points,
+    clean_seeds,
+    default_seeds,
+    representative,
+    static_by_point,
+    with_trials,
+)
 from jaxdrop.training.step import Recipe
 
 Build = Callable[..., Recipe]
@@ -21,17 +34,12 @@ Build = Callable[..., Recipe]
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Spec:
-    """Most fields are arguments of `sweep`.
+    """That of one data set. Most fields are arguments of `sweep`.
 
     Attributes:
         seeds: Those of its shard alone.
         static: For each point, its float settings that are compiled in.
         choices: What the report is to remember, `metric` and `select` among them.
-        flags: Those of the command that asked for it, if one did.
-        files: The user's source files, by their names in those flags.
-        implied: What each of `build`'s newer settings meant before it existed.
-        default_ranges: Those that the command searches where nothing sets a value.
-        respell: Gives a trial's settings the one spelling that lets the most arms share a program.
     """
 
     build: Build
@@ -49,16 +57,13 @@ class Spec:
     save_predictions: bool
     build_version: str
     choices: Choices
-    flags: list[str]
-    files: dict[str, Path]
-    implied: Point
-    default_ranges: dict[str, Range]
-    respell: Callable[[Point], Point]
+    flags: Sequence[str]
+    sources: Files
+    respell: Callable[[Point], Point] | None
 
     def __post_init__(self) -> None:
         check_choice("precision", self.precision, PRECISIONS)
-        check_choice("select", self.choices.get("select", "last"), SELECTIONS)
-        check_choice("covers", self.choices.get("covers", "examples"), COVERS)
+        check_options(self.points, self.choices)
         for name in ("max_parallel", "eval_every"):
             if (value := getattr(self, name)) is not None and value < 1:
                 raise InputError(f"{name} is {value}. Give a positive whole number.")
@@ -80,12 +85,64 @@ class Spec:
     def best_by(self) -> str | None:
         return self.metric if self.choices.get("select") == "best" else None
 
+    @property
+    def baseline(self) -> str:
+        return self.choices.get("baseline") or self.points[0]["arm"]
+
+    @functools.cached_property
+    def code(self) -> dict[str, dict[str, str]]:
+        """As `Manifest.code`."""
+        own_build = None if self.flags else getattr(self.build, "__name__", None)
+        return code_by_arm(self.points, self.sources, [self.metric, own_build])
+
     def representative(self, point: Point) -> Point:
         """The point, or for a trial, a point with fixed values that has the same program."""
-        return self.respell(representative(point)) if ranges_in(point) else point
+        fixed = representative(point)
+        return self.respell(fixed) if self.respell and ranges_in(point) else fixed
+
+    def without(self, arms: Collection[str]) -> "Spec":
+        kept = [i for i, point in enumerate(self.points) if point["arm"] not in arms]
+        named = tuple(f"--arm={arm}:" for arm in arms)
+        return dataclasses.replace(
+            self,
+            points=[self.points[i] for i in kept],
+            static=[self.static[i] for i in kept],
+            flags=[flag for flag in self.flags if not f"{flag}:".startswith(named)],
+        )
 
     def epochs_between_evaluations(self, epochs: int) -> int:
         return self.eval_every or (1 if self.best_by else math.ceil(epochs / 10))
+
+
+def spec_of(
+    *,
+    points: Iterable[Mapping[str, Any]],
+    data: Dataset,
+    seeds: int | Iterable[int] | None,
+    epochs: int | None,
+    static: Static,
+    folds: int | None,
+    build_version: str,
+    **others: Any,
+) -> Spec:
+    """From the arguments of `sweep`."""
+    splits, trials = splits_of(data, folds), others["trials"]
+    cleaned = with_trials(clean_points(points, epochs), trials)
+    if (seeds := default_seeds(splits.round_size, trials) if seeds is None else seeds) is None:
+        raise InputError("sweep needs seeds. Give their number, or list them.")
+    given = {name: others.pop(name) for name in Choices.__annotations__}
+    choices: Any = {name: value for name, value in given.items() if value is not None}
+    if "tune" in choices:
+        choices["tune"] = [given["tune"]] if isinstance(given["tune"], str) else list(given["tune"])
+    return Spec(
+        points=cleaned,
+        static=static_by_point(static, cleaned),
+        splits=splits,
+        seeds=clean_seeds(seeds, len(cleaned), others["shard"]),
+        build_version=str(build_version),
+        choices=choices,
+        **others,
+    )
 
 
 def settings_for(build: Build, point: Point) -> Point:

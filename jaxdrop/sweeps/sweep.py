@@ -1,52 +1,35 @@
 """The library's entry to the sweep engine."""
 
-import dataclasses
+import contextlib
 import inspect
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from jaxdrop.analysis.results import Results, load_results
+from jaxdrop.analysis.study import check_options
 from jaxdrop.data.dataset import Dataset
-from jaxdrop.data.splits import splits_of
-from jaxdrop.errors import InputError
-from jaxdrop.store.folder import folder_for, given_or_temporary, locked
-from jaxdrop.store.manifest import Choices
+from jaxdrop.errors import Conflict, InputError, JaxdropWarning, check_choice, listed, warn
+from jaxdrop.store.folder import check_writable, folder_for, given_or_temporary, locked
+from jaxdrop.store.manifest import MANIFEST, SuiteManifest
 from jaxdrop.store.points import Point
-from jaxdrop.store.ranges import Range
-from jaxdrop.store.results import Results
+from jaxdrop.store.stored import StoredRuns
+from jaxdrop.sweeps import suite
 from jaxdrop.sweeps.capacity import check_disk
 from jaxdrop.sweeps.execute import Callback, execute
 from jaxdrop.sweeps.plan import Plan, plan
-from jaxdrop.sweeps.points import (
-    Static,
-    clean_points,
-    clean_seeds,
-    default_seeds,
-    static_by_point,
-    with_trials,
-)
-from jaxdrop.sweeps.spec import Build, Spec
+from jaxdrop.sweeps.points import Static, check_names
+from jaxdrop.sweeps.spec import Build, spec_of
 
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Command:
-    """What `jaxdrop run` tells a sweep beyond a user's arguments. Most fields are `Spec`'s."""
-
-    flags: list[str] = dataclasses.field(default_factory=list)
-    files: dict[str, Path] = dataclasses.field(default_factory=dict)
-    implied: Point = dataclasses.field(default_factory=dict)
-    default_ranges: dict[str, Range] = dataclasses.field(default_factory=dict)
-    choices: Choices = dataclasses.field(default_factory=lambda: Choices())
-    respell: Callable[[Point], Point] = lambda point: point
-    show: Callable[[Plan], None] = lambda _: None
-    dry_run: bool = False
+Arguments = Mapping[str, Any]  # Those of `sweep` for one data set.
+_OF_THE_WHOLE_STUDY = ("workdir", "callback", "on_plan", "dry_run")
 
 
 def sweep(
     build: Build,
     points: Iterable[Mapping[str, Any]],
-    data: Dataset,
+    data: Dataset | Mapping[str, Dataset | Arguments | InputError],
     *,
     seeds: int | Iterable[int] | None = None,
     epochs: int | None = None,
@@ -66,7 +49,14 @@ def sweep(
     select: str | None = None,
     covers: str | None = None,
     trials: int | None = None,
-    _command: Command | None = None,
+    baseline: str | None = None,
+    margin: float | None = None,
+    tune: Collection[str] | None = None,
+    on_plan: Callable[[Plan], None] | None = None,
+    dry_run: bool = False,
+    flags: Sequence[str] = (),
+    sources: Mapping[str, bytes] | None = None,
+    respell: Callable[[Point], Point] | None = None,
 ) -> Results:
     """Trains every point on every seed, vectorised, and returns all that the folder then holds.
 
@@ -75,7 +65,9 @@ def sweep(
         points: Dicts of JSON values. Floats are traced, inside lists too; other values split
             the points into compiled programs. The engine honours `arm`, `epochs` and
             `train_size`, and passes them on only if `build` names them.
-        data: The same for every run.
+        data: A data set, or for a suite a dict of them by name. In place of one, an entry may be
+            a dict of the arguments that hold for it alone, `data` among them; or the `InputError`
+            that kept it from loading. If one fails, the others go on: see `Results.failed`.
         seeds: The seeds, or N for 1 to N. By default 10 in a search, and one a fold.
         epochs: For the points that do not say. Raising it continues the folder's shorter runs.
         workdir: The run folder. Calling again computes only what it lacks. Without one, a
@@ -96,6 +88,14 @@ def sweep(
             and a best epoch's weights only if `select` is "best" here.
         trials: Each seed draws this many trials from a point's ranges (`between`), and the report
             takes its best on validation data. Raising it trains only the new ones.
+        baseline, margin, tune: As in `report`, for which the folder remembers them too.
+        on_plan: Gets each data set's plan, with its `folder` and `runs_left`, before any trains.
+        dry_run: Checks and plans everything, but trains and writes nothing.
+        flags: The flags that ask for this sweep, to keep in `flags.txt`. With them, progress is
+            printed as plain lines where there is no terminal for a bar.
+        sources: The files to keep in `source/`, by name; by default the one that defines `build`.
+        respell: Spells a point in another way with the same meaning. In a search, arms that then
+            differ only in floats share a program.
 
     >>> import jaxdrop as jd
     >>> def build(data, learning_rate):
@@ -106,56 +106,112 @@ def sweep(
     >>> len(results.to_dataframe()), results.run(learning_rate=0.1, seed=2).predictions.shape
     (12, (360, 10))
     """
-    command = _command or Command()
-    from_flags = bool(command.flags)
-    splits, cleaned = splits_of(data, folds), with_trials(clean_points(points, epochs), trials)
-    if (seeds := default_seeds(splits.round_size, trials) if seeds is None else seeds) is None:
-        raise InputError("sweep needs seeds. Give their number, or list them.")
-    given = {"metric": metric, "select": select, "covers": covers}
-    choices: Any = {name: value for name, value in given.items() if value is not None}
-    spec = Spec(
-        build=build,
-        points=cleaned,
-        static=static_by_point(static, cleaned),
-        splits=splits,
-        seeds=clean_seeds(seeds, len(cleaned), shard),
-        trials=trials,
-        max_parallel=max_parallel,
-        eval_every=eval_every,
-        precision=precision,
-        shard=shard,
-        deterministic=deterministic,
-        save_weights=save_weights,
-        save_predictions=save_predictions,
-        build_version=str(build_version),
-        choices=command.choices | choices,
-        flags=command.flags,
-        files=command.files if from_flags else _file_of(build),
-        respell=command.respell,
-        implied=command.implied,
-        default_ranges=command.default_ranges,
-    )
-    folder = folder_for(given_or_temporary(workdir), shard)
+    sources = _file_of(build) if sources is None else sources
+    shared = {k: v for k, v in locals().items() if k not in _OF_THE_WHOLE_STUDY}
+    is_suite = isinstance(data, Mapping)
+    by_name = _each_data_set(shared) if is_suite else {"": shared}
+    root = given_or_temporary(workdir)
+    if is_suite:
+        check_writable(root, SuiteManifest)
+    folders = {name: folder_for(root / name, shard) for name in by_name}
 
-    def checked_plan() -> Plan:
-        made = plan(spec, folder)
-        check_disk(spec, made.runs_left, folder)
-        return made
+    with contextlib.ExitStack() as locks:
+        # A lock needs its folder, and a refused sweep must not leave a new one behind.
+        own = [root] if is_suite and not shard else []
+        old = [] if dry_run else [f for f in (*own, *folders.values()) if f.exists()]
+        for folder in old:
+            locks.enter_context(locked(folder))
+        plans, failed = _plan_each(by_name, folders)
+        if is_suite:
+            suite.check_together(root, plans)
+        for made in plans if on_plan else ():
+            on_plan(made)  # type: ignore[misc]
+        check_disk([(made.spec, made.runs_left) for made in plans], root)
+        if dry_run:
+            why = {name: str(error) for name, error in failed.items()}
+            return _results(root, plans, SuiteManifest(failed=why) if is_suite else None)
 
-    if command.dry_run:
-        command.show(made := plan(spec, folder))
-        check_disk(spec, made.runs_left, folder)
-        return Results(folder, {folder: made.manifest})
-    # A lock needs the folder. Where there is none, a refused sweep must not leave one behind.
-    early = None if folder.exists() else checked_plan()
-    with locked(folder):
-        made = early if early and not (folder / "chunks").exists() else checked_plan()
-        command.show(made)
-        return execute(made, callback, plain_progress=from_flags)
+        if is_suite:
+            _claim([folder for folder in own if folder not in old], locks)
+            suite.begin(root, plans, failed, shared)
+        _claim([made.folder for made in plans if made.folder not in old], locks)
+        if late := execute(plans, callback):
+            if is_suite:
+                suite.note_failures(root, late)
+            _go_on_without(late, others=len(plans) > len(late))
+    if is_suite and not shard:
+        return load_results(root)
+    return _results(root, plans, suite.manifest_of(root) if is_suite else None)
 
 
-def _file_of(build: Build) -> dict[str, Path]:
+def _each_data_set(shared: Arguments) -> dict[str, Arguments | InputError]:
+    """A suite's margin is the pooled verdict's, and its flags are not those of a data set."""
+    if not shared["data"]:
+        raise InputError('The suite has no data set. Give a dict like {"wine": data}.')
+    check_options((), {"margin": shared["margin"]})
+    common = {k: list(v) if isinstance(v, Iterator) else v for k, v in shared.items()}
+    common |= {"margin": None, "flags": ()}
+    found: dict[str, Arguments | InputError] = {}
+    for name, entry in shared["data"].items():
+        suite.check_name(name, found)
+        own = entry if isinstance(entry, Mapping) else {"data": entry}
+        for argument in own:
+            check_choice("argument of a data set", argument, shared)
+        if own.get("shard", shared["shard"]) != shared["shard"]:
+            raise InputError(f"{name} has a shard of its own. Give one for the whole suite.")
+        found[name] = entry if isinstance(entry, InputError) else common | dict(own)
+    return found
+
+
+def _plan_each(
+    by_name: Mapping[str, Arguments | InputError], folders: Mapping[str, Path]
+) -> tuple[list[Plan], dict[str, Exception]]:
+    """The plans, and why each data set that has none failed."""
+    plans, failed = [], dict[str, Exception]()
+    for name, arguments in by_name.items():
+        if isinstance(arguments, InputError):
+            failed[name] = arguments
+            continue
+        try:
+            spec = spec_of(**arguments)
+            for point in spec.points if name else ():
+                check_names(point, ["dataset"])
+            plans.append(plan(name, spec, folders[name]))
+        except (Conflict, OSError, JaxdropWarning):
+            raise
+        except Exception as error:  # A user's code may fail on some data only.
+            failed[name] = error
+    _go_on_without(failed, others=bool(plans))
+    return plans, failed
+
+
+def _go_on_without(failed: Mapping[str, Exception], others: bool) -> None:
+    """Names the failures. Without `others` to go on with, the last one is raised."""
+    by_cause: dict[str, list[str]] = {}
+    for name, error in failed.items():
+        by_cause.setdefault(str(error), []).append(name)
+    for cause, names in list(by_cause.items())[: None if others else -1]:
+        warn(f"{listed(names)} failed{', and the others go on' if others else ''}: {cause}")
+    if by_cause and not others:
+        raise failed[list(by_cause.values())[-1][0]]
+
+
+def _claim(folders: Iterable[Path], locks: contextlib.ExitStack) -> None:
+    """Locks folders that were not there when the sweep was planned."""
+    for folder in folders:
+        locks.enter_context(locked(folder))
+        if (folder / MANIFEST).exists():
+            raise Conflict(f"Another process has just written to {folder}. Run this again.")
+
+
+def _results(root: Path, plans: Sequence[Plan], manifest: SuiteManifest | None) -> Results:
+    """Those of the plans' own folders, which in a shard hold only its seeds."""
+    stored = [StoredRuns(p.folder, {p.folder.resolve(): p.manifest}, p.name) for p in plans]
+    return Results(root if manifest else plans[0].folder, stored, manifest)
+
+
+def _file_of(build: Build) -> dict[str, bytes]:
     """The one that defines it. A notebook's cell has none."""
     code = getattr(inspect.unwrap(getattr(build, "func", build)), "__code__", None)
     path = Path(code.co_filename if code else "")
-    return {path.name: path} if path.is_file() else {}
+    return {os.path.relpath(path): path.read_bytes()} if path.is_file() else {}

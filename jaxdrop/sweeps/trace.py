@@ -18,7 +18,6 @@ from jaxdrop.core.model import Metrics, Tree
 from jaxdrop.core.tasks import TASKS, task_of
 from jaxdrop.data.dataset import Dataset, reported_targets
 from jaxdrop.errors import InputError, NoMeaning, check_choice, warn
-from jaxdrop.store.formats import without_implied
 from jaxdrop.store.manifest import ERROR, LOSS, MetricInfo
 from jaxdrop.store.points import Point, digest
 from jaxdrop.store.ranges import ranges_in
@@ -28,7 +27,7 @@ from jaxdrop.sweeps.points import check_names, traced_values
 from jaxdrop.sweeps.signature import Traced
 from jaxdrop.sweeps.spec import Spec, settings_for
 from jaxdrop.training import evaluation, loop
-from jaxdrop.training.fit import check_forward, with_task
+from jaxdrop.training.fit import check_forward, trace_forward, with_task
 from jaxdrop.training.step import Recipe, TrainState, state_from_root
 
 
@@ -120,7 +119,7 @@ def family_key(spec: Spec, point: Point, static: Collection[str]) -> str:
     point = spec.representative(point)
     blanks = jax.tree.map(lambda _: "traced", traced_values(point, static))
     arm = settings_for(spec.build, {"arm": point["arm"]}).get("arm")
-    return digest(without_implied(point | blanks | {"arm": arm}, spec.implied))
+    return digest(point | blanks | {"arm": arm})
 
 
 def trace(spec: Spec, point: Point, static: Collection[str], recorded: Collection[str]) -> Family:
@@ -153,8 +152,7 @@ def trace(spec: Spec, point: Point, static: Collection[str], recorded: Collectio
     try:
         family = _trace(spec, point, sorted(static), recipe_for)
     except NoMeaning as error:
-        error.arm = point["arm"]
-        raise
+        raise NoMeaning(f"In arm {point['arm']!r}, {error}") from error
     except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
         if not (traced := traced_values(point, static)):
             raise
@@ -173,9 +171,7 @@ def trace(spec: Spec, point: Point, static: Collection[str], recorded: Collectio
 def _trace(spec: Spec, point: Point, static: list[str], recipe_for: Callable) -> Family:
     shapes, traced = spec.splits.shapes(point.get("train_size")), traced_values(point, static)
     examples = len(shapes.train.x)
-    facts_from_start: list[
-        _Facts
-    ] = []  # A recipe exists only under a trace, so `start` notes them.
+    facts_from_start: list[_Facts] = []  # A recipe exists only under a trace.
 
     def recipe_and_data(inputs: Inputs) -> tuple[Recipe, Dataset]:
         data = jax.tree.unflatten(jax.tree.structure(shapes), inputs.data)
@@ -183,7 +179,7 @@ def _trace(spec: Spec, point: Point, static: list[str], recipe_for: Callable) ->
 
     def values_of(settings: Point) -> Point:
         spelt_otherwise = any(settings[name] is None for name in traced)  # As keep=1 may be.
-        respelt = spec.respell(settings) if spelt_otherwise else settings
+        respelt = spec.respell(settings) if spec.respell and spelt_otherwise else settings
         return {name: respelt[name] for name in traced}
 
     def start(_: None, inputs: Inputs) -> Carry:
@@ -273,18 +269,18 @@ class _Facts(NamedTuple):
 
 def _inspect(recipe: Recipe, state: TrainState, data: Dataset) -> _Facts:
     loop.warn_of_misfits(recipe, state, data)
-    forward = signature.trace_forward(recipe.model, state, data)
-    outputs = forward.result
-    check_forward(recipe, forward.jaxpr, data)
+    forward = trace_forward(recipe.model, state, data)
+    outputs = jax.ShapeDtypeStruct(forward.out_avals[0].shape, forward.out_avals[0].dtype)
+    check_forward(recipe, forward, data)
     if outputs.ndim > 1 and outputs.shape[-1] > data.num_classes:
         warn(
             f"The model has {outputs.shape[-1]} outputs for {data.num_classes} classes. Size it "
             "with data.num_classes."
         )
-    parts = {"libraries": signature.libraries(), "model": forward.signature}
+    parts = {"libraries": signature.libraries(), "model": signature.of_program(forward)}
     parts["evaluation"] = signature.of_evaluation(recipe, state)
     parts |= signature.of_scores(recipe, outputs, data)
-    products = list(signature.product_bytes(forward.jaxpr))
+    products = list(signature.product_bytes(forward))
     return _Facts(recipe, parts, products, outputs)
 
 

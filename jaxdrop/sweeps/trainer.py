@@ -9,12 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxdrop.analysis.criterion import best_position
 from jaxdrop.core import trees
 from jaxdrop.core.model import Tree
 from jaxdrop.store import chunk as chunk_file
 from jaxdrop.store.chunk import Rows
 from jaxdrop.store.files import Arrays
-from jaxdrop.store.history import best_position
 from jaxdrop.store.points import Row
 from jaxdrop.sweeps import devices
 from jaxdrop.sweeps.joining import changed_build
@@ -127,7 +127,7 @@ class Trainer:
             state["step"] = self.history["epoch"].max(axis=1) * self.job.family.steps_per_epoch
         with_weights = None
         if winners and finished:
-            with_weights = winners.among(self.job, chunk_file.by_run(self.history), path)
+            with_weights = winners.among(self.job.chunk, chunk_file.by_run(self.history))
         chunk_file.save(
             path,
             finished=finished,
@@ -221,12 +221,10 @@ def _restored(job: Job, program: Program, slots: Slots, inputs: Inputs) -> Train
     saved: dict[str, Tree] = {"state": {}, "history": {}, "best": {}, "initial_loss": {}}
     for group, name, rows in chunk_file.checkpoint(job.saved):
         saved[group][name] = on_devices(name, rows) if group == "state" and name in like else rows
-    # A shorter run that diverged stopped at another step. An older one may lack a metric's sum.
+    # A shorter run that diverged stopped at another step.
     state = saved["state"] | {"step": on_devices("step", np.full(runs, job.step, np.int32))}
-    for name in like.keys() - state.keys():
-        if not name.startswith("sums/"):
-            raise changed_build(program.spec, family, "optimiser state")
-        state[name] = on_devices(name, np.full(runs, np.nan, np.float32))
+    if like.keys() - state.keys():
+        raise changed_build(program.spec, family, "optimiser state")
     fields = trees.unflatten(_by_name(family.carry), state)
     sums = fields.pop("sums")
     return Trainer(

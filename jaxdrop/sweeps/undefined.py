@@ -46,8 +46,8 @@ def _try_metric(spec: Spec, family: Family) -> None:
 
     rng, shape = np.random.default_rng(0), family.outputs.shape[1:]
     for seed in spec.seeds if spec.splits.by_seed else [1]:
-        for split, targets in spec.splits.held_out_targets(seed).items():
-            small = len(targets) * family.outputs.size <= _MOST_OUTPUTS
+        for split, (_, targets) in spec.splits.for_seed(seed).splits.items():
+            small = split != "train" and len(targets) * family.outputs.size <= _MOST_OUTPUTS
             if small and not has_value(rng.normal(size=(len(targets), *shape)), targets):
                 where = f"seed {seed}'s {split}" if spec.splits.by_seed else f"the {split}"
                 alike = (

@@ -1,59 +1,69 @@
 """Which trials keep their weights: each seed's best so far. No other can still be chosen."""
 
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from jaxdrop.store.chunk import SavedRun
-from jaxdrop.store.history import History, Rank, trial_rank
-from jaxdrop.store.points import identity
-from jaxdrop.store.results import Results
-from jaxdrop.sweeps.plan import Job, Plan
+from jaxdrop.analysis.criterion import Criterion
+from jaxdrop.analysis.selection import select, table_of
+from jaxdrop.store.chunk import Chunk, SavedRun, weight_shapes
+from jaxdrop.store.files import Arrays, DamagedFile
+from jaxdrop.store.manifest import Manifest
+from jaxdrop.store.run import Run
+from jaxdrop.store.stored import StoredRuns
+from jaxdrop.sweeps.spec import Spec
 
 
 class Winners:
     """The best trial of each search and seed in a folder."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-        self._searches = [identity(point | {"trial": None}) for point in plan.manifest.settings]
-        self._best: dict[tuple[str, int], tuple[Rank, SavedRun | None]] = {}
-        self._needed = {
-            run.path for jobs in plan.jobs.values() for job in jobs for run in job.saved
-        }
-        self.beaten: list[SavedRun] = []
+    def __init__(self, spec: Spec, folder: Path, manifest: Manifest) -> None:
+        self._spec, self._folder, self._manifest = spec, folder, manifest
+        stored = StoredRuns(folder, {folder: manifest}).runs if manifest.chunks else []
+        self._best = self._best_of(stored)
+        self._beaten: list[SavedRun] = []
 
-    def among(self, job: Job, histories: Sequence[History], path: Path) -> list[int]:
+    def among(self, chunk: Chunk, histories: Sequence[Arrays]) -> list[int]:
         """Enters a finished chunk's runs. Returns the rows that are their seed's best."""
-        for row, (point, seed) in enumerate(job.chunk.runs):
-            self.enter(point, seed, histories[row], SavedRun(path, row))
-        bests = (self._best.get((self._searches[point], seed)) for point, seed in job.chunk.runs)
-        return sorted(
-            {saved.row for _, saved in filter(None, bests) if saved and saved.path == path}
-        )
+        manifest, path, seeds = self._manifest, chunk.path(self._folder), set(chunk.seeds)
+        new = [
+            Run(
+                settings=manifest.settings_of(manifest.settings[point], seed),
+                point=point,
+                seed=seed,
+                dataset=manifest.data.name,
+                folder=self._folder,
+                manifest=manifest,
+                saved=SavedRun(path, row),
+                history=histories[row],
+            )
+            for row, (point, seed) in enumerate(chunk.runs)
+        ]
+        rivals, entered = [run for run in self._best if run.seed in seeds], set(chunk.runs)
+        best = self._best_of([*(r for r in rivals if (r.point, r.seed) not in entered), *new])
+        self._best = [run for run in self._best if run.seed not in seeds] + best
+        kept = {run.saved for run in best}
+        self._beaten += [run.saved for run in rivals if run.saved and run.saved not in kept]
+        return [row for row in range(len(new)) if SavedRun(path, row) in kept]
 
     def delete_beaten(self) -> None:
-        """Once the trials that beat them are saved. One that a longer run goes on from stays."""
-        for path in {run.own_file for run in self.beaten} - self._needed:
-            path.unlink(missing_ok=True)
-        self.beaten.clear()
+        """Once the trials that beat them are saved."""
+        while self._beaten:
+            self._beaten.pop().own_file.unlink(missing_ok=True)
 
-    def enter(self, point: int, seed: int, history: History, saved: SavedRun | None) -> None:
-        spec, manifest = self._plan.spec, self._plan.manifest
-        higher_is_better = manifest.metrics[spec.metric]["higher_is_better"]
-        rank = trial_rank(
-            history, manifest.settings[point], spec.metric, higher_is_better, bool(spec.best_by)
+    def without_weights(self) -> list[SavedRun]:
+        """Those whose chunk is there, but not the file of their weights."""
+        found = []
+        for saved in (run.saved for run in self._best if run.saved):
+            with contextlib.suppress(DamagedFile):  # Damage is found, and mended, elsewhere.
+                found += [] if saved.own_file.exists() or weight_shapes(saved.path) else [saved]
+        return found
+
+    def _best_of(self, runs: Sequence[Run]) -> list[Run]:
+        if not (finished := [run for run in runs if run.status == "ok"]):
+            return []
+        metric, manifest = self._spec.metric, self._manifest
+        criterion = Criterion(
+            metric=metric, best=bool(manifest.best_by), **manifest.metrics[metric]
         )
-        search = self._searches[point], seed
-        best_rank, best_run = self._best.get(search, (None, None))
-        if not rank.failed and (best_rank is None or rank <= best_rank or best_run == saved):
-            self._best[search] = rank, saved
-            self.beaten += [best_run] if best_run and best_run != saved else []
-
-
-def winners_of(plan: Plan) -> Winners:
-    winners = Winners(plan)
-    if plan.manifest.chunks:
-        for run in Results(plan.folder, {plan.folder: plan.manifest}).runs:
-            winners.enter(run.point, run.seed, run.history, run.saved)
-    winners.beaten.clear()  # Only what a new trial beats is deleted.
-    return winners
+        return select(table_of(finished, manifest.settings, criterion))["run"].tolist()

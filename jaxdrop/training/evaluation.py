@@ -20,7 +20,6 @@ from jaxdrop.core.metrics import (
 )
 from jaxdrop.core.model import Batch, Masks, Metrics, Model, Params, Tree
 from jaxdrop.core.noise import own_dropout
-from jaxdrop.core.task import Task
 from jaxdrop.core.tasks import default_error, default_loss, named, task_of
 from jaxdrop.data.dataset import Dataset, reported_targets
 from jaxdrop.errors import InputError, warn
@@ -73,27 +72,25 @@ def predict(
     Without a key each mask is replaced by its mean. With one, the answers of `samples` noisy
     passes are averaged, and every example draws its own masks.
     """
-    return _answered(Task.predictions, state, recipe, jnp.asarray(x), key, samples)
+    return answers(state, recipe, jnp.asarray(x), key, samples, in_full=False)
 
 
-def answers(state: TrainState, recipe: Recipe, x: jax.Array, key: jax.Array | None) -> jax.Array:
-    """`predict`, but in full where that gives only the likeliest, so that it can be averaged."""
-    return _answered(lambda task, y: task.answers(y), state, recipe, x, key, 1)
-
-
-def _answered(
-    answer: Callable[[Task, jax.Array], jax.Array],
+def answers(
     state: TrainState,
     recipe: Recipe,
     x: jax.Array,
     key: jax.Array | None,
-    samples: int,
+    samples: int = 1,
+    *,
+    in_full: bool = True,
 ) -> jax.Array:
+    """`predict`, but in full where that gives only the likeliest, so that it can be averaged."""
     outputs = _outputs(state, recipe, key, samples, len(x))
 
     def block(rows: jax.Array, x: jax.Array) -> jax.Array:
         y = outputs(rows, x)
-        return answer(task_of(y, recipe.task), y)
+        task = task_of(y, recipe.task)
+        return task.answers(y) if in_full else task.predictions(y)
 
     return _in_blocks(block, (x,), _block_for(recipe, outputs, x, 1))
 
@@ -143,7 +140,7 @@ def _score(
 
     size = _block_for(recipe, outputs, x, data.num_classes if data else 1)
     scores, predictions, y = _in_blocks(block, (x, targets), size)
-    padding = data.padding(split) if data else None
+    padding = data.paddings[split] if data and data.paddings else None
     counted = jnp.arange(len(x)) < len(x) - (padding.rows if padding else 0)
     values: Metrics = {}
     extras: Metrics = {}
@@ -215,7 +212,7 @@ def weights_to_score(state: TrainState, recipe: Recipe) -> Params:
     """`state.params` itself, unless the recipe or a schedule-free rule has others."""
     if recipe.scored_params:
         return recipe.scored_params(state)
-    return scored_params(state.params, state.opt_state, state.lead)
+    return scored_params(state.params, state.opt_state)
 
 
 def _outputs(

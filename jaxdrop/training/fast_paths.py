@@ -23,76 +23,41 @@ from jaxdrop.training.step import (
     descend,
     init_state,
     rounded,
-    train_step,
-    transformed,
 )
 
 
-@dataclasses.dataclass(frozen=True)
-class Stepper:
-    """How a loop takes a recipe's steps. This one just calls `train_step`.
+def mask_bits(state: TrainState, recipe: Recipe, steps: int) -> jax.Array | None:
+    """Those of the next steps' masks. Another step than `dense_step` may alter the state."""
+    noise = recipe.noise_at(state.step)
+    if recipe.step is not dense_step or noise is None or not isinstance(noise.sample, FromBits):
+        return None
+    sites = len(masking.sites_of(recipe.model, noise, state.params))
 
-    Attributes:
-        ignores_filler: Whether a last batch may be filled up with examples that do not count,
-            which spares compiling a second step.
+    def at(step: jax.Array) -> jax.Array:
+        return streams.site_bits(streams.stream(state.key, streams.MASKS, step), sites)
+
+    return jax.vmap(at)(state.step + jnp.arange(steps, dtype=jnp.int32))
+
+
+def next_weights(state: TrainState, recipe: Recipe) -> Params:
+    """The kernel that updates a weight can round it too, which spares reading it again."""
+    is_rounded = recipe.step is dense_step and recipe.precision == "bfloat16"
+    return rounded(state.params, recipe) if is_rounded else None
+
+
+def ignores_filler(state: TrainState, recipe: Recipe) -> bool:
+    """Whether a last batch may be filled up with examples that do not count.
+
+    That spares compiling a second step. Nothing may then pass between a batch's examples, or
+    depend on their number.
     """
-
-    recipe: Recipe
-    ignores_filler: bool = False
-
-    def bits_for(self, state: TrainState, steps: int) -> jax.Array | None:
-        """Random bits for each of the next steps."""
-        return None
-
-    def cache_for(self, state: TrainState) -> Params:
-        """What one step can work out for the next."""
-        return None
-
-    def step(
-        self,
-        state: TrainState,
-        batch: Batch,
-        bits: jax.Array | None,
-        cache: Params,
-        counted: jax.Array | None,
-    ) -> tuple[TrainState, Metrics]:
-        if self.recipe.step is not dense_step:
-            return train_step(state, self.recipe, batch)
-        batch = transformed(state, self.recipe, batch)
-        # Its keywords are older, public names for these three.
-        return dense_step(state, self.recipe, batch, words=bits, weights=cache, real=counted)
-
-
-class _DenseStepper(Stepper):
-    """Works ahead, which only `dense_step` allows: any other step might alter the state."""
-
-    def bits_for(self, state: TrainState, steps: int) -> jax.Array | None:
-        noise = self.recipe.noise_at(state.step)
-        if noise is None or not isinstance(noise.sample, FromBits):
-            return None
-        sites = len(masking.sites_of(self.recipe.model, noise, state.params))
-
-        def at(step: jax.Array) -> jax.Array:
-            return streams.site_bits(streams.stream(state.key, streams.MASKS, step), sites)
-
-        return jax.vmap(at)(state.step + jnp.arange(steps, dtype=jnp.int32))
-
-    def cache_for(self, state: TrainState) -> Params:
-        """The kernel that updates a weight can round it too, which spares reading it again."""
-        return rounded(state.params, self.recipe) if self.recipe.precision == "bfloat16" else None
-
-
-def stepper_for(recipe: Recipe, state: TrainState) -> Stepper:
-    if recipe.step is not dense_step:
-        return Stepper(recipe)
-    # With filler, nothing may pass between a batch's examples, or depend on their number.
     model, noise = recipe.model, recipe.noise_at(state.step)
-    ignores_filler = (
-        (recipe.transform, recipe.objective, model.loss) == (None, mean_loss, default_loss)
+    return (
+        (recipe.step, recipe.transform, recipe.objective) == (dense_step, None, mean_loss)
+        and model.loss is default_loss
         and is_plain_stack(model)
         and (noise is None or (isinstance(noise.sample, FromBits) and not noise.over_weights))
     )
-    return _DenseStepper(recipe, ignores_filler)
 
 
 def with_fastest_step(recipe: Recipe) -> Recipe:

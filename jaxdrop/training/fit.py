@@ -5,10 +5,11 @@ import dataclasses
 import jax
 from jax.extend.core import ClosedJaxpr
 
+from jaxdrop.core.jaxprs import rows_looked_up
+from jaxdrop.core.model import Model, Tree
 from jaxdrop.core.tasks import CLASSES, TASKS, check_outputs, default_loss
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.errors import InputError
-from jaxdrop.flax.jaxprs import rows_looked_up
 from jaxdrop.training.step import Recipe, TrainState
 
 
@@ -35,12 +36,10 @@ def check_forward(recipe: Recipe, forward: ClosedJaxpr, data: Dataset) -> None:
         )
 
 
-def check_model(recipe: Recipe, state: TrainState, data: Dataset) -> None:
-    """For a loop of one's own, where a loss of one's own may take any outputs."""
+def trace_forward(model: Model, state: TrainState, data: Dataset) -> ClosedJaxpr:
+    """Evaluation's pass over one example."""
 
-    def forward(x: jax.Array) -> jax.Array:
-        weights, key = (state.params, state.buffers), jax.random.key(0)
-        return recipe.model.forward(*weights, x, masks=None, key=key, train=False)[0]
+    def forward(params: Tree, buffers: Tree, x: jax.Array) -> jax.Array:
+        return model.forward(params, buffers, x, masks=None, key=jax.random.key(0), train=False)[0]
 
-    if recipe.model.loss is default_loss:
-        check_forward(recipe, jax.make_jaxpr(forward)(data.train.x[:1]), data)
+    return jax.make_jaxpr(forward)(state.params, state.buffers, data.train.x[:1])

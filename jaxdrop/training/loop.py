@@ -8,12 +8,20 @@ import jax.numpy as jnp
 
 from jaxdrop.core import streams, trees
 from jaxdrop.core.model import Batch, Metrics, Tree
+from jaxdrop.core.tasks import default_loss
 from jaxdrop.data.dataset import SPLITS, Dataset
 from jaxdrop.errors import warn
 from jaxdrop.training.evaluation import evaluate_splits
-from jaxdrop.training.fast_paths import stepper_for
-from jaxdrop.training.fit import check_model, with_task
-from jaxdrop.training.step import Recipe, TrainState, dense_step, train_step
+from jaxdrop.training.fast_paths import ignores_filler, mask_bits, next_weights
+from jaxdrop.training.fit import check_forward, trace_forward, with_task
+from jaxdrop.training.step import (
+    Recipe,
+    TrainState,
+    dense_step,
+    prepared_step,
+    train_step,
+    transformed,
+)
 
 STEP_METRICS = ("loss", "frozen_fraction")
 _BLOCK_SIZES = range(16, 33)
@@ -39,7 +47,8 @@ def train(
     `validation_error`, and the epoch's mean of `frozen_fraction` and of a step's own metrics.
     """
     recipe = with_task(recipe, data)
-    check_model(recipe, state, data)
+    if recipe.model.loss is default_loss:  # A loss of one's own may take any outputs.
+        check_forward(recipe, trace_forward(recipe.model, state, data), data)
     warn_of_misfits(recipe, state, data)
     steps = steps_per_epoch(len(data.train.x), recipe.batch_size)
     zeros = zero_sums(state, recipe, data.train)
@@ -63,7 +72,7 @@ def epoch_draws(state: TrainState, recipe: Recipe, examples: int) -> EpochDraws:
     if steps > 1:
         key = streams.stream(state.key, streams.ORDER, state.step // steps)
         order = streams.permutations(key, 1, examples)[0]
-    return EpochDraws(order, stepper_for(recipe, state).bits_for(state, steps))
+    return EpochDraws(order, mask_bits(state, recipe, steps))
 
 
 def take_steps(
@@ -80,21 +89,24 @@ def take_steps(
     The bounds may be traced, so that a sweep can pause anywhere in one compiled program.
     """
     x, targets = map(jnp.asarray, split)
-    stepper = stepper_for(recipe, state)
 
     def step(i: Index, carry: Tree, batch: Batch, counted: jax.Array | None = None) -> Tree:
-        state, sums, cache = carry
-        bits = None if draws.bits is None else draws.bits[i]
-        state, metrics = stepper.step(state, batch, bits, cache, counted)
+        state, sums, weights = carry
+        if recipe.step is dense_step:
+            bits = None if draws.bits is None else draws.bits[i]
+            batch = transformed(state, recipe, batch)
+            state, metrics = prepared_step(state, recipe, batch, bits, weights, counted)
+        else:
+            state, metrics = train_step(state, recipe, batch)
         sums = {name: total + jnp.float32(metrics.get(name, 0)) for name, total in sums.items()}
-        return state, sums, stepper.cache_for(state)
+        return state, sums, next_weights(state, recipe)
 
-    carry = state, sums, stepper.cache_for(state)
+    carry = state, sums, next_weights(state, recipe)
     if draws.order is None:
         return step(0, carry, (x, targets))[:2]
 
     size = int(recipe.batch_size)
-    filler = -len(x) % size if stepper.ignores_filler else 0
+    filler = -len(x) % size if ignores_filler(state, recipe) else 0
     order = jnp.pad(draws.order, (0, filler)) if filler else draws.order
     whole_batches = len(order) // size
 

@@ -69,32 +69,10 @@ def frozen_fraction(opt_state: optax.OptState, active: Params, params: Params) -
     return optax.tree.sum(counts) / float(optax.tree.size(params))
 
 
-def is_schedule_free(opt_state: optax.OptState) -> bool:
-    return bool(trees.nodes_of(optax.contrib.ScheduleFreeState, opt_state))
-
-
-def scored_params(params: Params, opt_state: optax.OptState, distance: jax.Array | None) -> Params:
+def scored_params(params: Params, opt_state: optax.OptState) -> Params:
     """The weights to evaluate and keep. A schedule-free rule trains at other ones."""
-    if not is_schedule_free(opt_state):
+    if not (states := trees.nodes_of(optax.contrib.ScheduleFreeState, opt_state)):
         return params
-    averaged = optax.contrib.schedule_free_eval_params(_schedule_free(params, opt_state), params)
-    if distance is None:
-        return averaged
-    in_training = jnp.isclose(distance_from_iterate(params, opt_state), distance, rtol=1e-3, atol=0)
-    return optax.tree.where(in_training, averaged, params)
-
-
-def distance_from_iterate(params: Params, opt_state: optax.OptState) -> jax.Array:
-    """`|params - z|`, for a schedule-free rule's iterate `z`.
-
-    Each step notes it. If it has changed since, the user has put evaluation weights in place of
-    the training ones, and they must not be averaged again.
-    """
-    return jnp.float32(optax.tree.norm(optax.tree.sub(params, _schedule_free(params, opt_state).z)))
-
-
-def _schedule_free(params: Params, opt_state: optax.OptState) -> optax.contrib.ScheduleFreeState:
-    found, *others = trees.nodes_of(optax.contrib.ScheduleFreeState, opt_state)
-    if others or trees.flatten(found.z).keys() != trees.flatten(params).keys():
+    if states[1:] or trees.flatten(states[0].z).keys() != trees.flatten(params).keys():
         raise InputError("schedule_free covers only some of the weights. Let it wrap the rest.")
-    return found
+    return optax.contrib.schedule_free_eval_params(states[0], params)

@@ -34,7 +34,6 @@ class TrainState(struct.PyTreeNode, kw_only=True):
         step: The number of steps taken.
         key: The raw bits from which every random stream of the run is derived.
         buffers: The model's state that is not trained, such as BatchNorm's statistics.
-        lead: Under a schedule-free rule, the last step's `optimizer.distance_from_iterate`.
     """
 
     params: Params
@@ -42,7 +41,6 @@ class TrainState(struct.PyTreeNode, kw_only=True):
     step: jax.Array
     key: jax.Array
     buffers: Buffers = dataclasses.field(default_factory=dict)
-    lead: jax.Array | None = None
 
 
 def train_step(state: TrainState, recipe: "Recipe", batch: Batch) -> tuple[TrainState, Metrics]:
@@ -50,40 +48,42 @@ def train_step(state: TrainState, recipe: "Recipe", batch: Batch) -> tuple[Train
 
     The metrics are `loss`, the objective's value under noise, and `frozen_fraction`.
     """
-    state, metrics = recipe.step(state, recipe, transformed(state, recipe, batch))
-    return _with_distance_noted(state), metrics
+    return recipe.step(state, recipe, transformed(state, recipe, batch))
 
 
-def dense_step(
-    state: TrainState,
-    recipe: "Recipe",
-    batch: Batch,
-    *,
-    words: jax.Array | None = None,
-    weights: Params = None,
-    real: jax.Array | None = None,
-) -> tuple[TrainState, Metrics]:
+def dense_step(state: TrainState, recipe: "Recipe", batch: Batch) -> tuple[TrainState, Metrics]:
     """Draws masks, back-propagates through the whole model, and updates.
 
     This is the default `Recipe.step`. A step of your own can call it; `train_step` would recurse.
-    The keywords are the loop's speed-ups, and the step is whole without them.
+    """
+    return prepared_step(state, recipe, batch)
+
+
+def prepared_step(
+    state: TrainState,
+    recipe: "Recipe",
+    batch: Batch,
+    bits: jax.Array | None = None,
+    weights: Params = None,
+    counted: jax.Array | None = None,
+) -> tuple[TrainState, Metrics]:
+    """`dense_step`, with whatever a loop has worked out in advance.
 
     Args:
-        words: The random bits of this step's masks, if they were drawn in advance.
-        weights: Where to take the gradient; by default `state.params`, at the recipe's precision.
-        real: Which examples count, if the batch was filled up with others.
+        bits: The random bits of this step's masks.
+        weights: `state.params` at the recipe's precision.
+        counted: Which examples count, if the batch was filled up with others. Only the default
+            objective allows that.
     """
     model, noise = recipe.model, recipe.noise_at(state.step)
     key = streams.stream(state.key, streams.MASKS, state.step)
-    masks = masking.draw(key, model, noise, state.params, len(batch[0]), bits=words)
+    masks = masking.draw(key, model, noise, state.params, len(batch[0]), bits=bits)
     weights = rounded(state.params, recipe) if weights is None else weights
-    if real is not None:
-        if recipe.objective is not mean_loss:
-            raise InputError("real= works only with the default objective. Give a smaller batch.")
-        recipe = dataclasses.replace(recipe, objective=functools.partial(mean_loss, where=real))
+    if counted is not None:
+        recipe = dataclasses.replace(recipe, objective=functools.partial(mean_loss, where=counted))
     gradient = jax.value_and_grad(batch_loss, has_aux=True)
     (loss, buffers), grads = gradient(weights, state, recipe, batch, masks)
-    active = masking.active(model, noise, state.params, masks, counted=real)
+    active = masking.active(model, noise, state.params, masks, counted=counted)
     return descend(state.replace(buffers=buffers), recipe, grads, active, loss)
 
 
@@ -146,7 +146,7 @@ def descend(
     params = optax.apply_updates(state.params, updates)
     state = state.replace(params=params, opt_state=opt_state, step=state.step + 1)
     frozen = optimizer.frozen_fraction(opt_state, active, params)
-    return _with_distance_noted(state), {"loss": loss, "frozen_fraction": frozen}
+    return state, {"loss": loss, "frozen_fraction": frozen}
 
 
 def transformed(state: TrainState, recipe: "Recipe", batch: Batch) -> Batch:
@@ -165,12 +165,6 @@ def rounded(tree: Tree, recipe: "Recipe") -> Tree:
     return jax.tree.map(
         lambda x: jnp.asarray(x, jnp.bfloat16) if jnp.issubdtype(x.dtype, jnp.floating) else x, tree
     )
-
-
-def _with_distance_noted(state: TrainState) -> TrainState:
-    if state.lead is None:
-        return state
-    return state.replace(lead=optimizer.distance_from_iterate(state.params, state.opt_state))
 
 
 @jax.tree_util.register_static
@@ -232,10 +226,7 @@ def _takes_a_step(function: object) -> bool:
 
 def init_state(key: jax.Array, recipe: Recipe) -> TrainState:
     """Starts a run. `jax.random.key(seed)` gives the run that a sweep makes of that seed."""
-    state = state_from_root(streams.root(key), recipe)
-    if optimizer.is_schedule_free(state.opt_state):
-        return state.replace(lead=jnp.float32(0))
-    return state
+    return state_from_root(streams.root(key), recipe)
 
 
 def state_from_root(root: jax.Array, recipe: Recipe) -> TrainState:
@@ -251,9 +242,9 @@ def state_from_root(root: jax.Array, recipe: Recipe) -> TrainState:
 
 
 def _restore(like: TrainState, saved: dict[str, Tree]) -> TrainState:
-    """A state that was saved before a field existed has its default."""
-    fields = serialization.from_state_dict(vars(like), {"buffers": {}, "lead": None} | saved)
-    return like.replace(**fields)
+    """Version 0.1 saved no `buffers`, and version 0.3 a field that is gone."""
+    saved = {"buffers": {}} | {name: saved[name] for name in saved if name != "lead"}
+    return like.replace(**serialization.from_state_dict(vars(like), saved))
 
 
 serialization.register_serialization_state(

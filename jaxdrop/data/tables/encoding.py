@@ -1,17 +1,13 @@
 """A table's columns as features: gaps filled and text one-hot encoded, by the training rows."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from jaxdrop import limits
 from jaxdrop.errors import listed, warn
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _MEDIAN_SAMPLE = 20_000
 _BLOCK_VALUES = 1_000_000

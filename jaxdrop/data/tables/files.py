@@ -12,16 +12,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
+from pyarrow import parquet
 
 from jaxdrop import limits
-from jaxdrop.data.tables import delimited, format_of, typed
+from jaxdrop.data.tables import arff, delimited, format_of, typed
 from jaxdrop.data.tables.raw import SMALLER, RawTable, ReadOptions
 from jaxdrop.errors import InputError
 
 TYPED_READERS = {
     ".parquet": typed.read_parquet,
     ".xlsx": typed.read_workbook,
-    ".arff": typed.read_arff,
+    ".arff": arff.read_arff,
 }
 _READERS = TYPED_READERS | {".data": delimited.read_uci, ".test": delimited.read_uci}
 _LIBSVM_ROW = re.compile(r"[-+\d.,eE]+(\s+qid:\d+)?(\s+\d+:[-+\d.eE]+)*(\s+#.*)?")
@@ -81,8 +82,6 @@ def _unpacked_size(path: Path) -> int:
         with zipfile.ZipFile(path) as archive:
             return sum(member.file_size for member in archive.infolist())
     if format_of(path) == ".parquet":
-        from pyarrow import parquet
-
         about = parquet.read_metadata(path)
         size = sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups))
         return max(size, about.num_rows * about.num_columns)  # Repeats pack into less than a byte.

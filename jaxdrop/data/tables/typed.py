@@ -1,18 +1,15 @@
-"""Tables whose cells have types, which stand: DataFrames, Parquet, workbooks and ARFF."""
+"""Tables whose cells have types, which stand: DataFrames, Parquet and workbooks."""
 
 import base64
-import io
-import re
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
+from pyarrow import parquet
 
 from jaxdrop import limits
 from jaxdrop.data.tables import cells, raw
-from jaxdrop.data.tables.delimited import open_bytes
 from jaxdrop.errors import InputError
-
-_ATTRIBUTE = re.compile(r"""(?i)@attribute\s+('(?:\\.|[^'])*'|"(?:\\.|[^"])*"|[^\s{]+)\s*(.*)""")
 
 
 def from_frame(name: str, frame: pd.DataFrame, first_row: int = 0) -> raw.RawTable:
@@ -29,9 +26,6 @@ def from_frame(name: str, frame: pd.DataFrame, first_row: int = 0) -> raw.RawTab
 
 
 def read_parquet(path: Path, options: raw.ReadOptions) -> raw.RawTable:
-    import pyarrow as pa
-    from pyarrow import parquet
-
     frame, notes = pd.read_parquet(path), parquet.read_metadata(path).metadata or {}
     # Only categories of strings come back as such. The writer's notes name the others.
     written = (parquet.read_schema(path).pandas_metadata or {}).get("columns", [])
@@ -80,40 +74,3 @@ def _find_sheet(path: Path, options: raw.ReadOptions) -> tuple[pd.DataFrame, raw
             "Save that one alone."
         )
     return sheets[found[0]], samples[found[0]]
-
-
-def read_arff(path: Path, options: raw.ReadOptions) -> raw.RawTable:
-    # scikit-learn's copy of liac-arff. SciPy's reader refuses strings and accents, and takes the
-    # kind of quotes from the first row alone.
-    from sklearn.externals import _arff
-
-    with io.TextIOWrapper(open_bytes(path), encoding="utf-8-sig") as file:
-        try:
-            content = _arff.load(map(_plain_arff, file))
-        except _arff.ArffException as error:
-            cause = error.message.replace("%d", str(error.line), 1)
-            raise InputError(
-                f"{path} is not valid ARFF: {cause.rstrip('.')}. Correct that line, or give the "
-                "file the suffix of its format."
-            ) from error
-    if not content["data"]:
-        raise InputError(f"{path.name} has a header but no rows. Add one row an example.")
-    dtypes = {
-        name: float if kind == "NUMERIC" else "category" for name, kind in content["attributes"]
-    }
-    frame = pd.DataFrame(content["data"], columns=list(dtypes)).astype(dtypes)
-    return from_frame(path.name, frame, first_row=1)
-
-
-def _plain_arff(line: str) -> str:
-    """A line as the parser needs it: that knows no dates, and cuts an integer's fraction off."""
-    line = line.strip()
-    if line[:9].lower() == "@relation":
-        return "@relation table"
-    if not (attribute := _ATTRIBUTE.fullmatch(line)):
-        return line
-    name, kind = attribute.groups()
-    kind = re.sub(r"(?i)^(integer|real|numeric)\b.*", "numeric", kind)
-    kind = re.sub(r"(?i)^(date|string)\b.*", "string", kind)
-    kind = re.sub(r"\s+}$", "}", kind)
-    return f"@attribute {name} {kind}"

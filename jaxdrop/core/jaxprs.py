@@ -1,4 +1,4 @@
-"""What a module's traced program shows about its inputs and outputs."""
+"""What a traced program shows about its inputs and outputs."""
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
@@ -6,20 +6,16 @@ from typing import Any
 import jax.numpy as jnp
 from jax.extend.core import Jaxpr, Literal, Var, jaxprs_in_params
 
-from jaxdrop.flax.markers import Equation
-
+Equation = Any  # Of a jaxpr. JAX's own annotation gives its variables no shapes.
 _REARRANGING = {"reshape", "slice", "squeeze", "transpose", "broadcast_in_dim", "split"}
 
 
-def with_nested(equations: Sequence[Equation]) -> Iterator[Equation]:
+def operations(equations: Sequence[Equation]) -> Iterator[str]:
+    """Their names, and those of the programs nested in them."""
     for equation in equations:
-        yield equation
+        yield equation.primitive.name
         for inner in jaxprs_in_params(equation.params):
-            yield from with_nested(inner.eqns)
-
-
-def _operations(equations: Sequence[Equation]) -> Iterator[str]:
-    return (equation.primitive.name for equation in with_nested(equations))
+            yield from operations(inner.eqns)
 
 
 def reads_ids(jaxpr: Any, lookups: Collection[str] = ()) -> bool:
@@ -27,7 +23,7 @@ def reads_ids(jaxpr: Any, lookups: Collection[str] = ()) -> bool:
     inputs = {jaxpr.invars[-2]}  # The batch, and what only rearranges it.
     for equation in jaxpr.eqns:
         if any(isinstance(operand, Var) and operand in inputs for operand in equation.invars):
-            names, dtype = set(_operations([equation])), equation.outvars[0].aval.dtype
+            names, dtype = set(operations([equation])), equation.outvars[0].aval.dtype
             if names.intersection(lookups) or jnp.issubdtype(dtype, jnp.integer):
                 return True
             if names <= _REARRANGING:
@@ -40,16 +36,16 @@ def rows_looked_up(jaxpr: Any) -> int | None:
     ids = {jaxpr.invars[-1]}
     for equation in jaxpr.eqns:
         if any(isinstance(operand, Var) and operand in ids for operand in equation.invars):
-            table = equation.invars[0]
-            if equation.params.get("name") == "_take" and table not in ids:
+            table, names = equation.invars[0], set(operations([equation]))
+            if "gather" in names and "dot_general" not in names and table not in ids:
                 return table.aval.shape[0]
-            if set(_operations([equation])) <= {"reshape", "round", "convert_element_type", "jit"}:
+            if names <= {"reshape", "round", "convert_element_type", "jit"}:
                 ids.update(equation.outvars)
     return None
 
 
 def is_random(jaxpr: Jaxpr) -> bool:
-    return "random_bits" in _operations(jaxpr.eqns)
+    return "random_bits" in operations(jaxpr.eqns)
 
 
 def final_squashing(jaxpr: Jaxpr) -> str | None:

@@ -1,8 +1,7 @@
-"""One run of a sweep as a model for new, raw examples."""
+"""One run's model, rebuilt around its saved weights."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -11,34 +10,29 @@ import numpy as np
 
 from jaxdrop import limits
 from jaxdrop.core import streams, trees
-from jaxdrop.core.tasks import TASKS, named
-from jaxdrop.data import text
+from jaxdrop.core.tasks import TASKS
 from jaxdrop.data.dataset import Dataset, Split
 from jaxdrop.data.preprocessing import Preprocessing
-from jaxdrop.data.targets import check_ids
 from jaxdrop.errors import InputError
-from jaxdrop.inference.prediction import Prediction, averaged, joined
 from jaxdrop.settings import build as built_in
 from jaxdrop.settings.values import is_file
 from jaxdrop.store import fitted
+from jaxdrop.store.formats import LATER_SETTINGS
 from jaxdrop.store.points import Point
 from jaxdrop.store.run import Run
 from jaxdrop.sweeps.points import traced_values
-from jaxdrop.sweeps.signature import libraries, of_evaluation, trace_forward
+from jaxdrop.sweeps.signature import libraries, of_evaluation, of_program
 from jaxdrop.sweeps.spec import Build, settings_for
 from jaxdrop.training.evaluation import answers, predict
-from jaxdrop.training.fit import with_task
+from jaxdrop.training.fit import trace_forward, with_task
 from jaxdrop.training.step import Recipe, TrainState, init_state
 
 _SAMPLES = 50
-_HELD_OUTPUTS = 2**23  # Of a block of examples, where all their outputs would be too many.
-
-Passes = Callable[[Any, jax.Array | None], Iterator[np.ndarray]]  # (examples, key) -> answers
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Classifier:
-    """Trained weights with their preprocessing and class names. `load_classifier` makes it.
+class Rebuilt:
+    """Trained weights, with their preprocessing and class names.
 
     Attributes:
         classes: The names of the probabilities' columns. Regression has none.
@@ -46,7 +40,6 @@ class Classifier:
         state, recipe: For the pure functions. The state has no velocities.
         preprocessing: Turns raw examples into what the pure functions take.
         features: How many the model takes. A fold's own may be fewer; the rest are zeros.
-        target_names, vocabulary: As in `Dataset`.
     """
 
     classes: tuple[str, ...]
@@ -55,51 +48,9 @@ class Classifier:
     recipe: Recipe
     preprocessing: Preprocessing
     features: int
-    target_names: tuple[str, ...] = ()
-    vocabulary: int = 0
-
-    def predict(
-        self, x: Any, *, key: jax.Array | None = None, samples: int | None = None
-    ) -> Prediction:
-        """Answers for raw examples: by the mean mask, or with a key by `samples` noisy passes.
-
-        `samples` is 50 by default. The columns of a DataFrame are picked by name, if the
-        training data had names.
-        """
-        return self.averaged(
-            lambda x, key: self.passes(self.preprocessing(x), key, samples), x, key
-        )
-
-    def averaged(self, passes: Passes, x: Any, key: jax.Array | None) -> Prediction:
-        """Of the passes of this model, or of several like it."""
-        task = named(self.recipe.task)
-        if not task.large_outputs:
-            return averaged(passes(x, key), self.classes, task, self.target_names)
-        x = self.preprocessing(x)
-        if self.vocabulary:
-            check_ids(x, "x")
-        size = max(_HELD_OUTPUTS // (self.features * len(self.classes)), 1)
-        blocks = []
-        for start in range(0, len(x), size):
-            own_key = None if key is None else jax.random.fold_in(key, start)
-            blocks.append(averaged(passes(x[start : start + size], own_key), self.classes, task))
-        found = joined(blocks)
-        if (lost := np.isnan(found.probabilities).any(axis=1)).any():
-            raise InputError(
-                f"The model has no answer for row {lost.argmax()} (counted from 0), which holds "
-                f"ids up to {x[lost.argmax()].max():.0f}. Give only ids that it has embeddings for."
-            )
-        return found
-
-    def windows(self, path: Path) -> np.ndarray:
-        """A text file as examples for a model that was trained on one."""
-        alphabet = self.preprocessing.alphabet
-        ids = text.ids_of(text.read_text(path), alphabet, path.name)
-        return text.windows(ids, self.features, len(alphabet))
 
     def passes(self, rows: np.ndarray, key: jax.Array | None, samples: int | None) -> Iterator:
-        if key is None and samples is not None:
-            raise InputError("samples counts noisy passes, which need a key. Pass key= too.")
+        """The answers for preprocessed rows: by the mean mask, or with a key by noisy passes."""
         if samples is not None and samples < 1:
             raise InputError(f"samples is {samples}. Give a positive whole number.")
         limits.check(samples or 1, limits.SAMPLES, "samples", "Use fewer.")
@@ -110,13 +61,13 @@ class Classifier:
                 found = np.stack([1 - found, found], axis=-1)
             yield self.preprocessing.own_units(found)
 
-    def with_run(self, run: Run) -> "Classifier":
+    def with_run(self, run: Run) -> "Rebuilt":
         """The same recipe, with the weights of another seed."""
         if run.status == "diverged":
             raise InputError(f"Seed {run.seed} diverged in epoch {run.epoch}. Pick another run.")
         like = {"params": self.state.params, "buffers": self.state.buffers}
         saved = trees.flatten({"params": run.params, "buffers": run.buffers})
-        if _shapes(trees.flatten(like)) != _shapes(saved):
+        if jax.tree.map(np.shape, trees.flatten(like)) != jax.tree.map(np.shape, saved):
             raise _another_model()
         weights = jax.tree.map(jnp.asarray, trees.unflatten(like, saved))
         # Started anew, so that a schedule-free rule takes these for its evaluation weights.
@@ -129,16 +80,7 @@ class Classifier:
         )
 
 
-def load_classifier(
-    run: Run, build: Build | None = None, *, model: str | None = None, trick: str | None = None
-) -> Classifier:
-    """Rebuilds a run's model, for classes or for regression, around its saved weights.
-
-    Give the sweep's `build` if it was yours, or the `model` and `trick` (`"FILE.py:NAME"`) if the
-    command had them: a folder alone never makes jaxdrop import code.
-    """
-    if not isinstance(run, Run):
-        raise InputError(f"{run!r} is not a run. Pick one: load_results(workdir).run(seed=1).")
+def rebuild(run: Run, build: Build | None, model: str | None, trick: str | None) -> Rebuilt:
     manifest = run.manifest
     settings = {k: v for k, v in run.settings.items() if k != "trial" or not manifest.searched}
     if build is None and manifest.build_version != built_in.BUILD_VERSION:
@@ -146,6 +88,7 @@ def load_classifier(
     files = {} if build else _named_files(settings, {"model": model, "trick": trick})
     if build and (model or trick):
         raise InputError("This run came from your own build. Leave model= and trick= out.")
+    settings = settings if build else LATER_SETTINGS | settings
     build, data = build or built_in.build, _blank_data(run)
     settings = settings_for(build, settings | files)
     if files:
@@ -156,15 +99,13 @@ def load_classifier(
     classes = data.classes
     if classes and jax.eval_shape(predict, state, recipe, data.train.x[:1]).ndim == 1:
         classes = _two_sides(recipe, classes)
-    blank = Classifier(
+    blank = Rebuilt(
         classes=classes,
         columns=tuple(column.name for column in data.preprocessing.encoding),
         state=state,
         recipe=recipe,
         preprocessing=data.preprocessing,
         features=data.features,
-        target_names=data.target_names,
-        vocabulary=data.vocabulary,
     )
     return blank.with_run(run)
 
@@ -194,18 +135,14 @@ def _check_unchanged(run: Run, build: Build, settings: Point, data: Dataset) -> 
 
     def look(data: Dataset, traced: Point) -> None:
         recipe = build(data, **settings | traced)
-        state = init_state(jax.random.key(0), recipe).replace(lead=None)
+        state = init_state(jax.random.key(0), recipe)
         found.append(
-            (trace_forward(recipe.model, state, data).signature, of_evaluation(recipe, state))
+            (of_program(trace_forward(recipe.model, state, data)), of_evaluation(recipe, state))
         )
 
-    jax.eval_shape(look, data, jax.tree.map(np.float32, traced_values(settings, chunk.compiled_in)))
+    jax.eval_shape(look, data, jax.tree.map(np.float32, traced_values(settings, chunk.static)))
     if found[0] not in {(s["model"], s["evaluation"]) for s in signatures}:
         raise _another_model()
-
-
-def _shapes(leaves: dict[str, Any]) -> dict[str, tuple]:
-    return {name: leaf.shape for name, leaf in leaves.items()}
 
 
 def _another_model() -> InputError:

@@ -1,52 +1,39 @@
-"""Reading run folders, finished or not, whole or in shards."""
+"""Reading the runs of one data set: finished or not, in one folder or in several."""
 
-from __future__ import annotations
-
-import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxdrop.errors import InputError, check_choice, warn
+from jaxdrop.errors import InputError, warn
 from jaxdrop.store import chunk as chunk_file
 from jaxdrop.store import tidy
 from jaxdrop.store.chunk import RunId, SavedRun
 from jaxdrop.store.files import Arrays, DamagedFile
-from jaxdrop.store.folder import run_folders
-from jaxdrop.store.formats import add_settings, load_manifest
-from jaxdrop.store.history import status
-from jaxdrop.store.manifest import MANIFEST, Manifest, changed_parts
-from jaxdrop.store.points import Point, exact, identity, setting_names, varying
-from jaxdrop.store.run import Run
-
-if TYPE_CHECKING:
-    import pandas as pd
+from jaxdrop.store.formats import align_settings
+from jaxdrop.store.manifest import Manifest, changed_parts
+from jaxdrop.store.points import Point, exact, identity, setting_names
+from jaxdrop.store.run import Run, status_of
 
 
-class Results:
-    """All the runs of one study. `sweep` and `load_results` make it.
+class StoredRuns:
+    """All that some run folders hold of one data set.
 
     Attributes:
-        runs: Every `Run` that was asked for, by point and then by seed.
-        points: The settings of each point. In a search, each has its ranges and a `trial`.
-        classes: The name of each class, in the order of the predictions' columns.
-        metrics: Each metric's `higher_is_better` and `unit`, by name.
-        columns: The names of the series in each run's history.
+        name: The data set's. In a suite, that of its folder.
+        runs, points, metrics, columns, missing_shards: As in `Results`.
         workdir: The folder that was read, or the first of them.
         manifests: Of each folder. `manifest` is the first, which speaks for their data.
-        missing_shards: Those that have not started, such as "2/8".
     """
 
-    def __init__(self, workdir: Path, manifests: dict[Path, Manifest]) -> None:
+    def __init__(self, workdir: Path, manifests: dict[Path, Manifest], name: str = "") -> None:
         self.workdir, self.manifests = workdir, manifests
         every = list(manifests.values())
-        for manifest in every:
-            add_settings(manifest, {k: v for other in every for k, v in other.implied.items()})
+        align_settings(every)
         _check_comparable(manifests)
         self.manifest = every[0]
-        self.classes = tuple(self.manifest.data.classes)
+        self.searched = any(manifest.searched for manifest in every)
+        self.name = name or self.manifest.data.name
         self.metrics = {name: about for m in every for name, about in m.metrics.items()}
         averaged = dict.fromkeys(name for m in every for name in m.step_metrics)
         self.columns = tidy.metric_columns(self.metrics, averaged)
@@ -69,48 +56,8 @@ class Results:
                     )
         self.runs = [runs[key] for key in sorted(runs)]
 
-    def __repr__(self) -> str:
-        return f"<Results: {len(self.runs)} runs of {len(self.points)} points in {self.workdir}>"
-
-    def run(self, *, seed: int | None = None, **settings: Any) -> Run:
-        """The one run with this seed and these settings: `results.run(arm="plain", seed=3)`."""
-        settings = {name: np.asarray(value).tolist() for name, value in settings.items()}
-        matching = every = {id(run.settings): run.settings for run in self.runs}  # Runs share them.
-        for name, value in settings.items():
-            check_choice("setting", name, self.setting_names)
-            wanted, known = identity(value), {key: s.get(name) for key, s in every.items()}
-            same = {
-                key for key, other in known.items() if other == value or identity(other) == wanted
-            }
-            if not same:
-                choices = ", ".join(list(dict.fromkeys(map(repr, known.values())))[:12])
-                raise InputError(f"No run has {name}={value!r}. Choose from {choices}.")
-            matching = {key: matching[key] for key in same & matching.keys()}
-        found = [
-            run for run in self.runs if seed in (None, run.seed) and id(run.settings) in matching
-        ]
-        found = [run for run in found if settings.items() <= run.settings.items()] or found
-        if len(found) != 1:
-            axes = varying([{**run.settings, "seed": run.seed} for run in found or self.runs])
-            raise InputError(
-                f"{len(found)} runs match seed={seed} and {settings}. Pick one by "
-                f"{', '.join(axes) or 'the settings in Results.points'}."
-            )
-        return found[0]
-
-    def to_dataframe(self) -> pd.DataFrame:
-        """The rows of `results.csv`, one a run and evaluated epoch. Folds add `fold`."""
-        table = tidy.to_dataframe(self.setting_names, self.runs, self.columns)
-        if (folds := self.manifest.data.folds) and "fold" not in table:
-            table.insert(table.columns.get_loc("seed") + 1, "fold", (table["seed"] - 1) % folds)
-        return table
-
     def write_table(self) -> None:
         tidy.write_csv(self.workdir / tidy.RESULTS, self.setting_names, self.runs, self.columns)
-
-    @property
-    def searched(self) -> bool:
-        return any(manifest.searched for manifest in self.manifests.values())
 
     @property
     def setting_names(self) -> list[str]:
@@ -151,30 +98,12 @@ class Results:
                     settings=manifest.settings_of(point, seed),
                     point=positions[index],
                     seed=seed,
-                    status=status(series, point["epochs"]),
-                    epoch=int(epochs.max(initial=0)),
+                    dataset=self.name,
                     folder=folder,
                     manifest=manifest,
                     saved=saved.get((index, seed)),
                     history=history,
                 )
-
-
-def load_results(*workdirs: str | os.PathLike) -> Results:
-    """Reads run folders, and folders of shards, as one study. They may still be running."""
-    roots = [Path(workdir).expanduser() for workdir in workdirs]
-    if not roots:
-        raise InputError("No folder was given. Name the workdir of a sweep.")
-    manifests: dict[Path, Manifest] = {}
-    for root in roots:
-        if not (folders := run_folders(root)):
-            why = f"has no {MANIFEST} and no shards" if root.exists() else "does not exist"
-            raise InputError(f"{root} {why}. Name a sweep's workdir, or one folder of a suite.")
-        manifests |= {folder.resolve(): load_manifest(folder) for folder in folders}
-    results = Results(roots[0], manifests)
-    if results.missing_shards:
-        warn(f"Missing shards: {', '.join(results.missing_shards)}. Their seeds are left out.")
-    return results
 
 
 def read_histories(
@@ -193,7 +122,7 @@ def read_histories(
             histories[run], saved[run] = history, SavedRun(path, row)
 
     def finished(run: RunId, among: Mapping[RunId, Arrays]) -> bool:
-        return status(among.get(run, {}), manifest.settings[run[0]]["epochs"]) != "unfinished"
+        return status_of(among.get(run, {}), manifest.settings[run[0]]["epochs"]) != "unfinished"
 
     runs = [(point, seed) for point, seeds in enumerate(manifest.seeds) for seed in seeds]
     lacking = [run for run in runs if not finished(run, histories)]

@@ -1,0 +1,70 @@
+"""What a suite has beyond its data sets: their names, and one manifest and `source/` for all."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from jaxdrop.analysis.poolable import check_poolable
+from jaxdrop.errors import InputError
+from jaxdrop.store import formats, sources
+from jaxdrop.store.folder import run_folders, write_flags
+from jaxdrop.store.manifest import SuiteManifest, save_manifest
+from jaxdrop.sweeps.joining import with_command
+from jaxdrop.sweeps.plan import Plan
+
+_SHARDS_LOCK = ".manifest.lock"  # Shards share the manifest, and wait their turn to change it.
+
+
+def check_name(name: object, earlier: Collection[str]) -> None:
+    """Each name is a folder's, also on a file system that ignores case."""
+    taken = {"figures", "source", *map(str.casefold, earlier)}
+    if not (isinstance(name, str) and re.fullmatch(r"\w[\w-]*", name)) or name.casefold() in taken:
+        raise InputError(
+            f"{name!r} cannot name a data set. Give each a name of its own, of letters, digits, - "
+            "and _."
+        )
+
+
+def check_together(root: Path, plans: Sequence[Plan]) -> None:
+    """The pooled verdict will be over these data sets, and those that the folder has already."""
+    manifests = {plan.name: plan.manifest for plan in plans}
+    for name in manifest_of(root).datasets:
+        if name not in manifests and (folders := run_folders(root / name)):
+            manifests[name] = formats.load_manifest(folders[0])
+    check_poolable(manifests)
+
+
+def begin(
+    root: Path, plans: Sequence[Plan], failed: Mapping[str, Exception], shared: Mapping[str, Any]
+) -> None:
+    """`shared` has the arguments of `sweep` for the whole suite."""
+    with filelock.FileLock(root / _SHARDS_LOCK):
+        suite = manifest_of(root)
+        whole = set(suite.datasets) <= {plan.name for plan in plans} and all(
+            len(plan.manifest.commands) == 1 and plan.adds_command for plan in plans
+        )
+        adds = any(plan.adds_command for plan in plans)
+        suite.commands = with_command(suite.commands, shared["flags"], whole, adds)
+        suite.datasets = list(dict.fromkeys([*suite.datasets, *shared["data"]]))
+        suite.failed = {k: why for k, why in suite.failed.items() if k not in shared["data"]}
+        suite.failed |= {name: str(error) for name, error in failed.items()}
+        pooled: Any = {k: shared[k] for k in ("baseline", "margin") if shared[k] is not None}
+        suite.analysis |= pooled
+        save_manifest(root, suite)  # First, since other files without it make no suite's folder.
+        for files in (shared["sources"], *(plan.spec.sources for plan in plans)):
+            sources.keep(root, files)
+        write_flags(root, suite.commands)
+
+
+def note_failures(root: Path, failed: Mapping[str, Exception]) -> None:
+    with filelock.FileLock(root / _SHARDS_LOCK):
+        suite = manifest_of(root)
+        suite.failed |= {name: str(error) for name, error in failed.items()}
+        save_manifest(root, suite)
+
+
+def manifest_of(root: Path) -> SuiteManifest:
+    return found if isinstance(found := formats.load(root), SuiteManifest) else SuiteManifest()
