@@ -130,10 +130,10 @@ def test_arms_cross_with_axes_and_replace_them():
 
 
 def test_arms_that_differ_only_in_name_draw_a_warning(command):
-    arms = ["--arm=plain:keep=1", "--arm=dropout", "--arm=noisy:keep=0.5"]
+    arms = ["--arm=plain", "--arm=mine", "--arm=noisy:keep=0.5"]
     _, output = command("run", *SMALL, *arms, "--dry_run")
     assert output.count("same settings") == 1
-    assert "'plain' and 'dropout' have the same settings" in output
+    assert "'plain' and 'mine' have the same settings" in output
 
 
 def test_the_command_line_beats_a_flag_file_however_that_was_typed(tmp_path):

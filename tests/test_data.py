@@ -11,7 +11,7 @@ import jaxdrop as jd
 from jaxdrop.data import idx
 from jaxdrop.data.dataset import describe, with_train_size
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*numbers the rows")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(numbers the rows|is an id)")
 
 
 @pytest.fixture
@@ -33,13 +33,13 @@ def test_preprocessing_is_fitted_on_the_training_split_alone(rng):
     assert_array_equal(data.preprocessing(x), data.train.x)
 
 
-def test_only_pixels_are_scaled_unasked(rng):
+def test_pixels_share_one_scale(rng):
     images, y = rng.integers(256, size=(40, 2, 2), dtype=np.uint8), np.arange(40) % 2
     options = {"validation": False, "center": False}
-    scaled = jd.Dataset.from_arrays(images, y, images, y, **options)
-    assert_allclose(scaled.train.x, images.reshape(40, 4) / 255, rtol=1e-6)
-    with pytest.warns(UserWarning, match="--scale=standard"):
-        assert jd.Dataset.from_arrays(1.0 * images, y, **options).train.x.max() > 200
+    images[0] = [[0, 255], [1, 2]]
+    for x in (images, 1.0 * images):
+        scaled = jd.Dataset.from_arrays(x, y, x[:, ::-1], y, **options)
+        assert_allclose(scaled.train.x, images.reshape(40, 4) / 255, rtol=1e-6)
 
 
 def test_missing_splits_are_stratified_disjoint_and_repeatable():
@@ -91,7 +91,8 @@ SAVED_AS = {
 
 @pytest.mark.parametrize("how", SAVED_AS)
 def test_a_table_reads_the_same_however_it_was_saved(tmp_path, frame, how):
-    clean = jd.Dataset.from_arrays(frame[["width", "height"]], frame["label"], name="t.csv")
+    x = frame[["width", "height"]]
+    clean = jd.Dataset.from_arrays(x, frame["label"], name="t.csv", scale="standard")
     assert describe(load_text(tmp_path, SAVED_AS[how](frame))) == describe(clean)
 
 
@@ -136,10 +137,10 @@ def test_the_label_column_can_be_named(tmp_path, frame):
 
 def test_npz_keeps_its_splits_and_never_unpickles(tmp_path, rng):
     x, y, path = rng.normal(size=(30, 2)), np.array(["b", "a"] * 15), tmp_path / "d.npz"
-    np.savez(path, x_train=x, y_train=y, x_test=x[:6], y_test=y[:6], x_val=x[:4], y_val=y[:4])
+    np.savez(path, x_train=x, y_train=y, x_test=-x[:6], y_test=y[:6], x_val=2 * x[:4], y_val=y[:4])
     data = jd.load_dataset(path, center=False)
     assert describe(data).sizes == {"train": 30, "validation": 4, "test": 6}
-    assert_allclose(data.test.x, x[:6], rtol=1e-6)
+    assert_allclose(data.test.x, -x[:6], rtol=1e-6)
     assert_array_equal(np.take(data.classes, data.train.labels), y)
     np.savez(path, x_train=x, y_train=y.astype(object))
     with pytest.raises(jd.InputError, match="astype"):
@@ -150,7 +151,8 @@ def test_npz_keeps_its_splits_and_never_unpickles(tmp_path, rng):
 def test_idx_files_load_and_a_cut_one_is_named(tmp_path, rng, suffix):
     images = rng.integers(256, size=(40, 3, 3), dtype=np.uint8)
     for part, name in idx.FILES.items():
-        array = images if part[0] == "x" else np.arange(40, dtype=np.uint8) % 2
+        own = images if "test" in part else 255 - images
+        array = own if part[0] == "x" else np.arange(40, dtype=np.uint8) % 2
         raw = (
             bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">i4").tobytes() + array.tobytes()
         )

@@ -12,8 +12,9 @@ import pytest
 
 import jaxdrop as jd
 from experiments.publishing import tables
-from jaxdrop.cli import arguments, flags, suite, terminal
+from jaxdrop.cli import arguments, flags, suite
 from jaxdrop.data import catalogue
+from jaxdrop.settings import bundled
 from jaxdrop.store.formats import LATER_SETTINGS, load_manifest
 from jaxdrop.sweeps.points import with_trials
 
@@ -25,17 +26,20 @@ STUDIES = {path.stem: path for path in sorted(ROOT.glob("experiments/**/*.flags"
 PAGES = [page for page in tables.PAGES if BLOCK.search(page.read_text())]
 
 
-@pytest.fixture
-def plans(monkeypatch):
-    """Those of the test's dry runs, which then compile nothing: that part has its own test."""
-    made = []
-    monkeypatch.setattr(terminal, "show_needs", made.append)
-    return made
+def shortened(word):
+    if not word.startswith("--suite="):
+        return word
+    lines = bundled.suite_file(word.removeprefix("--suite=")).read_text().splitlines()
+    lines = [
+        f"{line} --folds=2 --epochs=2 --min_steps=none" for line in lines if line[:1].isalpha()
+    ]
+    Path("short.suite").write_text("\n".join(lines[:3]))
+    return "--suite=short.suite"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_pages_examples_run_in_order(page, command, plans, monkeypatch):
-    """A search gets fewer seeds, and a suite is only planned."""
+def test_a_pages_examples_run_in_order(page, command, monkeypatch):
+    """A search gets fewer seeds, and a suite fewer steps on three of its tables."""
     monkeypatch.setattr("jaxdrop.sweeps.points._SEARCH_SEEDS", 2)
     scope = {}
     for language, code in BLOCK.findall(page.read_text()):
@@ -49,8 +53,9 @@ def test_a_pages_examples_run_in_order(page, command, plans, monkeypatch):
             program, *words = shlex.split(line, comments=True)
             assert program == "jaxdrop"
             scope.clear()  # A reader has left Python for the shell.
-            status, output = command(*words, *(["--dry_run"] if "--suite" in line else []))
+            status, output = command(*map(shortened, words))
             assert (status, "failed" in output) == (0, False), output
+            assert "--suite" not in line or "over 3 data sets" in output
 
 
 @pytest.mark.parametrize("page", tables.PAGES, ids=lambda page: page.name)
@@ -100,7 +105,7 @@ def test_a_studys_flag_file_is_valid_and_matches_its_results(study, tmp_path, mo
     )
     options, kept = flags.parse("run", [f"--experiment={study}"]), tables.RESULTS / study
     assert kept.exists() == (study not in ("quickstart", "searched_2015_full"))
-    whole = (suite if options.suite else arguments).sweep_arguments(options)
+    whole = (suite.suite_arguments if options.suite else arguments.sweep_arguments)(options)
     for name, asked in (whole["data"] if options.suite else {".": whole}).items():
         if kept.exists():
             manifest = load_manifest(kept / name)

@@ -275,9 +275,9 @@ def test_a_weight_is_active_by_the_mask_that_the_batch_shares():
     assert (active((0,)), active(())) == ([True, False], [True, True])
 
 
-def test_a_constant_key_is_warned_of():
+def test_a_constant_key_is_refused():
     net = Linen(lambda _, x, train: nn.Dropout(0.5)(x, not train, rng=KEY))
-    with pytest.warns(jd.JaxdropWarning, match="constant key"):
+    with pytest.raises(jd.InputError, match="constant key"):
         jd.from_flax(net, X)
 
 

@@ -1,5 +1,7 @@
 """Modules written for many devices, and modules that would otherwise go wrong without a word."""
 
+import contextlib
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -103,10 +105,13 @@ def test_a_partitioned_layer_can_be_named_for_the_masked_update():
         (lambda x: x * nn.softmax(x), 3, None),
     ],
 )
-def test_a_module_that_ends_in_probabilities_is_warned_of(last, outputs, said, recwarn):
-    jd.from_flax(nn.Sequential([nn.Dense(outputs), last]), EXAMPLE)
-    told = [str(w.message) for w in recwarn if w.category is jd.JaxdropWarning]
-    assert [f"Remove the {said}" in message for message in told] == ([True] if said else [])
+def test_a_module_that_ends_in_probabilities_is_refused(last, outputs, said):
+    model = jd.from_flax(nn.Sequential([nn.Dense(outputs), last]), np.zeros((1, 4), np.float32))
+    x, recipe = toy.data().train.x, jd.Recipe(model=model, optimizer=jd.momentum(0.1))
+    data = toy.data() if outputs > 1 else jd.Dataset.from_arrays(x, x.sum(1), task="regression")
+    refusal = pytest.raises(jd.InputError, match=f"Remove the {said}")
+    with refusal if said else contextlib.nullcontext():
+        toy.plan(None, build=lambda data: recipe, dataset=data)
 
 
 @pytest.mark.parametrize(
@@ -121,7 +126,7 @@ def test_an_nnx_layer_that_training_thaws_is_warned_of(layer):
         jd.from_flax(lambda rngs: nnx.Sequential(layer(rngs), nnx.Linear(4, 3, rngs=rngs)), EXAMPLE)
 
 
-def test_samples_that_miss_a_training_only_dropout_are_warned_of():
+def test_samples_that_miss_a_training_only_dropout_are_refused():
     class Net(nn.Module):
         @nn.compact
         def __call__(self, x, train):
@@ -132,7 +137,7 @@ def test_samples_that_miss_a_training_only_dropout_are_warned_of():
         return jd.predict(jd.init_state(KEY, recipe), recipe, EXAMPLE, **options)
 
     assert jax.eval_shape(predict).shape == (1, 3)
-    with pytest.warns(jd.JaxdropWarning, match="Dropout_0 only in training.*deterministic=not"):
+    with pytest.raises(jd.InputError, match=r"Dropout_0 only in training.*deterministic=not"):
         jax.eval_shape(lambda: predict(key=KEY, samples=2))
 
 

@@ -117,7 +117,7 @@ def passes(model, noise=None, x=None):
         masks = masking.draw(
             streams.stream(state.key, streams.MASKS), model, noise, state.params, len(x)
         )
-        return batch_loss(state.params, state, recipe, (x, None), masks)[1]
+        return batch_loss(state.params, state, recipe, (x, None), masks)[1].buffers
 
     return map(np.asarray, both())
 
@@ -209,7 +209,8 @@ class XThrice(nnx.Module):
     ids=lambda module: f"{getattr(module, 'how', 'nnx')}-{getattr(module, 'dropout', '')}",
 )
 def test_each_use_of_a_layer_gets_a_mask_of_its_own(module):
-    training, evaluation = passes(jd.from_flax(module, jnp.ones((1, 50))), jd.bernoulli(0.5))
+    noise = jd.bernoulli(0.5, scaling="test")
+    training, evaluation = passes(jd.from_flax(module, jnp.ones((1, 50))), noise)
     assert_allclose([np.mean(training != 0), training.mean(), evaluation.mean()], 0.125, atol=0.01)
 
 
@@ -262,7 +263,7 @@ def test_ids_reach_the_model_unchanged_even_in_bfloat16(cast):
     data = jd.Dataset.from_arrays(ids, ids[:, 0] % 2, scale="none", center=False)
     state, metrics = jd.train_step(jd.init_state(KEY, recipe), recipe, data.train)
     assert_allclose(metrics["loss"], np.log(1 + np.exp(-1)), rtol=1e-5)
-    with pytest.warns(jd.JaxdropWarning, match="center=False"):
+    with pytest.raises(jd.InputError, match="center=False"):
         jd.train(state, recipe, jd.Dataset.from_arrays(ids, ids[:, 0] % 2, scale="none"), epochs=0)
 
 

@@ -142,7 +142,7 @@ def test_a_run_outlives_the_reader_of_its_output(tmp_path):
 
 def test_without_predictions_a_folder_is_small_and_still_gives_a_verdict(tmp_path, rng):
     x, y = rng.normal(size=(10_000, 2)), np.arange(10_000) % 1000
-    data = jd.Dataset.from_arrays(x[:2000], y[:2000], x, y, validation=False)
+    data = jd.Dataset.from_arrays(x[:2000], y[:2000], -x, y, validation=False)
 
     def build(data, rate):
         return jd.Recipe(model=jd.softmax(2, 1000), optimizer=jd.momentum(rate), batch_size="full")

@@ -16,7 +16,7 @@ LAYERS = [
     ["sweeps"],
     ["settings"],
     ["inference"],
-    ["public", "cli"],
+    ["public", "tricks", "cli"],
     ["__main__"],
 ]
 MODULES = {".".join(p.relative_to(PACKAGE).with_suffix("").parts): p for p in PACKAGE.rglob("*.py")}

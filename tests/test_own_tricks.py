@@ -91,12 +91,12 @@ def test_a_search_with_ones_own_trick_and_metric_reports_and_replays_without_the
         subprocess.run([*git, *arguments], check=True, capture_output=True)
     arms = [
         "--arm=a:learning_rate=0.1",
-        "--arm=b:learning_rate=0.1:keep=0.9:trick=mine.py:noisy:level=0.3..1",
+        "--arm=b:learning_rate=0.1:trick=mine.py:noisy:level=0.3..1",
     ]
     status, output = command(
         *SMALL, *arms, "--trials=4", "--weight_decay=0", "--metric=mine.py:hits"
     )
-    assert (status, "on top of dropout" in output) == (0, True), output
+    assert (status, "trick=mine.py:noisy" in output) == (0, True), output
     table = pd.read_csv("w/results.csv")
     assert_allclose(table["test_hits"], 1 - table["test_error"], atol=1e-6)
     best = table.query("arm == 'b' and epoch == 2").sort_values(
@@ -274,11 +274,19 @@ def test_a_replay_gives_each_command_the_version_of_the_file_that_it_ran(command
     assert command(*replay)[0] == 0
 
 
-def test_a_range_that_the_trick_discards_is_named_in_the_verdict(command):
+def test_a_range_that_the_trick_discards_is_refused(command):
     Path("t.py").write_text(
         f"{HEAD}def t(r, *, weight_decay): return dataclasses.replace(r, "
         "optimizer=jd.momentum(0.1, weight_decay=weight_decay))"
     )
     status, output = command(*SMALL, "--trials=8", "--arm=a", "--arm=b:trick=t.py:t")
-    assert (status, output.count("had no effect")) == (0, 1), output
-    assert "But the search of b over learning_rate had no effect" in output
+    assert (status, "would discard learning_rate" in output) == (2, True), output
+
+
+def test_a_range_that_a_build_ignores_is_named_in_the_verdict():
+    points = [{"arm": "a", "idle": 1.0}, {"arm": "b", "idle": jd.between(0.1, 1)}]
+    with pytest.warns(jd.JaxdropWarning, match="does not use"):
+        results = jd.sweep(
+            lambda data, idle: toy.build(data), points, toy.data(), seeds=2, epochs=1, trials=4
+        )
+    assert "But the search of b over idle had no effect" in jd.report(results).text

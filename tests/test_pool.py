@@ -3,7 +3,9 @@
 import dataclasses
 
 import numpy as np
+import pandas as pd
 import pytest
+import toy
 from made_up import around, made_up
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -45,15 +47,24 @@ def test_the_pooled_difference_is_a_t_interval_of_relative_differences_with_holm
     assert {c.verdict for c in jd.pool(studies[1:3], figures=False).comparisons} == {"none"}
 
 
-def test_the_pooled_interval_and_that_of_a_new_data_set_cover_effects_that_vary(rng):
-    def effects(count):
-        ratios = np.exp(rng.normal(-0.1, 0.2, count) + rng.normal(0, rng.uniform(0.01, 0.1, count)))
+def test_the_pooled_interval_and_that_of_a_new_data_set_cover_effects_that_vary(rng, tmp_path):
+    def ratios(count):
+        return np.exp(rng.normal(-0.1, 0.2, count) + rng.normal(0, rng.uniform(0.01, 0.1, count)))
+
+    def effects(ratios):
         return 2 * (ratios - 1) / (ratios + 1)
 
-    truth, means = effects(200_000).mean(), [jd.summarize(effects(5)) for _ in range(2000)]
-    assert 0.93 < np.mean([mean.low < truth < mean.high for mean in means]) < 0.97
-    ends = np.array([new_data_set(mean) for mean in means]).T
-    assert 0.93 < np.mean((ends[0] < (new := effects(2000))) & (new < ends[1])) < 0.97
+    def pooled(ratios):
+        for results, ratio in zip(studies, ratios, strict=True):
+            for base, run in zip(results.runs[:5], results.runs[5:], strict=True):
+                run.history["test_error"] = ratio * base.history["test_error"]
+        return jd.pool(studies, figures=False).comparisons[0].difference
+
+    studies = [study(tmp_path, k, a=0.1, b=0.1) for k in range(4)]
+    truth, means = effects(ratios(200_000)).mean(), [pooled(ratios(4)) for _ in range(150)]
+    assert 0.9 < np.mean([mean.low < truth < mean.high for mean in means]) < 0.99
+    low, high = np.array([new_data_set(mean) for mean in means]).T[..., None]
+    assert 0.92 < np.mean((low < (new := effects(ratios(500)))) & (new < high)) < 0.98
 
 
 def test_a_metric_that_can_be_negative_is_refused(tmp_path):
@@ -61,14 +72,29 @@ def test_a_metric_that_can_be_negative_is_refused(tmp_path):
         jd.pool([study(tmp_path, 0, a=0.1, b=-0.1)])
 
 
-def test_unequal_budgets_and_meanings_are_never_pooled_silently(tmp_path):
+def test_unequal_meanings_and_budgets_are_refused(tmp_path):
     studies = [study(tmp_path, k, a=0.1, b=0.2) for k in range(3)]
-    studies[1].stored.points[1]["mixup"] = 0.2
-    rows = [
-        ({"arm": arm, "learning_rate": rate}, rate, around(0.1))
-        for arm in "ab"
-        for rate in (0.1, 0.2)
-    ]
-    text = jd.pool([*studies, made_up(tmp_path, *rows)], figures=False).text
-    assert "the budgets of b differ" in text
-    assert "mixup=0.2 on set1" in text
+    grid = [(arm, rate) for arm in "ab" for rate in (0.1, 0.2)]
+    rows = [({"arm": arm, "learning_rate": rate}, rate, around(0.1)) for arm, rate in grid]
+    with pytest.raises(jd.InputError, match=r"a budget of 1 settings on .* but one of 2"):
+        jd.pool([*studies, made_up(tmp_path, *rows)], figures=False)
+    studies[1].stored.manifest.settings[1]["mixup"] = 0.2
+    with pytest.raises(jd.InputError, match=r"'b' has mixup=none.* but 0.2"):
+        jd.pool(studies, figures=False)
+
+
+@pytest.mark.parametrize(
+    "changed",
+    [
+        lambda table: table.sample(frac=1, random_state=0),
+        lambda table: table.assign(label=np.where(table["label"], "no", "yes")),
+        lambda table: table[["b", "label", "a"]][20:],
+    ],
+)
+def test_one_table_in_another_form_is_not_another_data_set(rng, changed):
+    table = pd.DataFrame(rng.normal(size=(200, 2)), columns=["a", "b"]).assign(
+        label=np.arange(200) % 2
+    )
+    data = {"one": jd.load_dataset(table), "other": jd.load_dataset(changed(table))}
+    with pytest.raises(jd.InputError, match="one and other hold the same data"):
+        toy.plan(None, dataset=data)

@@ -176,6 +176,7 @@ def test_new_rows_are_read_as_the_training_file_was_and_a_large_offset_loses_not
         "--model=linear",
         "--workdir=out",
     ]
+    flags.append("--feature_columns=2,3")  # The first is the target in other units.
     assert command("run", "--dataset=t.tsv", *flags, "--epochs=150", "--learning_rate=0.1")[0] == 0
     assert 0 < jd.load_results("out").run().history["test_rmse"][-1] < 0.1
     for text in ("5.000\t3\n8.000\t3\n", "0\t5000\t0.5\n0\t8000\t0.5\n"):

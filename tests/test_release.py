@@ -104,7 +104,7 @@ def test_a_suite_of_format_3_has_the_verdict_that_its_release_gave(fixtures, com
     saved = pd.read_csv("release_3/suite/comparisons.csv")
     status, output = command("report", "release_3/suite", "--nofigures", "--output=again")
     assert (status, "It lacks lost, which failed" in output) == (0, True)
-    pd.testing.assert_frame_equal(pd.read_csv("again/comparisons.csv"), saved)
+    pd.testing.assert_frame_equal(pd.read_csv("again/comparisons.csv")[saved.columns], saved)
 
 
 @pytest.mark.parametrize(
@@ -115,9 +115,25 @@ def test_an_older_folders_flags_replay_its_study_in_a_new_one(
 ):
     release, _, folder = folder.partition("/")
     monkeypatch.chdir(release)
+    # Release 2's study has a tiny last batch under BatchNorm, which is now filled up.
+    monkeypatch.setattr("jaxdrop.training.loop._FEW_EXAMPLES", 0)
     status, output = command("run", f"--flagfile={folder}/flags.txt", "--workdir=new")
     assert status == 0, output
     assert_same_study("new", folder)
+
+
+def test_an_older_replay_is_refused_if_its_arms_or_its_data_would_change(fixtures, command):
+    path = Path("release_3/suite/wine/flags.txt")
+    path.write_text(path.read_text().replace("softmax", "mlp"))
+    manifest = json.loads((path := path.with_name("manifest.json")).read_text())
+    for point in manifest["settings"]:
+        point |= {"model": "mlp", "hidden": [1000, 1000], "activation": "relu", "input_keep": 0.8}
+    manifest["data"]["checksum"] = "another"
+    path.write_text(json.dumps(manifest))
+    replay = ["run", f"--flagfile={path.parent}/flags.txt", "--dry_run"]
+    status, output = command(*replay)
+    assert (status, "input_keep in arm 'mine'" in output, "splits" in output) == (2, True, True)
+    assert command(*replay, "--input_keep=0.8", "--scale=none")[0] == 0
 
 
 def test_a_flax_sweep_gives_what_its_release_did(fixtures):

@@ -67,7 +67,7 @@ def test_an_arm_with_another_task_gets_no_verdict(tmp_path):
 def test_pairs_follow_seeds_and_diverged_runs_are_shown(tmp_path):
     base, other = {1: 0.125, 2: None, 3: 0.25, 4: 0.5}, {2: 0.9, 3: 0.375, 4: 0.75, 5: 0.9}
     report = jd.report(made_up(tmp_path, ({"arm": "a"}, 0.1, base), ({"arm": "b"}, 0.1, other)))
-    assert report.comparisons[0].differences == {3: 0.125, 4: 0.25}
+    assert report.comparisons[0].differences == {2: 0, 3: 0.125, 4: 0.25}  # As the worst run.
     for text in (report.text, report.path.read_text()):
         assert "1 of 8 runs diverged" in text
         assert "undecided" in text

@@ -183,7 +183,7 @@ def test_budgets_are_made_equal_and_diverged_trials_lose_but_are_shown(tmp_path)
     rows += trials_of("b", {"learning_rate": RATE}, 8, lambda s, _: 1 / s["trial"], test)
     report = jd.report(made_up(tmp_path, *rows, searched=True), figures=False)
     (found,) = report.comparisons
-    assert (found.verdict, found.difference.n, found.diverged) == ("worse", 5, (1, 0))
+    assert (found.verdict, found.difference.n, found.diverged) == ("worse", 6, (1, 0))
     for expected in ("with 4 trials each", "later trials of b are left out", "38%"):
         assert expected in report.text
     assert [line.split()[1] for line in report.text.splitlines()[2:5]] == ["1", "2", "4"]
@@ -257,7 +257,8 @@ def test_what_is_searched_follows_from_what_is_set():
         return {k: v for k, v in arguments["points"][0].items() if isinstance(v, dict)}
 
     usual = searched()
-    assert (usual["input_keep"], usual["hidden_keep"]) == (jd.between(0.7, 1), KEEP)
+    assert usual["input_keep"] == jd.between(0.7, 0.998, scale="log1m")
+    assert usual["hidden_keep"] == jd.between(0.4, 0.995, scale="log1m")
     assert searched("--keep=1", "--folds=4").keys() == {"learning_rate", "weight_decay"}
     assert searched("--noise=fixed_count", "--arm=a:weight_decay=0").keys() == {"learning_rate"}
     assert searched("--momentum=0.5..0.99")["momentum"]["scale"] == "log1m"

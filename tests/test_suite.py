@@ -317,3 +317,33 @@ def test_shards_and_growing_give_the_whole(steps):
     assert sum(steps) == 2 * 12
     for folder in ("shards", "grown"):
         pd.testing.assert_frame_equal(jd.load_results(folder).to_dataframe(), whole, atol=1e-5)
+
+
+def test_a_suites_default_folder_follows_its_lines(command):
+    command("run", "--suite=s.suite", *STUDY)
+    Path("s.suite").write_text("t0 --dataset=t3.csv\n")
+    assert command("run", "--suite=s.suite", *STUDY)[0] == 0
+    assert len(list(Path("runs").iterdir())) == 2
+
+
+def test_a_replay_keeps_the_metric_that_growing_did_not_repeat(command):
+    command(*SUITE, SLOW, "--metric=auc")
+    command(*SUITE, SLOW, "--num_seeds=3")
+    assert command("run", "--flagfile=w/flags.txt", "--workdir=again", "--nofigures")[0] == 0
+    assert tables("again") == tables("w")
+
+
+def test_a_shard_may_have_no_seeds(command):
+    for shard in (1, 2, 3):
+        assert command(*SUITE, SLOW, f"--shard={shard}/3")[0] == 0
+    assert "over 3 data sets" in command("report", "w", "--nofigures")[1]
+
+
+def test_a_file_that_a_line_names_is_found_beside_the_suite(command):
+    Path("away").mkdir()
+    for name in ("t0.csv", "mine.py"):
+        Path(name).rename(f"away/{name}")
+    Path("away/s.suite").write_text(f"t0 --dataset=t0.csv {MINE}\n")
+    status, output = command(*SUITE, "--suite=away/s.suite")
+    assert status == 0, output
+    assert set(jd.load_results("w").to_dataframe()["arm"]) == {"plain", "mine"}

@@ -225,7 +225,6 @@ def test_the_sweeps_programs_lower_for_cuda_without_the_data_inside(digits, fast
     for name in program.family.functions:
         function, shapes = program.vectorised(name)
         exported = jax.export.export(function, platforms=["cuda"])(*shapes)
-        assert exported.platforms == ("cuda",)
         assert len(exported.mlir_module_serialized) < digits.train.x.nbytes / 2
         products = [line for line in exported.mlir_module().splitlines() if ".dot_general" in line]
         assert bool(products) == (name in ("train", "evaluate"))

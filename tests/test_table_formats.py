@@ -94,6 +94,7 @@ def test_a_row_may_be_longer_than_the_csv_modules_limit(frame, write):
 
 @pytest.mark.parametrize("error", ["#N/A", "#DIV/0!", "#VALUE!", "#REF!"])
 def test_a_workbooks_error_cell_is_a_gap(frame, tmp_path, error):
+    pytest.importorskip("openpyxl")
     with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
         pd.DataFrame([[error, "checked"]]).to_excel(book, sheet_name="notes", header=False)
         frame.assign(a=[error, *frame["a"][1:]]).to_excel(book, sheet_name="data", index=False)
@@ -102,6 +103,7 @@ def test_a_workbooks_error_cell_is_a_gap(frame, tmp_path, error):
 
 @pytest.mark.parametrize("option", [None, "comma"])
 def test_typed_numbers_are_not_read_with_the_texts_decimal_comma(frame, tmp_path, option):
+    pytest.importorskip("openpyxl")
     expected = checksum(frame.assign(a=[1.5, *frame["a"][1:]]))
     mixed = frame.assign(a=["1,5", *frame["a"][1:]])
     mixed.to_excel(tmp_path / "t.xlsx", index=False)
@@ -112,6 +114,7 @@ def test_typed_numbers_are_not_read_with_the_texts_decimal_comma(frame, tmp_path
 
 
 def test_typed_numbers_do_not_settle_what_a_comma_in_text_means(frame, tmp_path):
+    pytest.importorskip("openpyxl")
     frame.assign(b="1,234").to_excel(path := tmp_path / "t.xlsx", index=False)
     with pytest.raises(jd.InputError, match="--decimal=point"):
         jd.load_dataset(path)
@@ -252,7 +255,7 @@ def test_a_file_of_another_format_is_refused_by_that_name(frame, write, name, te
         read_examples(write(name, text), fitted.encoding, fitted.file_format, header)
 
 
-DAYS = pd.Series(pd.date_range("2024-01-25", periods=15, freq="9D").repeat(4))
+DAYS = pd.Series(pd.date_range("2024-01-25", periods=15, freq="19D").repeat(4))
 SPELLINGS = ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d-%b-%y", "%A, %B %d, %Y", "%Y%m%d"]
 SPELLINGS += ["%Y-%m-%dT10:30:00Z", "%m/%d/%Y 1:05 PM", "%b %Y", "%Y-%m"]
 
@@ -268,15 +271,15 @@ SPELLINGS += ["%Y-%m-%dT10:30:00Z", "%m/%d/%Y 1:05 PM", "%b %Y", "%Y-%m"]
     ],
     ids=lambda dates: str(dates[0]),
 )
-def test_dates_are_warned_of_until_a_remedy_is_taken(frame, dates):
-    with pytest.warns(jd.JaxdropWarning, match="dates.*--group_column=day.*--ignore_columns=day"):
-        jd.load_dataset(frame.assign(day=dates))
-    assert checksum(frame.assign(day=dates), ignore_columns=["day"]) == checksum(frame)
-    assert jd.load_dataset(frame.assign(day=dates), group_column="day").test_groups is not None
+def test_dates_in_any_spelling_are_left_out_and_group_their_rows(frame, dates):
+    with pytest.warns(jd.JaxdropWarning, match="holds dates, so it is left out"):
+        data = jd.load_dataset(frame.assign(day=dates))
+    assert data.columns == jd.load_dataset(frame).columns
+    assert data.examples.groups.tolist() == pd.factorize(dates)[0].tolist()
 
 
 def test_nearly_unique_dates_are_left_out_by_that_name(frame):
-    with pytest.warns(jd.JaxdropWarning, match="nearly unique dates.*left out"):
+    with pytest.warns(jd.JaxdropWarning, match="holds dates.*left out"):
         assert checksum(frame.assign(day=pd.date_range("2024", periods=60))) == checksum(frame)
 
 
@@ -285,4 +288,4 @@ def test_nearly_unique_dates_are_left_out_by_that_name(frame):
     [["1.2.3", "1.10.2"], ["10-19", "20-29"], ["may", "jun"], [2019, 2020], [20240199, 20240101]],
 )
 def test_what_only_resembles_dates_gets_no_warning(frame, values):
-    assert jd.load_dataset(frame.assign(b=values * 30)).columns[-1].startswith("b")
+    assert jd.load_dataset(frame.assign(b=np.repeat(values, 30))).columns[-1].startswith("b")

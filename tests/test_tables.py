@@ -78,9 +78,9 @@ def test_all_of_a_files_problems_are_named_at_once(load, frame):
 @pytest.mark.parametrize(
     ("column", "why"),
     [
-        ({"note": [f"word {i}" for i in range(60)]}, "free text or nearly unique"),
-        ({"Id": np.arange(60) * 7919 % 55}, "is an id, though some values repeat"),
-        ({"year": np.arange(1960, 2020)}, "numbers the rows"),
+        ({"note": [f"{i} words" for i in range(60)]}, "free text or nearly unique"),
+        ({"Id": np.arange(60) * 7919 % 61}, "is an id"),
+        ({"n": np.arange(1, 61)}, "numbers the rows"),
     ],
 )
 def test_a_useless_column_is_left_out_with_a_warning_unless_it_is_asked_for(
@@ -103,14 +103,6 @@ def test_a_header_of_numbers_is_refused_unless_it_is_explained_or_pandas_wrote_i
     assert same(load("400,450,1\n" + bare, header=True, label_column="1"), load(frame))
 
 
-def test_copies_among_the_test_rows_are_counted_and_can_be_kept_together(load, frame):
-    thrice = pd.concat([frame[:20]] * 3)
-    with pytest.warns(jd.JaxdropWarning, match=r"1\d of 12 test rows also occur.*--group_copies"):
-        load(thrice)
-    splits = [set(x[:, 0]) for x, _ in load(thrice, group_copies=True).splits.values()]
-    assert sum(map(len, splits)) == 20
-
-
 def test_a_group_stays_on_one_side_of_every_split(load, frame):
     frame["patient"] = [f"p{i // 4}" for i in range(60)]
     data = load(frame, group_column="patient")
@@ -120,7 +112,7 @@ def test_a_group_stays_on_one_side_of_every_split(load, frame):
 
 def test_a_point_that_may_group_thousands_is_refused_until_the_mark_is_given(load):
     text = "age;income;label\n" + "".join(
-        f"{20 + 7 * i % 41};{v};{i % 2}\n" for i, v in enumerate(["951", "1.210"] * 20)
+        f"{20 + 7 * i % 41};{v};{i // 2 % 2}\n" for i, v in enumerate(["951", "1.210"] * 20)
     )
     with pytest.raises(jd.InputError, match=r"row 3.*'1\.210'.*--decimal"):
         load(text)
@@ -146,11 +138,9 @@ def test_codes_are_categories_if_they_are_declared_so(load, frame):
     assert same(jd.load_dataset(frame.astype({"code": "category"})), data)
 
 
-def test_a_column_of_lists_and_a_total_are_warned_of(frame):
+def test_a_column_of_lists_is_left_out(frame):
     with pytest.warns(jd.JaxdropWarning, match="'vector'.*left out"):
         jd.load_dataset(frame.assign(vector=[[i] for i in range(60)]))
-    with pytest.warns(jd.JaxdropWarning, match="looks like a total"):
-        jd.load_dataset(frame.assign(town=["x"] * 59 + ["Total"]))
 
 
 def test_trailing_commas_change_nothing(load, frame):
@@ -169,8 +159,8 @@ def test_an_npz_names_its_unused_arrays_and_its_undecodable_labels(tmp_path, fra
 
 
 def test_a_table_reads_the_same_in_pieces(load, frame, monkeypatch):
-    frame["count"] = [*np.arange(59) * 7 % 11, 300]
-    frame["code"] = [*np.arange(30) % 2, *"xy" * 15]
+    frame["count"] = [*np.arange(59) * 7 % 11 * 10, 300]
+    frame["code"] = [*np.arange(30) // 15, *"xxxyyy" * 5]
     whole = load(frame)
     monkeypatch.setattr("jaxdrop.data.tables.delimited._CELLS_AT_ONCE", 50)
     assert same(load(frame), whole)
@@ -197,6 +187,7 @@ def test_the_command_gives_an_account_and_says_when_nothing_beats_the_majority(
     )
     frame.to_csv("t.csv", index=False)
     flags = ["--model=softmax", "--batch_size=full", "--init_scale=0", "--epochs=2"]
+    flags.append("--metric=error")
     status, output = command("run", "--dataset=t.csv", *flags)
     assert status == 0
     for line in (

@@ -264,7 +264,7 @@ def test_wrong_targets_are_refused(task, y, message):
     ],
 )
 def test_a_recipe_that_does_not_fit_is_refused_before_training(tmp_path, task, options, message):
-    data = jd.Dataset.from_arrays(X, X % 2 if task == "multilabel" else X, task=task)
+    data = jd.Dataset.from_arrays(X, X % 2 if task == "multilabel" else (X + 1) % IDS, task=task)
     recipe = jd.Recipe(**{"model": table_model(), "optimizer": jd.momentum(0.1)} | options)
     with pytest.raises(jd.InputError, match=message):
         jd.sweep(lambda data: recipe, [{}], data, seeds=1, epochs=1, workdir=tmp_path)

@@ -49,12 +49,12 @@ def test_labels_that_end_in_a_full_stop_as_in_uci_adult(rng, tmp_path):
     np.testing.assert_array_equal(np.array(data.classes)[data.test.labels], test["label"])
 
 
-def test_groups_and_copies_across_the_files_are_named(rng):
+def test_training_rows_that_share_a_group_with_the_test_file_are_left_out(rng):
     train = people(rng, 60).assign(town=np.arange(60) // 3)
-    with pytest.warns(jd.JaxdropWarning) as caught:
-        data = jd.load_dataset(train, test_file=train[:6], group_column="town", validation=False)
-    assert "2 groups have both" in str(caught[0].message)
-    assert "6 of the test file's 6 rows" in str(caught[1].message)
+    test = people(rng, 6).assign(town=np.arange(6) // 3)
+    with pytest.warns(jd.JaxdropWarning, match="6 of the 60 train rows .* left out"):
+        data = jd.load_dataset(train, test_file=test, group_column="town", validation=False)
+    assert len(data.train.x) == 54
     assert np.unique(data.test_groups, return_counts=True)[1].tolist() == [3, 3]
 
 

@@ -9,7 +9,6 @@ import pytest
 
 import jaxdrop as jd
 from jaxdrop.cli import terminal
-from jaxdrop.settings.model_file import model_from_file
 from jaxdrop.sweeps.execute import program_for
 from jaxdrop.sweeps.program import memory_needed
 
@@ -80,9 +79,8 @@ def test_a_flax_transformer_trains_unchanged(command, rng):
     status, output = command(*flags.split(), "--model=net.py:make", "--workdir=w")
     assert status == 0, output
     assert jd.load_results("w").runs[0].history["test_loss"][-1] < 0.9
-    assert "causal mask" not in output
-    with pytest.warns(jd.JaxdropWarning, match="causal mask"):
-        model_from_file("net.py:peeking", jd.load_dataset("t.txt", task="tokens", context=8))
+    status, output = command(*flags.split(), "--model=net.py:peeking")
+    assert (status, "depends on later characters" in output) == (2, True), output
 
 
 def test_a_large_vocabulary_stays_within_the_plans_estimate(command, rng, monkeypatch):

@@ -202,11 +202,18 @@ def test_the_coverage_benchmark_goes_through_whole_studies(tmp_path):
     rows = coverage.measure(tmp_path, draws=2, tasks=coverage.TASKS[4:])
     assert_array_equal(rows["folds"], [0, 0, 5, 5])
     assert rows["own"].nunique() == 4
-    assert rows["own"].between(rows["low"] - 0.1, rows["high"] + 0.1).all()
-    assert coverage.summary(rows)[-1][0] == "pooled"
+    # Its scoring in NumPy, on which every figure rests, must be the product's own.
+    task, run = coverage.TASKS[4], jd.load_results(tmp_path / "4-None-0").runs[0]
+    x, y, groups = task.draw(np.random.default_rng([4, False, 0]))
+    tested = jd.Dataset.from_arrays(x, y, task="regression", groups=groups).examples.rows(None, 1)
+    score = coverage.unseen_scores(run, x[tested["test"]], y[tested["test"]])
+    assert_allclose(score["rmse"], run.history["test_rmse"][-1], rtol=1e-5)
+    rows = rows.assign(own=[0, 2, 1, 1], low=[0.5, 1.5, 0, 0], high=[1.5, 3, 2, 2])
+    assert coverage.summary(rows)[-1][5:7] == ["75.0", "75.0"]
     rows = coverage_search.measure(tmp_path / "search", 2, coverage_search.SEARCHES[1:2])
-    assert rows["truth"].between(rows["low"] - 0.1, rows["high"] + 0.1).tolist() == [True, True]
-    assert coverage_search.summary(rows)[-1][0].startswith("pooled")
+    assert (rows["truth"].nunique(), (rows["low"] < rows["high"]).all()) == (2, True)
+    rows = rows.assign(truth=[0, 2], low=[-1, 0], high=[1.5, 1.5])
+    assert coverage_search.summary(rows)[-1][3:5] == ["50.0", "100.0"]
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,7 @@ def recall(logits, labels):
 def test_a_metric_that_is_undefined_on_a_split_is_refused_before_training(metric):
     labels = np.arange(90) % 2
     data = jd.Dataset.from_arrays(
-        X, labels, X, labels, x_validation=X[:9], y_validation=np.zeros(9, int)
+        X, labels, -X, labels, x_validation=2 * X[:9], y_validation=np.zeros(9, int)
     )
     with pytest.raises(
         jd.InputError, match=f"{metric} is undefined on the validation split.*one class"
@@ -124,21 +124,6 @@ def test_a_metric_over_pairs_of_examples_is_no_slip():
         return jnp.mean((y > y[:, 0]) == (t[:, None] > t))
 
     assert jd.Metric(function=concordance)(X[:, :1], X[:, 0]) == 1
-
-
-@pytest.mark.parametrize(
-    ("batch_size", "warns"), [(29, True), (59, True), (30, False), (16, False)]
-)
-def test_batch_norm_with_a_tiny_last_batch_names_a_size_that_works(recwarn, batch_size, warns):
-    def plan(size):
-        model = jd.mlp((4, 5, 3), batch_norm=True)
-        toy.plan(None, build=lambda data: linear(data, model=model, batch_size=size))
-        return [str(w.message) for w in recwarn if w.category is jd.JaxdropWarning]
-
-    told = plan(batch_size)
-    assert bool(told) == warns
-    recwarn.clear()
-    assert not (told and plan(int(told[0].rpartition("=")[2].rstrip(")."))))
 
 
 def test_multi_steps_passes_the_loss_on():

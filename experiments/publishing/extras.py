@@ -14,7 +14,7 @@ from sklearn.metrics import log_loss
 import jaxdrop as jd
 from experiments.publishing import srivastava, uncertainty
 from jaxdrop.analysis import style
-from jaxdrop.analysis.figures import draw_curve
+from jaxdrop.analysis.figures import draw_curves
 from jaxdrop.analysis.study import Study
 from jaxdrop.store.points import spell
 
@@ -63,7 +63,7 @@ def descent(results: jd.Results, folder: Path) -> Figure:
     titles = {"train_loss": "training loss (nats)", "test_error": "test error (%)"}
     for panel, (metric, title) in zip(panels, titles.items(), strict=True):
         factor = 100 if metric == "test_error" else 1
-        lines = {g.label: draw_curve(panel, g, metric, factor, i) for i, g in enumerate(groups)}
+        lines = draw_curves(panel, groups, metric, factor)
         level = factor * optimum[metric]
         lines["scikit-learn's optimum"] = panel.axhline(level, color="black", linestyle="--")
         panel.set(title=title, xlabel="passes over the data")

@@ -80,7 +80,7 @@ def _keep_suite(results: jd.Results, kept: Path) -> None:
 
 def write_kept_scores(folder: Path, runs: Sequence[Run], metric: str) -> None:
     """What intervals over examples need of these runs, for a copy of a folder without chunks."""
-    runs = [run for run in runs if run.status == "ok"]
+    runs = [run for run in runs if run.status != "unfinished"]
     arrays: dict[str, Any] = {"runs": [run.key for run in runs]}
     for part in (f"scores/{metric}", f"scores/{metric}/bias", "examples/row", "examples/group"):
         for best in (False, True) if runs[0].manifest.best_by else (False,):

@@ -21,7 +21,7 @@ class Comparison:
 
     Attributes:
         label, baseline: The two sides' names.
-        differences: The test metric less the baseline's, for each seed that both finished.
+        differences: The test metric less the baseline's, for each seed that ended on both sides.
             An error is a fraction.
         difference: Their mean and interval; None if there are none.
         p_value: For a difference, adjusted by Holm's method; NaN without a verdict.
@@ -31,6 +31,7 @@ class Comparison:
         covers: "examples" if the interval covers seeds and examples, or "seeds".
         caveat: Why it covers less than was asked for, or what it leaves out.
         p_equivalent: For a difference within the margin, adjusted likewise; NaN without a margin.
+        cost: The arithmetic of one run, relative to the baseline's; NaN if that is not known.
     """
 
     label: str
@@ -44,6 +45,7 @@ class Comparison:
     covers: str = "seeds"
     caveat: str = ""
     p_equivalent: float = dataclasses.field(default=math.nan, compare=False)
+    cost: float = dataclasses.field(default=math.nan, compare=False)
 
 
 class _SeedsOnly(Exception):
@@ -59,6 +61,7 @@ def paired(group: Group, base: Group, covers: str) -> Comparison:
         differences=differences,
         difference=statistics.summarize(differences) if differences else None,
         diverged=(group.count("diverged"), base.count("diverged")),
+        cost=group.flops / base.flops,
     )
     if covers == "seeds" or len(differences) < 2:
         return comparison
@@ -96,11 +99,7 @@ def _over_folds(
         for shuffle in members.values()
         if shuffle not in whole
     ]
-    caveat = (
-        f"Not in the differences, for a missing or diverged fold: {', '.join(broken)}."
-        if broken
-        else ""
-    )
+    caveat = f"Not in the differences, for a missing fold: {', '.join(broken)}." if broken else ""
     if not whole:
         return dataclasses.replace(comparison, difference=None, caveat=caveat)
 
@@ -135,9 +134,16 @@ def _units(groups: np.ndarray | None, examples: int) -> np.ndarray | None:
 
 
 def _differences(run: Run, base: Run, criterion: Criterion) -> np.ndarray:
-    part = f"scores/{criterion.metric}"
-    ours, theirs = (_kept(side, part, best=_counts_early(side, criterion)) for side in (run, base))
-    return ours.astype(float) - theirs
+    ours, theirs = (_scores(side, criterion) for side in (run, base))
+    return ours - theirs
+
+
+def _scores(run: Run, criterion: Criterion) -> np.ndarray:
+    """Of each test example. A run without a score has that of a guess on every one."""
+    part, column = f"scores/{criterion.metric}", f"test_{criterion.metric}"
+    if math.isfinite(criterion.value(run, column)):
+        return _kept(run, part, best=_counts_early(run, criterion)).astype(float)
+    return np.full(len(_kept(run, part)), criterion.score(run, column))
 
 
 def _bias(pairs: Iterable[tuple[Run, Run]], criterion: Criterion) -> float:
@@ -145,6 +151,8 @@ def _bias(pairs: Iterable[tuple[Run, Run]], criterion: Criterion) -> float:
 
     def of(run: Run) -> float:
         part = f"scores/{criterion.metric}/bias"
+        if criterion.metric != "calibration" or run.status != "ok":
+            return 0
         return float(run.per_example(part, best=_counts_early(run, criterion)) or 0)
 
     return _BIAS_ALLOWANCE * float(np.mean([of(run) - of(base) for run, base in pairs]))

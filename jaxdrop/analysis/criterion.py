@@ -8,7 +8,7 @@ import numpy as np
 from jaxdrop.analysis.statistics import Estimate
 from jaxdrop.store.run import Run
 
-_NAMES = {"rmse": "RMSE", "auc": "AUC", "calibration": "calibration error"}
+_NAMES = {"rmse": "RMSE", "auc": "AUC", "brier": "Brier score", "calibration": "calibration error"}
 
 
 def best_position(values: np.ndarray, higher_is_better: bool) -> np.ndarray:
@@ -19,10 +19,13 @@ def best_position(values: np.ndarray, higher_is_better: bool) -> np.ndarray:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Criterion:
+    """`worst` is the worst test score of any run, for where a guess's score is not known."""
+
     metric: str
     higher_is_better: bool
     unit: str
     best: bool = False
+    worst: float = math.nan
 
     @property
     def sign(self) -> int:
@@ -52,6 +55,16 @@ class Criterion:
     def value(self, run: Run, column: str) -> float:
         """NaN for a run that did not reach its last epoch."""
         return float(run.history[column][self.position(run)]) if run.status == "ok" else math.nan
+
+    def score(self, run: Run, column: str) -> float:
+        """What the run counts for. One that ended without a value scores as always guessing does.
+
+        Leaving it out would flatter an arm that often diverges.
+        """
+        if math.isfinite(value := self.value(run, column)) or run.status == "unfinished":
+            return value
+        unknown = self.worst if column == f"test_{self.metric}" else math.nan
+        return run.manifest.trivial_scores(run.seed).get(column, unknown)
 
     def number(self, value: float, scale: float | None = None, *, signed: bool = False) -> str:
         """With as many digits as suit `scale`, by default the value itself."""

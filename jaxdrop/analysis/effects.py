@@ -60,6 +60,7 @@ def pooled(studies: Mapping[str, Study], margin: float | None) -> list[Pooled]:
                 differences=values,
                 difference=mean,
                 covers="data sets",
+                cost=float(np.median([e.comparison.cost for e in effects] or math.nan)),
             )
         )
     judged = (dataclasses.replace(c, seeds_needed=None) for c in judge(unjudged, margin))

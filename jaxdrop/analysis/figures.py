@@ -20,6 +20,7 @@ from jaxdrop.store.points import Point, describe, in_words, independent_axes, ro
 
 _ROWS = 24
 _TICKS = 7
+_BANDS = 3  # With more curves than this, their intervals would hide them.
 
 
 def all_figures(study: Study) -> Figures:
@@ -28,6 +29,7 @@ def all_figures(study: Study) -> Figures:
         search_figures.budget,
         search_figures.trials,
         curves,
+        tracked,
         along_axes,
         heat_maps,
         features,
@@ -43,19 +45,33 @@ def _shown(study: Study, most: int) -> tuple[list[Group], str]:
     return [group for group in groups if group in best], note if groups[most:] else ""
 
 
-def draw_curve(panel: Axes, group: Group, metric: str, factor: int, index: int) -> Any:
-    values: dict[int, list[float]] = {}
-    for history in (run.history for run in group.runs if run.status == "ok"):
-        for epoch, value in zip(history["epoch"], history[metric], strict=True):
-            if math.isfinite(value):
-                values.setdefault(epoch, []).append(factor * value)
-    epochs = sorted(values)
-    means = [summarize(values[epoch]) for epoch in epochs]
-    look = style.look(index)
-    low, high = [m.low for m in means], [m.high for m in means]
-    panel.fill_between(epochs, low, high, color=look["color"], alpha=0.18, linewidth=0)
+def draw_curves(
+    panel: Axes, groups: Sequence[Group], column: str, factor: int, less: str | None = None
+) -> dict[str, Any]:
+    """Each group's mean over seeds of a column, or of its difference from the column `less`."""
+    lines = {}
+    for index, group in enumerate(groups):
+        values: dict[int, list[float]] = {}
+        for history in (run.history for run in group.runs if run.status == "ok"):
+            series = history[column] - (history[less] if less else 0)
+            for epoch, value in zip(history["epoch"], series, strict=True):
+                if math.isfinite(value):
+                    values.setdefault(epoch, []).append(factor * value)
+        epochs, look = sorted(values), style.look(index)
+        means = [summarize(values[epoch]) for epoch in epochs]
+        if len(groups) <= _BANDS:
+            low, high = [m.low for m in means], [m.high for m in means]
+            panel.fill_between(epochs, low, high, color=look["color"], alpha=0.18, linewidth=0)
+        line = panel.plot(epochs, [m.mean for m in means], markevery=len(epochs) // 11 + 1, **look)
+        lines[style.short(group.label)] = line[0]
     panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    return panel.plot(epochs, [m.mean for m in means], markevery=len(epochs) // 11 + 1, **look)[0]
+    if not less:
+        style.log_y_if_wide(panel)
+    return lines
+
+
+def _means(groups: Sequence[Group]) -> str:
+    return "means" + ", with 95% intervals over seeds alone" * (len(groups) <= _BANDS)
 
 
 def curves(study: Study) -> Figures:
@@ -70,15 +86,29 @@ def curves(study: Study) -> Figures:
     }
     figure, panels = style.panels(len(shown), 1.6)
     for panel, (column, (title, factor)) in zip(panels, shown.items(), strict=True):
-        lines = {
-            style.short(group.label): draw_curve(panel, group, column, factor, i)
-            for i, group in enumerate(groups)
-        }
+        lines = draw_curves(panel, groups, column, factor)
         panel.set(ylabel=style.short(title, 26))
-        style.log_y_if_wide(panel)
     panels[-1].set(xlabel="epoch")
     style.legend(figure, lines)
-    yield "curves", "Learning curves: means, with 95% intervals over seeds alone." + note, figure
+    yield "curves", f"Learning curves: {_means(groups)}.{note}", figure
+
+
+def tracked(study: Study) -> Figures:
+    (groups, note), probes = _shown(study, len(style.COLOURS)), study.stored.manifest.probes
+    if not (groups and probes):
+        return
+    criterion, held_out = study.criterion, list(study.data.sizes)[-1]
+    figure, panels = style.panels(len(probes) + 1, 1.4)
+    gap = {"column": f"{held_out}_{criterion.metric}", "less": f"train_{criterion.metric}"}
+    shown: dict[str, Any] = {name: {"column": name, "factor": 1} for name in probes}
+    shown[f"{criterion.title(held_out)} less training's"] = gap | {"factor": criterion.factor}
+    for panel, (title, what) in zip(panels, shown.items(), strict=True):
+        lines = draw_curves(panel, groups, **what)
+        panel.set(ylabel=style.short(title, 22))
+    panels[-1].set(xlabel="epoch")
+    style.legend(figure, lines)
+    caption = "What was tracked in the chosen runs, and their gap between training and test"
+    yield "tracked", f"{caption}: {_means(groups)}.{note}", figure
 
 
 def seeds(study: Study) -> Figures:

@@ -13,7 +13,7 @@ from jaxdrop.analysis.criterion import Criterion
 from jaxdrop.analysis.selection import select
 from jaxdrop.analysis.statistics import Estimate, summarize
 from jaxdrop.errors import InputError
-from jaxdrop.store.points import Point, identity, independent_axes, label_of
+from jaxdrop.store.points import Point, digest, identity, independent_axes, label_of
 from jaxdrop.store.ranges import ranges_in
 from jaxdrop.store.run import Run
 
@@ -84,6 +84,11 @@ class Group:
         return {name: self.point.get(name) for name in self.tune}
 
     @property
+    def flops(self) -> float:
+        """The arithmetic of one run, or NaN if its folder does not say."""
+        return self.runs[0].manifest.flops.get(digest(self.point), math.nan)
+
+    @property
     def settings_tried(self) -> int:
         """By each seed."""
         return sum(self.budget if ranges_in(point) else 1 for point in self.rivals)
@@ -104,7 +109,7 @@ class Group:
 
     def final(self, column: str) -> dict[int, float]:
         """Each seed's value at the epoch that counts, where it has one."""
-        values = {run.seed: self.criterion.value(run, column) for run in self.runs}
+        values = {run.seed: self.criterion.score(run, column) for run in self.runs}
         return {seed: value for seed, value in values.items() if math.isfinite(value)}
 
     def estimate(self, column: str) -> Estimate | None:

@@ -8,7 +8,7 @@ from jaxdrop import limits
 from jaxdrop.analysis import tables, tuning
 from jaxdrop.analysis.groups import Group, best_at_each, comparable
 from jaxdrop.analysis.study import Study
-from jaxdrop.analysis.wording import SENTENCES, too_narrow
+from jaxdrop.analysis.wording import SENTENCES, too_narrow, what_differs
 from jaxdrop.core.metrics import BUILT_IN
 from jaxdrop.core.tasks import TASKS
 from jaxdrop.errors import listed
@@ -32,9 +32,9 @@ def _weaknesses(study: Study) -> Iterator[str]:
             f"jaxdrop 0.2 took label 1 for the positive class, so the {study.criterion.name} of "
             f"{listed(wrong)} is wrong. Run it again in another workdir."
         )
-    column = f"test_{TASKS[study.data.task].metric}"
-    means = [e.mean for g in groups if column in study.stored.columns and (e := g.estimate(column))]
-    if means and (guess := study.guess()) is not None and min(means) >= guess * (1 - 1e-5):
+    costs = [study.criterion.sign * e.mean for group in groups if (e := group.on("test"))]
+    guess = study.guess() if metric != "calibration" else None
+    if costs and guess and min(costs) >= study.criterion.sign * guess - 1e-5 * abs(guess):
         yield f"no arm beats always guessing: the {_guessed(study, guess)}."
     if any(any(too_narrow(group)) for group in groups):
         yield "a range or grid is too narrow. Widen it; a range only in a new workdir."
@@ -64,14 +64,16 @@ def _left_out(study: Study) -> Iterator[str]:
             )
         else:
             yield (
-                f"{count}, the first in epoch {min(run.epoch for run in diverged)}. Means and "
-                "pairs are over the rest. A lower learning rate or --scale=standard may help."
+                f"{count}, the first in epoch {min(run.epoch for run in diverged)}. Each scores "
+                "what always guessing scores. A lower learning rate may help."
             )
     if unfinished := sum(run.status == "unfinished" for run in runs):
         yield f"{unfinished} of {len(runs)} runs are unfinished, and left out."
-    blank = sum(g.count("ok") - len(g.final(f"test_{criterion.metric}")) for g in study.groups)
+    column = f"test_{criterion.metric}"
+    finished = (run for group in study.groups for run in group.runs if run.status == "ok")
+    blank = sum(not np.isfinite(criterion.value(run, column)) for run in finished)
     if blank and "test" in study.data.sizes:
-        yield f"{blank} runs have no finite test {criterion.name}, and are left out."
+        yield f"{blank} runs have no finite test {criterion.name}, and score as diverged ones do."
     if others := listed(group.label for group in study.other_task):
         yield f"Not compared, since the baseline tells other classes apart: {others}."
     aside = [
@@ -105,7 +107,10 @@ def _targets(study: Study) -> Iterator[str]:
 
 def _choices(study: Study) -> Iterator[str]:
     criterion, searched = study.criterion, [group for group in study.groups if group.budget]
-    if (guess := study.guess()) is not None:
+    yield from (f"{text[0].upper()}{text[1:]}." for text in study.data.done)
+    if criterion.metric == study.data.metric == "brier":
+        yield "The metric is the Brier score, since one class is so common that errors tell little."
+    if (guess := study.guess()) is not None and criterion.metric != "calibration":
         yield f"Always guessing the {_guessed(study, guess)}."
     if tuned := dict.fromkeys(name for group in study.groups for name in group.tuned):
         each = "arm and seed" if searched else "arm and fold" if study.folds else "arm"
@@ -146,6 +151,9 @@ def _intervals(study: Study) -> Iterator[str]:
             f"{rows if study.folds else f'the {tested:,} test examples'}"
             f"{', by group' if study.data.grouped else ''}."
         )
+    if len(study.comparisons) > SENTENCES:
+        for arm, pair in {group.arm: (group, base) for group, base in study.pairs}.items():
+            yield f"{arm} against {study.baseline}: {what_differs(*pair)}."
     if len(study.comparisons) > 1:
         yield "Verdicts are adjusted for their number (Holm); intervals are not."
 
@@ -155,10 +163,11 @@ def _budgets(study: Study) -> str:
 
 
 def _guessed(study: Study, guess: float) -> str:
-    task = TASKS[study.data.task]
-    if task.metric == "error":
+    task, criterion = TASKS[study.data.task], study.criterion
+    if criterion.metric == "error":
         return f"{task.guessed} gives {100 * guess:.2f}% test error"
-    return f"{task.guessed} gives a test {task.metric.replace('rmse', 'RMSE')} of {guess:.4g}"
+    guessed = task.guessed if task.metric != "error" else "frequency of each class"
+    return f"{guessed} gives a test {criterion.name} of {guess:.4g}"
 
 
 def _is_tied(group: Group) -> bool:

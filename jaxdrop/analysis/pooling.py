@@ -1,6 +1,7 @@
 """One verdict from the same study on several data sets."""
 
 import collections
+import dataclasses
 import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -16,8 +17,7 @@ from jaxdrop.analysis.study import Study, check_options
 from jaxdrop.errors import InputError, listed
 from jaxdrop.store import formats
 from jaxdrop.store.folder import given_or_temporary
-from jaxdrop.store.points import Row, describe, varying
-from jaxdrop.store.ranges import ranges_in
+from jaxdrop.store.points import Row
 from jaxdrop.store.stored import StoredRuns
 
 _CAPTION = "Relative differences from the baseline, in percent, pooled over data sets."
@@ -65,18 +65,17 @@ def pooled_report(
 ) -> Report:
     """`failed` has why some data sets are unfinished or absent. `options` are each study's."""
     check_options((), {"margin": margin})
-    check_poolable({str(stored.workdir): stored.manifest for stored in named.values()})
     if formats.load(folder) and any(one.workdir.parent != folder for one in named.values()):
         raise InputError(
             f"{folder} is a run folder, with a report of its own. Give another --output."
         )
     first = next(iter(named.values()))
     baseline = baseline or first.manifest.analysis.get("baseline") or first.points[0]["arm"]
-    for name, stored in named.items():
-        if baseline not in {point["arm"] for point in stored.points}:
-            raise InputError(
-                f"{name} has no arm {baseline!r}. Name a baseline that every study has."
-            )
+    # The folders of one data set may each hold only some of its points.
+    whole = {
+        str(s.workdir): dataclasses.replace(s.manifest, settings=s.points) for s in named.values()
+    }
+    check_poolable(whole, baseline)
     studies = {name: Study(stored, baseline=baseline, **options) for name, stored in named.items()}
     found = pooled(studies, margin and margin / 100)
 
@@ -149,6 +148,8 @@ def _sentence(one: Pooled, margin: float | None) -> str:
     return (
         f"{wording.claim(c, f'{margin or 0:g}%')}: {_percent(mean.mean, mean.low, mean.high)} over "
         f"{count} data sets, {_effort(one.effects)}. On a new data set, expect {low} to {high}."
+        + "".join(f" {text}." for text in wording.its_cost(c))
+        + f" {wording.what_differs(one.effects[0].group, one.effects[0].base)}."
         + (f" But a range is too narrow on {listed(narrow)}." if narrow else "")
     )
 
@@ -186,18 +187,6 @@ def _row(one: Pooled, margin: float | None) -> Row:
 
 def _notes(studies: Mapping[str, Study], found: Sequence[Pooled]) -> Iterator[str]:
     for c, effects in found:
-        if len({(e.group.settings_tried, e.base.settings_tried) for e in effects}) > 1:
-            each = listed(
-                f"{e.data} {e.group.settings_tried} against {e.base.settings_tried}"
-                for e in effects
-            )
-            yield f"Warning: the budgets of {c.label} differ between data sets: {each}."
-        if len(meanings := {_meaning(effect): effect.data for effect in effects}) > 1:
-            each = "; ".join(f"{text or 'nothing'} on {data}" for text, data in meanings.items())
-            yield (
-                f"Warning: what sets {c.label} apart from {c.baseline} differs between data sets: "
-                f"{each}."
-            )
         if large := [effect.data for effect in effects if abs(effect.value) > 1]:
             yield (
                 f"Warning: {c.label} differs by over 100% on {listed(large)}, which may rest on a "
@@ -209,7 +198,10 @@ def _notes(studies: Mapping[str, Study], found: Sequence[Pooled]) -> Iterator[st
                 "finished pair."
             )
         if lost := [effect.data for effect in effects if any(effect.comparison.diverged)]:
-            yield f"Diverged seeds of {c.label} or {c.baseline} are left out on {listed(lost)}."
+            yield (
+                f"Seeds of {c.label} or {c.baseline} diverged on {listed(lost)}. Each scores what "
+                "always guessing scores."
+            )
     if busy := [
         k for k, s in studies.items() if any(run.status == "unfinished" for run in s.stored.runs)
     ]:
@@ -218,17 +210,3 @@ def _notes(studies: Mapping[str, Study], found: Sequence[Pooled]) -> Iterator[st
     yield "All this holds for data sets like these: the interval takes them as a random sample."
     if found[1:]:
         yield "Verdicts are adjusted for their number (Holm); intervals are not."
-
-
-def _meaning(effect: Effect) -> str:
-    """The settings in which an arm differs from the baseline, but for ranges that both search."""
-    ours, theirs = effect.group.point, effect.base.point
-    searched = ranges_in(ours).keys() & ranges_in(theirs).keys()
-    chosen = {"arm", *searched, *effect.group.tuned, *effect.base.tuned}
-    return describe(
-        {
-            k: ours.get(k)
-            for k in sorted(varying([ours, theirs]))
-            if k not in chosen and ours.get(k) is not None
-        }
-    )

@@ -36,13 +36,15 @@ class Results:
         self, workdir: Path, datasets: list[StoredRuns], suite: SuiteManifest | None = None
     ) -> None:
         self.workdir, self.suite = workdir, suite
+        begun = [stored.name for stored in datasets]
+        datasets = [stored for stored in datasets if stored.runs] or datasets  # As in a shard.
         self.datasets = {stored.name: stored for stored in datasets}
         self.runs = [run for stored in datasets for run in stored.runs]
         self.points = [point for stored in datasets for point in stored.points]
         self.metrics = {k: about for stored in datasets for k, about in stored.metrics.items()}
         self.columns = list(dict.fromkeys(name for stored in datasets for name in stored.columns))
         self.missing_shards = list(dict.fromkeys(i for s in datasets for i in s.missing_shards))
-        absent = [name for name in suite.datasets if name not in self.datasets] if suite else []
+        absent = [name for name in suite.datasets if name not in begun] if suite else []
         self.failed = dict.fromkeys(absent, "It has not begun.") | (suite.failed if suite else {})
 
     def __repr__(self) -> str:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from jaxdrop.analysis.criterion import Criterion
 from jaxdrop.store.points import Point, identity
-from jaxdrop.store.ranges import ranges_in
+from jaxdrop.store.ranges import ranges_in, without_trial
 from jaxdrop.store.run import Run
 
 _ALL_SEEDS = -1
@@ -29,10 +29,8 @@ def table_of(runs: Sequence[Run], points: Sequence[Point], criterion: Criterion)
     candidates: dict[object, int] = {}
     by_position = {}
     for position in sorted({run.point for run in runs}):
-        point, key = points[position], str(position)
-        if ranges_in(point):
-            point = {name: value for name, value in point.items() if name != "trial"}
-            key = identity(point)
+        point = without_trial(points[position])
+        key = identity(point) if ranges_in(point) else position
         by_position[position] = point, candidates.setdefault(key, position)
 
     def row(run: Run) -> tuple:

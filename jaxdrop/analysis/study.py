@@ -150,9 +150,13 @@ class Study:
         return float(np.average(list(values.values()), weights=usable)) if values else math.nan
 
     def guess(self) -> float | None:
-        """The default metric of a model that ignores its inputs, if all arms have one task."""
+        """The test score of a model that ignores its inputs, if all arms have one task."""
+        column, manifest = f"test_{self.criterion.metric}", self.stored.manifest
+        scores = [of_seed[column] for of_seed in manifest.trivial.values() if column in of_seed]
         one_against_rest = any(group.point.get("positive_class") for group in self.groups)
-        return None if one_against_rest and len(self.data.classes) > 2 else self.data.guess
+        if not scores or (one_against_rest and len(self.data.classes) > 2):
+            return None
+        return float(np.mean(scores))
 
     def _same_task(self, a: Group, b: Group) -> bool:
         """Telling one class from the rest is not telling all apart, unless there are only two."""
@@ -173,9 +177,15 @@ def _with_remembered(stored: StoredRuns, given: dict[str, Any]) -> dict[str, Any
 
 def _criterion(stored: StoredRuns, metric: str, best: bool) -> Criterion:
     if metric not in stored.metrics:
+        if metric in stored.columns:
+            named = suggest(metric.partition("_")[2], stored.metrics)
+            raise InputError(
+                f"{metric!r} is a column of results.csv, but no metric. A metric has a column for "
+                f"each split, and is named without that. {named}"
+            )
         raise InputError(
             f"The runs did not record the metric {metric!r}. {suggest(metric, stored.metrics)} "
-            "calibration, auc and your own are recorded if the sweep is given them as its metric."
+            "brier, calibration, auc and your own are recorded if they are the sweep's metric."
         )
     if best and "validation" not in stored.manifest.data.sizes:
         raise InputError("select=best needs a validation split, and these runs have none.")
@@ -185,4 +195,7 @@ def _criterion(stored: StoredRuns, metric: str, best: bool) -> Criterion:
             "select=best needs an evaluation at every epoch, and these runs have fewer. Run the "
             "sweep with --select=best, in another workdir."
         )
-    return Criterion(metric=metric, best=best, **stored.metrics[metric])
+    criterion = Criterion(metric=metric, best=best, **stored.metrics[metric])
+    costs = criterion.sign * np.array([criterion.value(run, f"test_{metric}") for run in finished])
+    worst = max(costs[np.isfinite(costs)], default=math.nan)
+    return dataclasses.replace(criterion, worst=criterion.sign * float(worst))

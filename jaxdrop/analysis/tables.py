@@ -19,7 +19,7 @@ from jaxdrop.store.tidy import cell
 Table = list[list[str]]  # The first row is the header.
 COMPARISON_COLUMNS = (
     *("arm", "baseline", "label", "baseline_label", "metric", "pairs", "mean", "low", "high"),
-    *("p_value", "p_equivalent", "margin", "verdict", "covers", "tuning"),
+    *("p_value", "p_equivalent", "margin", "verdict", "covers", "tuning", "cost"),
 )
 COLUMNS_BESIDE = 6  # More figures than these are listed in the notes.
 _LATEX = {
@@ -48,7 +48,7 @@ def study_table(study: Study) -> Table:
         *("diverged trials", "diverged", "unfinished"),
         *(f"{split} {what} ± sd" for split in ("validation", "test")),
         *(other.title("test") for other in beside),
-        *("against", "difference (95% interval)", "verdict"),
+        *("against", "cost", "difference (95% interval)", "verdict"),
     ]
     by_label: dict[str, list[Comparison]] = {}
     for comparison in study.comparisons:
@@ -69,7 +69,7 @@ def study_table(study: Study) -> Table:
         judged = by_label.get(group.label, [])
         role = "baseline" if study.comparisons and group.arm == study.baseline else ""
         ambiguous = len(judged) > 1 or "epochs=" in group.label
-        for end in [_judgement(study, c, ambiguous) for c in judged] or [["", "", role]]:
+        for end in [_judgement(study, c, ambiguous) for c in judged] or [["", "", "", role]]:
             rows.append(start + end)
     filled = [i for i in range(len(header)) if any(row[i] for row in rows)]
     return [[row[i] for i in filled] for row in (header, *rows)]
@@ -103,7 +103,7 @@ def comparison_row(
         | {"metric": metric, "pairs": len(c.differences)}
         | {name: getattr(c.difference, name, math.nan) for name in ("mean", "low", "high")}
         | {"p_value": c.p_value, "p_equivalent": c.p_equivalent, "margin": margin or math.nan}
-        | {"verdict": c.verdict, "covers": c.covers, "tuning": tuning}
+        | {"verdict": c.verdict, "covers": c.covers, "tuning": tuning, "cost": c.cost}
     )
 
 
@@ -137,6 +137,7 @@ def _judgement(study: Study, comparison: Comparison, name_baseline: bool) -> lis
     needs = f" (needs {comparison.seeds_needed:,} seeds)" if comparison.seeds_needed else ""
     return [
         comparison.baseline if name_baseline else "",
+        f"{comparison.cost:.1f}" if math.isfinite(comparison.cost) else "",
         study.criterion.interval(comparison.difference) if comparison.difference else "",
         comparison.verdict + needs,
     ]

@@ -1,6 +1,7 @@
 """A study's answer in words."""
 
 import collections
+import math
 from collections.abc import Iterator
 
 from jaxdrop.analysis import tuning
@@ -8,10 +9,10 @@ from jaxdrop.analysis.compare import Comparison
 from jaxdrop.analysis.groups import Group
 from jaxdrop.analysis.study import Study
 from jaxdrop.errors import listed
-from jaxdrop.store.points import in_words, spell
-from jaxdrop.store.ranges import at_share, by_layer
+from jaxdrop.store.points import in_words, rounded, setting_names, spell
 
 SENTENCES = 8
+_SAME_COST = 1.25
 _ENOUGH_SEEDS = 10  # To tell the examples' part of the variance from the seeds'.
 
 
@@ -119,15 +120,17 @@ def _sentence(study: Study, c: Comparison, group: Group, base: Group) -> str:
         sentences.append(_what_would_decide(study, c))
     if any(c.diverged):
         sentences.append(
-            f"Left out: {c.diverged[0]} diverged runs, and {c.diverged[1]} of the baseline"
+            f"Diverged seeds score what always guessing scores: {c.diverged[0]} of {group.label} "
+            f"and {c.diverged[1]} of {base.label}"
         )
-    sentences += [
-        f"The trick of {side.arm} runs on top of dropout, unless it replaces the noise; "
-        "keep=1 turns that off"
-        for side in (group, base)
-        if side.point.get("trick") and _has_dropout(side)
-    ]
+    sentences += [*its_cost(c), what_differs(group, base)]
     return ". ".join(sentences) + "."
+
+
+def its_cost(c: Comparison) -> list[str]:
+    """A sentence, if the two sides' runs differ much in their arithmetic."""
+    differs = abs(math.log(c.cost)) > math.log(_SAME_COST)
+    return [f"{c.label} took {c.cost:.1f} times the arithmetic of {c.baseline}"] if differs else []
 
 
 def _margin(study: Study) -> str:
@@ -143,12 +146,23 @@ def too_narrow(group: Group) -> Iterator[str]:
             )
 
 
-def _has_dropout(group: Group) -> bool:
-    lowest = by_layer(at_share(group.point, 0))
-    keeps = [
-        v for k, v in lowest.items() if k.partition("/")[0] in ("keep", "input_keep", "hidden_keep")
-    ]
-    return any(keep is not None and keep < 1 for keep in keeps)
+def what_differs(group: Group, base: Group) -> str:
+    """Every setting in which two sides differ. A verdict is on all of those together."""
+
+    def values(side: Group, name: str) -> str:
+        return ",".join(dict.fromkeys(spell(rounded(p.get(name), 7)) for p in side.rivals))
+
+    names = setting_names([*group.rivals, *base.rivals])[1:]
+    names = [name for name in names if values(group, name) != values(base, name)]
+    ours, theirs = (
+        " ".join(f"{name}={text}" for name in names if (text := values(side, name)) != "none")
+        for side in (group, base)
+    )
+    if not (ours or theirs):
+        return "They have the same settings"
+    if ours and theirs:
+        return f"They differ in {ours} against {theirs}"
+    return f"They differ in {ours or theirs}, which only {(group if ours else base).arm} has"
 
 
 def _what_would_decide(study: Study, c: Comparison) -> str:

@@ -7,16 +7,15 @@ from typing import Any, cast
 from jaxdrop.analysis.study import check_options
 from jaxdrop.choices import DEFAULTS
 from jaxdrop.cli.flags import LOCAL, Options, as_flags
-from jaxdrop.core.tasks import TASKS
-from jaxdrop.data.dataset import Dataset
+from jaxdrop.data.dataset import Dataset, default_metric
 from jaxdrop.data.sources import load_dataset
 from jaxdrop.errors import InputError
-from jaxdrop.settings import user_files
+from jaxdrop.settings import discarding, user_files
 from jaxdrop.settings.arms import split_arm
-from jaxdrop.settings.build import BUILD_VERSION, build, respell, static_settings, with_metric
+from jaxdrop.settings.build import BUILD_VERSION, recording, respell, static_settings
 from jaxdrop.settings.crossing import expand, fit_to_data, spelt_out
 from jaxdrop.settings.declarations import SETTINGS
-from jaxdrop.settings.values import is_file
+from jaxdrop.settings.values import files_in, is_file
 from jaxdrop.store.manifest import Choices
 from jaxdrop.store.points import Point
 from jaxdrop.store.sources import Files, version_of
@@ -39,20 +38,23 @@ def checked(options: Options) -> Arguments:
     """The arguments that need no data. Their flags are checked before that is loaded."""
     texts = {name: text for name, text in options.given.items() if name in SETTINGS}
     arms = dict(map(split_arm, options.arm))
-    points = expand(texts, arms, options.arms_defaults(), options.task, bool(options.trials))
+    points = expand(
+        texts, arms, options.arms_defaults(), options.task or "classification", bool(options.trials)
+    )
     check_options(points, choices_of(options))
-    specs = [options.metric, *(point[name] for point in points for name in ("model", "trick"))]
+    code = [options.metric, *(options.track or ())]
+    code += dict.fromkeys(point[name] for point in points for name in ("model", "trick"))
     return (
         {name: getattr(options, name) for name in _SWEEP_FLAGS}
         | choices_of(options)
         | {
-            "build": with_metric(options.metric) if is_file(options.metric) else build,
+            "build": recording(options.metric, options.track or ()),
             "build_version": BUILD_VERSION,
             "respell": respell,
             "points": points,
             "seeds": clean_seeds(_seeds(options), len(points), None),
             "shard": _shard(options.shard),
-            "sources": user_files.contents(filter(is_file, specs)),
+            "sources": user_files.contents(spec for one in code for spec in files_in(one)),
         }
     )
 
@@ -60,6 +62,10 @@ def checked(options: Options) -> Arguments:
 def with_data(options: Options, arguments: Arguments) -> Arguments:
     data = load_dataset(options.dataset, **{name: getattr(options, name) for name in DATA_FLAGS})
     points = clean_points([fit_to_data(point, data) for point in arguments["points"]], None)
+    arms = dict(map(split_arm, options.arm))
+    with user_files.explaining(user_files.paths_read()):
+        for point in (point for point in points if point["trick"]):
+            discarding.check(point, {*options.given, *arms.get(point["arm"], ())}, data)
     flags = [*options.replay(), *versions_of(arguments["sources"]), DEFAULTS]
     flags += _defaults(options, points, data, len(arguments["seeds"]))
     return arguments | {
@@ -78,7 +84,11 @@ def _defaults(options: Options, points: list[Point], data: Dataset, seeds: int) 
     """All that the flags leave open, so that a later change of a default cannot change a replay."""
     unset = options.defaults.keys() - {*options.given, *LOCAL, *SETTINGS, "arm"}
     values = {name: getattr(options, name) for name in sorted(unset)}
-    settled: Arguments = {"scale": data.preprocessing.scale, "metric": TASKS[data.task].metric}
+    settled: Arguments = {
+        "scale": data.preprocessing.scale,
+        "metric": default_metric(data),
+        "task": data.task,
+    }
     settled |= {} if options.seeds else {"num_seeds": seeds}
     values |= {k: v for k, v in settled.items() if values.get(k, "") in (None, "auto")}
     arms, own = spelt_out(points), dict(map(split_arm, options.arm))

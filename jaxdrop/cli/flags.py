@@ -27,6 +27,7 @@ from jaxdrop.errors import InputError, suggest
 from jaxdrop.settings import bundled
 from jaxdrop.settings.arms import split_arm
 from jaxdrop.settings.declarations import SETTINGS
+from jaxdrop.settings.methods import METHODS
 
 # Flags that say where and how to run a study, rather than what the study is.
 LOCAL = ("experiment", "workdir", "shard", "dry_run", "max_parallel", "figures", "suite", "source")
@@ -70,7 +71,7 @@ def _define(command: str) -> flags.FlagValues:
         count("seed", None, "Use this seed alone.")
         count("samples", None, "Noisy passes a seed, for Monte-Carlo uncertainty.")
         text("model", None, "FILE.py:NAME, if the runs had such a model.")
-        text("trick", None, "FILE.py:NAME, if the runs had a trick.")
+        text("trick", None, "FILE.py:NAME, if the runs had a trick of yours; + joins several.")
         return values
 
     text("baseline", None, "The arm that the others are compared with; by default the first.")
@@ -80,7 +81,7 @@ def _define(command: str) -> flags.FlagValues:
     text(
         "metric",
         None,
-        "What is tuned on and judged: error (or rmse), loss, calibration, auc, or "
+        "What is tuned on and judged: error (or rmse), loss, brier, calibration, auc, or "
         "FILE.py:NAME: a function of (outputs, targets), or a jaxdrop.Metric.",
     )
     choice("select", None, SELECTIONS, "Each run counts at its last epoch, or its best.")
@@ -93,7 +94,10 @@ def _define(command: str) -> flags.FlagValues:
 
     for name, setting in SETTINGS.items():
         text(name, setting.default, setting.help)
-    flags.DEFINE_multi_string("arm", [], "Named overrides: plain:keep=1:epochs=50.", **own)
+    about = "NAME:setting=value:... These names need no settings, and + stacks them: "
+    about += ", ".join(METHODS)
+    flags.DEFINE_multi_string("arm", [], about, **own)
+    names("track", None, "Record grad_norm, weight_norm, dead_units, sharpness or FILE.py:NAME.")
     text("experiment", None, "A study that comes with jaxdrop. --flagfile reads your own.")
     about = "FILE=VERSION, in a run folder's flags.txt: the copy in source/ that a command ran."
     flags.DEFINE_multi_string("source", [], about, **own)
@@ -108,17 +112,17 @@ def _define(command: str) -> flags.FlagValues:
     text("label_column", "label", "The column of a table that holds the target.")
     names("label_columns", None, "The columns of a table that hold several numbers or labels.")
     text("test_file", None, "A table of official test rows, with the same columns.")
-    choice("task", "classification", TASKS, "A class, numbers, labels of 0 and 1, or tokens.")
+    choice("task", None, TASKS, "A class (the default), numbers, labels of 0 and 1, or tokens.")
     count("context", None, "The characters in a window of a text (64).")
     names("feature_columns", None, "Use exactly these columns of a table.")
     names("ignore_columns", None, "Leave these columns of a table out.")
     names("text_columns", None, "These columns are categories, though they look like numbers.")
     text("group_column", None, "Rows that share a value here stay on one side of every split.")
-    switch("group_copies", False, "Rows with equal features stay on one side of every split.")
+    switch("group_copies", None, "Copies stay on one side of every split, unless --nogroup_copies.")
     count(
         "folds", None, "Cross-validate: seed s tests on fold (s - 1) % K. The seeds default to K."
     )
-    choice("scale", "auto", SCALES, "Feature scaling. auto scales pixels and encoded tables.")
+    choice("scale", "auto", SCALES, "Feature scaling. auto suits pixels and tables.")
     switch("center", True, "Subtract each feature's mean over the training split.")
     switch("validation", True, "Hold out a validation split; --novalidation trains on it.")
     count(
@@ -154,6 +158,7 @@ class Options:
         replays: The run folder whose `flags.txt` it comes from, if it does.
         replayed: The defaults that such a file has spelt out, as flags.
         typed: The command line.
+        grows: Whether it follows another command, whose metric then stays the folder's.
     """
 
     given: dict[str, Any]
@@ -163,13 +168,15 @@ class Options:
     replays: Path | None = None
     replayed: Sequence[str] = ()
     typed: Sequence[str] = ()
+    grows: bool = False
 
     def __getattr__(self, name: str) -> Any:
         return self.given.get(name, self._replayed.get(name, self.defaults[name]))
 
     @functools.cached_property
     def _replayed(self) -> dict[str, Any]:
-        return {k: v for k, v in _given("run", self.replayed)[0].items() if k != "arm"}
+        unused = ("arm", "metric") if self.grows else ("arm",)
+        return {k: v for k, v in _given("run", self.replayed)[0].items() if k not in unused}
 
     def arms_defaults(self) -> dict[str, dict[str, str]]:
         """In a replay, those of each arm that the command line does not define anew."""
@@ -227,22 +234,32 @@ def parse(command: str, arguments: Sequence[str]) -> Options:
         else:
             typed.append(argument)
     merged = (_merged(command, files, typed) for files in itertools.product(*sources))
-    *earlier, last = (dataclasses.replace(one, replays=replays) for one in merged)
+    *earlier, last = (
+        dataclasses.replace(one, replays=replays, grows=i > 0) for i, one in enumerate(merged)
+    )
     return dataclasses.replace(last, earlier=earlier)
 
 
 def of_line(words: Sequence[str], folder: Path) -> Options:
-    """The flags on a line of a suite, whose paths are relative to `folder`."""
-    line = parse("run", words)
-    unfit = line.given.keys() & {"suite", "workdir", "shard"} | (
-        {"then"} if line.earlier else set()
-    )
-    if unfit:
-        raise InputError(f"It sets --{unfit.pop()}. Give that on the command line.")
+    """The flags on a line of a suite, with its paths, which start from `folder`, resolved."""
+
+    def resolved(path: str) -> str:
+        return str((folder / Path(path).expanduser()).resolve())
+
+    def with_files_resolved(text: str) -> str:
+        return re.sub(r"[^=,:+]+\.py(?=:\w)", lambda file: resolved(file[0]), text)
+
+    line = parse("run", [re.sub("(?<=^--flagfile=).+", lambda m: resolved(m[0]), w) for w in words])
+    unfit = line.given.keys() & {"suite", "workdir", "shard", "dry_run"}
+    if unfit or line.earlier:
+        raise InputError(f"It sets --{min(unfit, default='then')}. Give that on the command line.")
     for name, value in line.given.items():
-        names_a_file = name in ("model", "trick", "metric") and ".py:" in value
-        if names_a_file or (name in _PATHS and (name != "dataset" or _is_path(value))):
-            line.given[name] = str(folder / Path(value).expanduser())
+        if name in ("model", "trick", "metric"):
+            line.given[name] = with_files_resolved(value)
+        elif name in ("arm", "track"):
+            line.given[name] = list(map(with_files_resolved, value))
+        elif name in _PATHS and (name != "dataset" or _is_path(value)):
+            line.given[name] = resolved(value)
     return line
 
 
@@ -251,7 +268,11 @@ def for_data_set(options: Options, line: Options, data_flags: Collection[str]) -
     binding = {k: v for k, v in line.given.items() if k in ("dataset", "metric", *data_flags)}
     command = {k: v for k, v in options.given.items() if k not in ("suite", "margin")}
     given = dict(sorted(_override(_override(line.given, command), binding).items()))
-    return dataclasses.replace(options, given=given, replayed=[*options.replayed, *line.replayed])
+    if options.arm:  # The command's first arm is the baseline, whatever arms the line adds.
+        given["arm"] = [*options.arm, *(arm for arm in given["arm"] if arm not in options.arm)]
+    # The defaults that a suite's data sets had in common say nothing of one that it lacked.
+    replayed = [*options.replayed, *line.replayed] if line.replayed else []
+    return dataclasses.replace(options, given=given, replayed=replayed)
 
 
 def _merged(command: str, sources: Sequence[list[str]], typed: list[str]) -> Options:
@@ -317,6 +338,10 @@ def _commands_in(path: Path) -> list[list[str]]:
         if line == THEN:
             commands.append([])
         elif match := _LINE.fullmatch(line):
+            if re.search(r"\s--\w+(=|\s|$)", match[4] or ""):
+                raise InputError(
+                    f"{path} has several flags on the line {line!r}. Give each a line."
+                )
             commands[-1].append(f"{match[1]}={match[2] or match[3] or match[4] or ''}")
         elif line and not line.startswith("#"):
             commands[-1].append(re.sub(r"\s+(#.*|\\)$", "", line))

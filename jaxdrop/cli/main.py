@@ -106,6 +106,9 @@ def _cache_compilations() -> None:
     import jax
 
     jax.config.update("jax_traceback_in_locations_limit", 1)  # Lowering them all is slow.
+    # XLA's own caches hold one host's timings, and a cluster's hosts may share the folder.
+    if "JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES" not in os.environ:
+        jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
     if not jax.config.values["jax_compilation_cache_dir"]:
         home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
         jax.config.update("jax_compilation_cache_dir", str(home / "jaxdrop" / "compiled"))

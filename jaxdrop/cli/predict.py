@@ -20,7 +20,7 @@ def write_predictions(options: Options) -> None:
         raise InputError(f"--output is {output}. Name a .csv file other than the input.")
     results = load_results(*options.positional)
     code = {"model": options.model, "trick": options.trick}
-    with user_files.explaining([user_files.path_of(spec) for spec in code.values() if spec]):
+    with user_files.frozen({}), user_files.explaining(user_files.paths_read()):
         ensemble = load_ensemble(results, arm=options.arm, seed=options.seed, **code)
         found = ensemble.predict(
             source, samples=options.samples, header=options.header, decimal=options.decimal

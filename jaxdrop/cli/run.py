@@ -6,13 +6,16 @@ from pathlib import Path
 from jaxdrop.analysis.report import report, report_on
 from jaxdrop.analysis.results import Results
 from jaxdrop.analysis.study import Study
-from jaxdrop.cli import suite, terminal
-from jaxdrop.cli.arguments import sweep_arguments
+from jaxdrop.cli import terminal
+from jaxdrop.cli.arguments import DATA_FLAGS, sweep_arguments
 from jaxdrop.cli.flags import Options
+from jaxdrop.cli.suite import suite_arguments
 from jaxdrop.cli.workdir import derived_workdir, shorter_study
 from jaxdrop.errors import InputError, listed
 from jaxdrop.settings import user_files
+from jaxdrop.settings.build import KEEPS
 from jaxdrop.store import formats, sources
+from jaxdrop.store.manifest import FORMAT_VERSION, Manifest
 from jaxdrop.sweeps.devices import split_cpu
 from jaxdrop.sweeps.plan import Plan
 from jaxdrop.sweeps.points import clean_seeds
@@ -25,23 +28,29 @@ def run_study(options: Options) -> None:
     for command in (*options.earlier, options):
         with user_files.frozen(_copies(command)):
             root, results, failed = _sweep(command, root)
-    if results.suite and options.shard:
-        print(f"\nOnce every shard has ended, pool them with: jaxdrop report {root}")
-    elif not options.dry_run:
-        for stored in results.datasets.values() if results.suite else ():
-            report_on(Study(stored), stored.workdir, figures=False)
-        print(f"\n{report(results, margin=options.margin, figures=options.figures)}")
+    if not options.dry_run:
+        print(f"\n{_answer(options, root, results)}")
     if failed:
         raise InputError(f"{listed(failed)} failed, as said above. Mend that, and run this again.")
 
 
+def _answer(options: Options, root: Path | None, results: Results) -> object:
+    if options.shard and (results.suite or not results.runs):
+        return f"This shard has ended. Once all have, judge them with: jaxdrop report {root}"
+    for stored in results.datasets.values() if results.suite else ():
+        report_on(Study(stored), stored.workdir, figures=False)
+    return report(results, margin=options.margin, figures=options.figures)
+
+
 def _sweep(options: Options, root: Path | None) -> tuple[Path, Results, list[str]]:
     """The study's folder, all that it then holds, and the data sets that failed."""
-    arguments = (suite.sweep_arguments if options.suite else sweep_arguments)(options)
+    arguments = (suite_arguments if options.suite else sweep_arguments)(options)
     split_cpu(len(clean_seeds(arguments["seeds"], 1, arguments["shard"])) or 1)
     workdir = root or Path(options.workdir or derived_workdir(options, arguments)).expanduser()
 
     def show(plan: Plan) -> None:
+        if options.replays:
+            _check_replay(options, plan.manifest)
         is_new = not (options.workdir or plan.manifest.chunks or plan.name)
         terminal.show_study(plan, shorter_study(workdir, plan) if is_new else None)
         if options.dry_run:
@@ -50,6 +59,26 @@ def _sweep(options: Options, root: Path | None) -> tuple[Path, Results, list[str
     with user_files.explaining(user_files.paths_read()):
         results = sweep(**arguments, workdir=workdir, on_plan=show, dry_run=options.dry_run)
     return workdir, results, [name for name in results.failed if name in arguments["data"]]
+
+
+def _check_replay(options: Options, new: Manifest) -> None:
+    """An older `flags.txt` leaves out its defaults, and today's may make it another study."""
+    old = options.replays and formats.load(options.replays)
+    if not isinstance(old, Manifest) or old.format_version == FORMAT_VERSION:
+        return
+    typed = {*re.findall(r"--(?:no)?(?:arm=)?(\w+)", " ".join(options.typed))}
+    typed |= {*KEEPS} if typed & {*KEEPS} else set()
+    changed: list[str] = []
+    for point in (point for point in new.settings if point["arm"] not in typed):
+        others = ([k for k in was.keys() - typed if point.get(k) != was[k]] for was in old.settings)
+        changed += [f"{name} in arm {point['arm']!r}" for name in min(others, key=len)]
+    if not typed & {*DATA_FLAGS} and new.data.checksum != old.data.checksum:
+        changed.append("the data's splits or scale")
+    if changed:
+        raise InputError(
+            f"{options.replays} is from an earlier version, and today's defaults would change "
+            f"{listed(sorted({*changed}))}. Add the flags that CHANGELOG.md gives for that."
+        )
 
 
 def _copies(options: Options) -> dict[str, Path]:

@@ -18,7 +18,7 @@ from jaxdrop.sweeps.suite import check_name
 _BEFORE_COMMENT = re.compile(r"""(?:"[^"]*"|'[^']*'|[^#]|(?<=\S)#)*""")
 
 
-def sweep_arguments(options: Options) -> Arguments:
+def suite_arguments(options: Options) -> Arguments:
     """A wrong flag refuses the whole suite. Data that cannot be loaded fails only its own line."""
     lines, files = _lines(options), dict[str, bytes]()
     by_name: dict[str, Arguments | InputError] = {}
@@ -35,10 +35,11 @@ def sweep_arguments(options: Options) -> Arguments:
     every, text = list(defaults.values()), ""
     common = [flag for flag in every[0] if all(flag in one for one in every)] if every else []
     for name, (line, _, _) in lines.items():
-        own = [flag for flag in defaults.get(name, ()) if flag not in common]
+        own = [f for f in defaults.get(name, ()) if f not in common or f.startswith("--arm=")]
         text += shlex.join([name, *line.replay(), DEFAULTS, *own]) + "\n"
     files[kept := f"{Path(options.suite).stem}.suite"] = text.encode()
-    return {name: arguments[name] for name in ("build", "points", "seeds", "shard")} | {
+    _, _, first = next(iter(lines.values()))  # Each data set has its own in place of these.
+    return {name: first[name] for name in ("build", "points", "seeds", "shard")} | {
         "data": by_name,
         "baseline": options.baseline,
         "margin": options.margin,

@@ -70,8 +70,8 @@ def show_study(plan: Plan, shorter: Path | None = None) -> None:
             )
     for a, b in equal_arms(untried):
         show_warning(
-            f"Arms {a!r} and {b!r} have the same settings, since a name alone changes nothing. "
-            "Say what differs, as in --arm=plain:keep=1."
+            f"Arms {a!r} and {b!r} have the same settings. "
+            "Say what differs, as in --arm=NAME:keep=0.5."
         )
     _field(
         "seeds", listed(spec.seeds) + (f", each with {spec.trials} trials" if spec.trials else "")

@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 from typing import Any
 
+from jaxdrop.choices import DEFAULTS
 from jaxdrop.cli.flags import Options
 from jaxdrop.core.metrics import BUILT_IN
-from jaxdrop.core.tasks import TASKS
-from jaxdrop.data.dataset import describe
+from jaxdrop.data.dataset import default_metric, describe
 from jaxdrop.errors import InputError
 from jaxdrop.settings.values import is_file
 from jaxdrop.store.folder import shards_in
@@ -23,15 +23,17 @@ _GROWING = ("trials", "num_seeds", "seeds", "margin", "baseline")  # Not part of
 def derived_workdir(options: Options, arguments: dict[str, Any]) -> Path:
     """The name leaves the seeds and trials out, so that more of them grow the same folder."""
     if options.suite:
-        name, path = Path(options.suite).stem, Path(options.suite).expanduser()
+        name = Path(options.suite).stem
+        lines = arguments["sources"][f"{name}.suite"].decode().splitlines()
         study: list = [f for f in options.replay() if f[2:].partition("=")[0] not in _GROWING]
-        study.append(str(path.resolve()) if path.exists() else options.suite)
+        study += [line.partition(DEFAULTS)[0] for line in lines]
     else:
         data = arguments["data"]
         name = re.sub(r"\W+", "_", options.experiment or data.name)
         study = [describe(data).checksum, options.precision, arguments["points"]]
-        metric, best = options.metric or TASKS[data.task].metric, options.select == "best"
+        metric, best = options.metric or default_metric(data), options.select == "best"
         changes_what_is_saved = best or options.trials or metric in BUILT_IN or is_file(metric)
+        study += [options.track] if options.track else []
         study += [metric, best] if changes_what_is_saved else []
     return Path("runs", f"{name}-{digest([FORMAT_VERSION, study])[:8]}")
 

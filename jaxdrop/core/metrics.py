@@ -1,6 +1,6 @@
-"""Metrics over a split: the user's own, and RMSE, calibration error and AUC.
+"""Metrics over a split: the user's own, and the Brier score, RMSE, calibration error and AUC.
 
-The three built-in ones are no means over examples. Each is linearised: it gives one score an
+The last three are no means over examples. Each is linearised: it gives one score an
 example, whose mean is the metric and whose spread is, to first order, the metric's spread over
 samples of examples. So an interval can cover the examples, as it does for an error rate.
 """
@@ -160,6 +160,14 @@ def _auc(logits: jax.Array, labels: jax.Array, counted: jax.Array) -> jax.Array:
     return jnp.mean(scores, axis=0, where=present[:, None])
 
 
+def _brier(logits: jax.Array, labels: jax.Array, counted: jax.Array) -> jax.Array:
+    """`sum((probability - truth)**2)` over the classes. Each of several labels has two classes."""
+    if labels.shape == logits.shape and labels.ndim > 1 and labels.dtype.kind != "f":
+        return 2 * jnp.mean((jax.nn.sigmoid(logits) - labels) ** 2, axis=1)
+    p = jax.nn.softmax(_by_class(logits, labels, "The Brier score"))
+    return jnp.sum((p - jax.nn.one_hot(labels, p.shape[1])) ** 2, axis=1)
+
+
 def _by_class(logits: jax.Array, labels: jax.Array, name: str) -> jax.Array:
     if labels.ndim > 1:
         raise InputError(
@@ -174,4 +182,5 @@ def _by_class(logits: jax.Array, labels: jax.Array, name: str) -> jax.Array:
 RMSE = Linearised(function=_rmse)
 calibration = Linearised(function=_calibration, bias=_calibration_bias)
 auc = Linearised(function=_auc, higher_is_better=True)
-BUILT_IN = {"calibration": calibration, "auc": auc}
+brier = Linearised(function=_brier)
+BUILT_IN = {"calibration": calibration, "auc": auc, "brier": brier}

@@ -53,13 +53,14 @@ class FromBits:
         return self.masks(streams.site_bits(key, len(sites)), sites, batch_size)
 
 
-def bernoulli(keep: Keep, *, per: str = "example", scaling: str = "test") -> Noise:
+def bernoulli(keep: Keep, *, per: str = "example", scaling: str | None = None) -> Noise:
     """Dropout: each unit stays on with probability `keep`, which may be traced.
 
     Args:
         keep: One number, one a site, or a dict by site name.
         per: "example" or "batch": what gets a mask of its own.
         scaling: "test" scales by `keep` in evaluation; "train" by `1 / keep` in training.
+            By default it is "train" in place of a Flax module's own `Dropout`, and else "test".
 
     >>> sites = [Site(name="input", shape=(4,))]
     >>> bernoulli(0.5).sample(jax.random.key(0), sites, 100)[0].shape
@@ -68,16 +69,16 @@ def bernoulli(keep: Keep, *, per: str = "example", scaling: str = "test") -> Noi
     (0.5, 1.0)
     """
 
-    def draw(bits: jax.Array, shape: tuple[int, ...], keep: Scalar) -> jax.Array:
+    def draw(bits: jax.Array, shape: tuple[int, ...], keep: Scalar, scaling: str) -> jax.Array:
         return _scaled(_stored(streams.uniform(bits, shape)) < _float32(keep), keep, scaling)
 
     return Noise(
         sample=FromBits(_at_every_site(draw, keep, per, scaling)),
-        mean=_means(lambda keep, _: keep if scaling == "test" else 1, keep),
+        mean=_means(lambda keep, _: keep, keep, scaling),
     )
 
 
-def fixed_count(keep: Keep, *, per: str = "batch", scaling: str = "test") -> Noise:
+def fixed_count(keep: Keep, *, per: str = "batch", scaling: str | None = None) -> Noise:
     """Keeps exactly `round(keep * units)` units of a site, and at least one.
 
     `keep` fixes shapes, so it cannot be traced. Scaling uses the share that is really kept.
@@ -91,7 +92,7 @@ def fixed_count(keep: Keep, *, per: str = "batch", scaling: str = "test") -> Noi
     def count(keep: Tree, units: int) -> int:
         return max(1, round(keep * units))
 
-    def draw(key: jax.Array, shape: tuple[int, ...], keep: float) -> jax.Array:
+    def draw(key: jax.Array, shape: tuple[int, ...], keep: float, scaling: str) -> jax.Array:
         units = math.prod(shape[1:])
         on = streams.permutations(key, shape[0], units) < count(keep, units)
         return _scaled(on.reshape(shape), count(keep, units) / units, scaling)
@@ -102,7 +103,7 @@ def fixed_count(keep: Keep, *, per: str = "batch", scaling: str = "test") -> Noi
     from_keys = _at_every_site(draw, keep, per, scaling)
     return Noise(
         sample=lambda key, sites, size: from_keys(streams.site_keys(key, len(sites)), sites, size),
-        mean=_means(lambda k, units: count(k, units) / units if scaling == "test" else 1, keep),
+        mean=_means(lambda k, units: count(k, units) / units, keep, scaling),
         kept=kept if per == "batch" else None,
     )
 
@@ -114,15 +115,15 @@ def gaussian(keep: Keep, *, per: str = "example") -> Noise:
     1.0
     """
 
-    def draw(bits: jax.Array, shape: tuple[int, ...], keep: Scalar) -> jax.Array:
+    def draw(bits: jax.Array, shape: tuple[int, ...], keep: Scalar, _: str) -> jax.Array:
         keep = _float32(keep)
         return 1 + jnp.sqrt((1 - keep) * _reciprocal(keep)) * streams.normal(bits, shape)
 
     sample = FromBits(_at_every_site(draw, keep, per, "train"))
-    return Noise(sample=sample, mean=_means(lambda keep, _: 1, keep))
+    return Noise(sample=sample, mean=_means(lambda keep, _: keep, keep, "train"))
 
 
-def dropconnect(keep: Keep, *, scaling: str = "test") -> Noise:
+def dropconnect(keep: Keep, *, scaling: str | None = None) -> Noise:
     """DropConnect: `a = z @ (m * w) + b`, with one Bernoulli mask a kernel and batch.
 
     Its sites are the model's kernels, named by their paths, unless the model has sites that
@@ -161,31 +162,42 @@ def own_dropout(sites: Sequence[Site]) -> Noise | None:
     return bernoulli(keeps, scaling="train") if keeps else None
 
 
-def _at_every_site(draw: Callable, keep: Keep, per: str, scaling: str) -> Sample:
-    """Gives `draw(randomness, shape, keep)` each site's randomness and keep."""
+def _at_every_site(draw: Callable, keep: Keep, per: str, scaling: str | None) -> Sample:
+    """Calls `draw(randomness, shape, keep, scaling)` for each site."""
     checks.keeps(keep)
     check_choice("per", per, PER)
-    check_choice("scaling", scaling, SCALINGS)
+    check_choice("scaling", scaling or "test", SCALINGS)
 
     def sample(randomness: jax.Array, sites: Sequence[Site], batch_size: int) -> Masks:
         rows = batch_size if per == "example" else 1
         numbers = {site.name: i for i, site in enumerate(sites)}
         sources = [numbers[s.draws_with] if s.draws_with else i for i, s in enumerate(sites)]
         return tuple(
-            draw(randomness[sources[i]], (1 if site.weight else rows, *site.shape), k)
+            draw(
+                randomness[sources[i]],
+                (1 if site.weight else rows, *site.shape),
+                k,
+                _scaling_at(site, scaling),
+            )
             for i, (site, k) in enumerate(checks.keep_by_site(keep, sites))
         )
 
     return sample
 
 
-def _means(mean: Callable, keep: Keep) -> Callable[[Sequence[Site]], Masks]:
-    # A traced keep cannot be refused. An impossible one poisons the run instead, which a sweep
-    # then reports as diverged.
-    return lambda sites: tuple(
-        _float32(jnp.where((k >= 0) & (k <= 1), mean(k, math.prod(site.shape)), jnp.nan))
-        for site, k in checks.keep_by_site(keep, sites)
-    )
+def _scaling_at(site: Site, scaling: str | None) -> str:
+    return scaling or ("test" if site.keep is None else "train")
+
+
+def _means(share: Callable, keep: Keep, scaling: str | None) -> Callable[[Sequence[Site]], Masks]:
+    """`share(keep, units)` is the share of a site's units that stay on."""
+
+    def mean(site: Site, k: Scalar) -> jax.Array:
+        found = share(k, math.prod(site.shape)) if _scaling_at(site, scaling) == "test" else 1
+        # A traced keep cannot be refused. An impossible one makes its run diverge instead.
+        return _float32(jnp.where((k >= 0) & (k <= 1), found, jnp.nan))
+
+    return lambda sites: tuple(mean(*pair) for pair in checks.keep_by_site(keep, sites))
 
 
 def _stored(draws: jax.Array) -> jax.Array:

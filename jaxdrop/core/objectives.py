@@ -4,7 +4,8 @@
 """
 
 import dataclasses
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import jax
@@ -16,22 +17,36 @@ from jaxdrop.core.model import Batch, Buffers, Scalar, Tree
 from jaxdrop.core.task import Loss
 from jaxdrop.core.tasks import log_probabilities, named
 
+Draw = int | jax.Array | None  # Which masks a pass has: by its number, by a key, or their means.
+
 
 @dataclasses.dataclass(frozen=True)
 class Forward:
-    """`forward(x)` is the step's noisy pass, which returns `(outputs, buffers)`.
+    """`forward(x)` is a noisy pass, which returns `(outputs, buffers)`.
+
+    Each call draws fresh masks, for a batch of any size. Calls that are given one `key` share
+    theirs. Under `vmap` or `scan` one call stands for all, so give each a key of its own there.
 
     `forward(x, noisy=False)` is the pass of evaluation. `forward.key()` is for the objective's
     own draws; a function, so that it leaves no trace in a program that has none.
     `forward.task` is the recipe's.
     """
 
-    run: Callable[[jax.Array, bool], tuple[jax.Array, Buffers]]
+    run: Callable[[jax.Array, Draw], tuple[jax.Array, Buffers]]
     key: Callable[[], jax.Array]
     task: str | None = None
+    numbers: Iterator[int] = dataclasses.field(default_factory=itertools.count)
 
-    def __call__(self, x: jax.Array, *, noisy: bool = True) -> tuple[jax.Array, Buffers]:
-        return self.run(x, noisy)
+    def __call__(
+        self, x: jax.Array, *, noisy: bool = True, key: jax.Array | None = None
+    ) -> tuple[jax.Array, Buffers]:
+        if not noisy:
+            return self.run(x, None)
+        return self.run(x, next(self.numbers) if key is None else key)
+
+    def with_shared_masks(self) -> "Forward":
+        """One whose calls all have the masks of this one's next call."""
+        return dataclasses.replace(self, numbers=itertools.repeat(next(self.numbers)))
 
 
 Objective = Callable[[Forward, Loss, Batch], tuple[jax.Array, Buffers]]
@@ -116,7 +131,7 @@ def virtual_adversarial(length: Scalar, inner: Objective = mean_loss) -> Objecti
 
     `p` is the noisy pass's prediction. `r` is the divergence's Hessian at `x` times a normal draw:
     one power iteration towards the direction that changes `p` most. `p(x)` and `r` count as
-    constants. The buffers are `inner`'s.
+    constants, and all passes share their masks. The buffers are `inner`'s.
     """
     checks.within("length", length, 0)
 
@@ -125,6 +140,7 @@ def virtual_adversarial(length: Scalar, inner: Objective = mean_loss) -> Objecti
             return log_probabilities(forward(x)[0], _task(forward), "The virtual adversarial loss")
 
         named(_task(forward)).refuse("virtual_adversarial")
+        forward = forward.with_shared_masks()
         x = jnp.asarray(batch[0])
         here, jacobian = jax.linearize(log_p, x)
         # The Hessian is J^T diag(p) J, with J the Jacobian of log p.

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 GENERATOR = "philox4x32+lowbias32"
-WEIGHTS, ORDER, MASKS, MODEL, TRANSFORM, OBJECTIVE = range(6)  # New streams are appended.
+WEIGHTS, ORDER, MASKS, MODEL, TRANSFORM, OBJECTIVE, PASSES = range(7)  # New streams are appended.
 _IMPL = "philox4x32"
 _SHUFFLE_ROUNDS = 32
 

@@ -38,7 +38,8 @@ class Task:
         decide: `(mean, spread) -> Decision`, from the answers of several passes.
         output_shape: `(shape of an example's targets, classes) ->` that of its outputs.
         metric: What a study is judged by, unless it says otherwise.
-        guess: `(training targets, test targets) ->` that metric for a model that ignores inputs.
+        guess: `(training targets, test targets) ->` the built-in metrics of a model that
+            ignores its inputs.
         guessed: What such a model answers, for people.
         about: `number of outputs ->` the task, for people.
         refuses: Why a setting, or a `setting=value`, has no meaning here.
@@ -60,7 +61,7 @@ class Task:
     decide: Callable[[np.ndarray, np.ndarray], Decision]
     output_shape: Callable[[Shape, int], Shape]
     metric: str
-    guess: Callable[[np.ndarray, np.ndarray], float]
+    guess: Callable[[np.ndarray, np.ndarray], dict[str, float]]
     guessed: str
     about: Callable[[int], str]
     refuses: Mapping[str, str]

@@ -33,6 +33,21 @@ def _likeliest_class(mean: np.ndarray, spread: np.ndarray) -> Decision:
     return Decision(mean.argmax(axis=-1), probabilities, spread, _entropy(probabilities))
 
 
+def _scores_of_frequencies(seen: np.ndarray, tested: np.ndarray) -> dict[str, float]:
+    """A class that was never seen counts as seen once, so that its loss is finite."""
+    counts = np.bincount(seen, minlength=tested.max() + 1)
+    p, error = counts / len(seen), np.mean(tested != counts.argmax())
+    loss = -np.log(np.maximum(p, 1 / len(seen)))[tested].mean()
+    brier = np.sum(p**2) - 2 * p[tested].mean() + 1
+    # Frequencies are perfectly calibrated, which must not reward divergence. A sure guess is not.
+    return {"error": error, "loss": loss, "brier": brier, "auc": 0.5, "calibration": error}
+
+
+def _scores_by_label(seen: np.ndarray, tested: np.ndarray) -> dict[str, float]:
+    each = list(map(_scores_of_frequencies, seen.T, tested.T))
+    return {name: float(np.mean([scores[name] for scores in each])) for name in each[0]}
+
+
 CLASSES = Task(
     loss=optax.softmax_cross_entropy_with_integer_labels,
     error=lambda logits, labels: jnp.argmax(logits, axis=-1) != labels,
@@ -42,7 +57,7 @@ CLASSES = Task(
     decide=_likeliest_class,
     output_shape=lambda _, classes: (classes,),
     metric="error",
-    guess=lambda seen, tested: np.mean(tested != np.bincount(seen).argmax()),
+    guess=_scores_of_frequencies,
     guessed="majority class",
     about="{} classes".format,
     refuses=_NO_TRANSFORMER,
@@ -65,10 +80,12 @@ def _squared_loss(outputs: jax.Array, targets: jax.Array) -> jax.Array:
     return optax.l2_loss(outputs, targets).mean(axis=1)
 
 
-def _rmse_of_the_mean(seen: np.ndarray, tested: np.ndarray) -> float:
-    """Several numbers share no unit but their standard deviations."""
-    unit = np.where(np.ptp(seen, axis=0) > 0, seen.std(axis=0), 1) if seen.ndim > 1 else 1
-    return np.sqrt(np.mean(((tested - seen.mean(axis=0)) / unit) ** 2))
+def _scores_of_the_mean(seen: np.ndarray, tested: np.ndarray) -> dict[str, float]:
+    """The loss is standardised. So is the RMSE of several numbers, which share no unit."""
+    errors = tested - seen.mean(axis=0)
+    standard = errors / np.where(np.ptp(seen, axis=0) > 0, seen.std(axis=0), 1)
+    rmse = np.sqrt(np.mean((standard if seen.ndim > 1 else errors) ** 2))
+    return {"rmse": rmse, "loss": np.mean(standard**2) / 2}
 
 
 NUMBERS = Task(
@@ -82,7 +99,7 @@ NUMBERS = Task(
     ),
     output_shape=lambda targets, _: targets or (1,),
     metric="rmse",
-    guess=_rmse_of_the_mean,
+    guess=_scores_of_the_mean,
     guessed="mean",
     about=lambda count: "regression" if count == 1 else f"regression of {count} numbers",
     refuses=_NO_TRANSFORMER
@@ -105,7 +122,7 @@ LABELS = dataclasses.replace(
     counted=lambda labels: jnp.ones(labels.shape, bool),
     decide=_likely_labels,
     output_shape=lambda targets, _: targets,
-    guess=lambda seen, tested: np.mean(tested != (seen.mean(axis=0) > 0.5)),
+    guess=_scores_by_label,
     guessed="commoner value of each label",
     about="{} labels".format,
     refuses=_NO_TRANSFORMER | {"model=logistic": "it has one output. Use linear"},
@@ -119,10 +136,9 @@ def _likeliest_ids(mean: np.ndarray, spread: np.ndarray) -> Decision:
     return Decision(ids, p.astype(np.float32), its_spread, _entropy(mean).astype(np.float32))
 
 
-def _loss_of_frequencies(seen: np.ndarray, tested: np.ndarray) -> float:
-    """Each id is counted once more than it was seen, so that an unseen one has a finite loss."""
-    counts = 1 + np.bincount(seen[seen != PADDING], minlength=tested.max() + 1)
-    return -np.log(counts / counts.sum())[tested[tested != PADDING]].mean()
+def _scores_of_tokens(seen: np.ndarray, tested: np.ndarray) -> dict[str, float]:
+    scores = _scores_of_frequencies(seen[seen != PADDING], tested[tested != PADDING])
+    return scores | {"perplexity": np.exp(scores["loss"])}
 
 
 TOKENS = dataclasses.replace(
@@ -132,7 +148,7 @@ TOKENS = dataclasses.replace(
     decide=_likeliest_ids,
     output_shape=lambda targets, classes: (*targets, classes),
     metric="loss",
-    guess=_loss_of_frequencies,
+    guess=_scores_of_tokens,
     guessed="frequency of each token",
     about="tokens of {:,} classes".format,
     refuses=dict.fromkeys(

@@ -13,13 +13,16 @@ from numpy.typing import ArrayLike
 
 from jaxdrop import limits
 from jaxdrop.core.tasks import TASKS
+from jaxdrop.data.copies import Sketch
 from jaxdrop.data.examples import Examples, Rows, from_arrays
+from jaxdrop.data.inspection import inspected
 from jaxdrop.data.preprocessing import Preprocessing, fit_preprocessing
 from jaxdrop.data.splitting import spread_evenly
 from jaxdrop.data.tables.encoding import fit_encoding
 from jaxdrop.errors import InputError
 
 SPLITS = ("train", "validation", "test")
+_RARE = 0.1
 
 
 class Split(NamedTuple):
@@ -111,9 +114,11 @@ class Dataset(struct.PyTreeNode, kw_only=True):
         center: bool = True,
         name: str = "arrays",
         columns: Sequence[str] = (),
-        task: str = "classification",
+        task: str | None = None,
         groups: ArrayLike | None = None,
         folds: int | None = None,
+        feature_columns: Sequence[str | int] | None = None,
+        group_copies: bool | None = None,
     ) -> "Dataset":
         """Checks, splits and preprocesses examples of any shape, labelled by numbers or words.
 
@@ -122,14 +127,18 @@ class Dataset(struct.PyTreeNode, kw_only=True):
 
         Args:
             validation: False trains on the validation examples too.
-            scale: "auto" divides uint8 images by 255 and leaves other features alone;
-                "none", "unit" (the training set's range to [0, 1]) and "standard" (each
-                feature to unit variance) apply to anything.
+            scale: "auto" brings pixels to [0, 1], and standardises other features unless they are
+                of about unit size already. "none", "unit" (the training set's range to [0, 1])
+                and "standard" (each feature to unit variance) apply to anything.
             center: Subtracts each feature's mean over the training split.
             task: "classification"; "regression" for numbers, `[n]` or `[n, k]`; "multilabel" for
                 `[n, k]` of 0 and 1; or "tokens" for `[n, length]` of ids, padded with -1.
+                Without it they are classes, and numbers that may be amounts are refused.
             groups: One value for each row of `x_train`. Rows that share one stay together.
             folds: Cross-validate over this many folds of all the examples.
+            feature_columns: Use exactly these, by name or position, and take them as they are.
+            group_copies: Copies of a row stay on one side of every split. True keeps even rows
+                together that are equal by chance, and False none.
 
         >>> data = Dataset.from_arrays(np.arange(200.0).reshape(100, 2) / 100, ["a", "b"] * 50)
         >>> data.classes, [len(split.x) for split in data.splits.values()]
@@ -140,13 +149,17 @@ class Dataset(struct.PyTreeNode, kw_only=True):
             dict(zip(SPLITS, given, strict=True)),
             task,
             groups,
+            None if feature_columns is None else list(map(str, feature_columns)),
             name=name,
             columns=tuple(map(str, getattr(x_train, "columns", columns))),
             validation=validation,
             scale=scale,
             center=center,
         )
-        return make_dataset(examples, folds)
+        trusted = examples.columns or map(str, range(len(feature_columns or ())))
+        return make_dataset(
+            inspected(examples, [*trusted] if feature_columns else (), group_copies), folds
+        )
 
 
 def make_dataset(examples: Examples, folds: int | None) -> Dataset:
@@ -225,7 +238,9 @@ class DataInfo:
         sizes: The examples in each split.
         by_seed: Whether each seed has splits of its own.
         grouped: Whether rows come in groups that stay together.
-        guess: The task's default metric on the test set, for a model that ignores its inputs.
+        metric: What a study of it is judged by, unless that says otherwise.
+        sketch: A few of its rows, hashed, by which to know the same data in another form.
+        done: What the check of the data did, for people.
     """
 
     name: str
@@ -241,7 +256,9 @@ class DataInfo:
     folds: int | None = None
     by_seed: bool = False
     grouped: bool = False
-    guess: float | None = None
+    metric: str
+    sketch: Sketch = dataclasses.field(default_factory=list)
+    done: list[str] = dataclasses.field(default_factory=list)
     target_shape: list[int] = dataclasses.field(default_factory=list)
     target_names: list[str] = dataclasses.field(default_factory=list)
     vocabulary: int = 0
@@ -252,6 +269,15 @@ def reported_targets(data: Dataset | DataInfo) -> dict[str, int]:
     if len(data.target_names) > limits.REPORTED_TARGETS:
         return {}
     return {f"{TASKS[data.task].metric}_{name}": i for i, name in enumerate(data.target_names)}
+
+
+def default_metric(data: Dataset) -> str:
+    """The task's. But where always guessing is nearly always right, the error tells little."""
+    task, labels = TASKS[data.task], np.asarray(data.train.labels)
+    if task.metric != "error":
+        return task.metric
+    labels = labels if data.examples is None else data.examples.targets
+    return "brier" if task.guess(labels, labels)["error"] <= _RARE + 1e-9 else "error"
 
 
 def describe(data: Dataset) -> DataInfo:
@@ -265,6 +291,7 @@ def describe(data: Dataset) -> DataInfo:
         sizes={name: len(split.x) for name, split in data.splits.items()},
         example_shape=list(data.example_shape),
         task=data.task,
+        metric=default_metric(data),
         classes=list(data.classes),
         columns=list(data.columns),
         scale=fitted.scale,

@@ -14,10 +14,12 @@ from numpy.typing import ArrayLike
 from jaxdrop import limits
 from jaxdrop.core.tasks import TASKS
 from jaxdrop.data import splitting
+from jaxdrop.data.copies import Sketch
 from jaxdrop.data.preprocessing import as_features
 from jaxdrop.data.tables.encoding import Column, FileFormat, encode
-from jaxdrop.data.targets import READERS, check_ids, class_name
-from jaxdrop.errors import InputError, check_choice, warn
+from jaxdrop.data.tables.identifiers import identifier_in
+from jaxdrop.data.targets import READERS, check_ids, class_name, refuse_amounts
+from jaxdrop.errors import InputError, check_choice, listed, warn
 
 Rows = dict[str, np.ndarray]  # Row numbers, by split.
 
@@ -33,6 +35,7 @@ class Examples:
         account: What became of a table's columns, for people.
         target_names, vocabulary: As in `Dataset`.
         alphabet: As in `Preprocessing`.
+        sketch: As in `DataInfo`.
     """
 
     xs: Mapping[str, Any]
@@ -50,6 +53,7 @@ class Examples:
     target_names: tuple[str, ...] = ()
     vocabulary: int = 0
     alphabet: str = ""
+    sketch: Sketch = dataclasses.field(default_factory=list)
 
     @functools.cached_property
     def checksum(self) -> str:
@@ -92,6 +96,8 @@ class Examples:
     def _fixed_rows(self) -> Rows:
         ends = np.cumsum([len(x) for x in self.xs.values()])
         rows = dict(zip(self.xs, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
+        if self.groups is not None:
+            rows = _apart(rows, self.groups, self.validation)
         wanted = {"test": splitting.TEST_SHARE}
         wanted |= {"validation": splitting.VALIDATION_SHARE} if self.validation else {}
         for split, share in wanted.items():
@@ -123,15 +129,42 @@ class Examples:
         return np.concatenate(list(self.xs.values()))[rows]
 
 
+def _apart(rows: Rows, groups: np.ndarray, validation: bool) -> Rows:
+    """The splits that were given, less the rows that belong with those of a later split."""
+    kept = dict(rows)
+    for split in rows:
+        later = [k for k in list(rows)[list(rows).index(split) + 1 :] if validation or k == "test"]
+        leaks = np.isin(groups[rows[split]], [g for k in later for g in groups[rows[k]]])
+        said = (
+            f"{leaks.sum():,} of the {len(leaks):,} {split} rows are copies of "
+            f"{' or '.join(later)} rows, or share an id or a date with some"
+        )
+        if leaks.mean() > 0.5:
+            raise InputError(
+                f"{said}, so a model could look its answers up. Split them otherwise; or if that "
+                "is meant, give --nogroup_copies, and name ids and dates in --feature_columns."
+            )
+        if leaks.any():
+            warn(f"{said}, so they are left out.")
+            kept[split] = rows[split][~leaks]
+    return kept
+
+
 def from_arrays(
-    given: Mapping[str, tuple], task: str, groups: ArrayLike | None, **options: Any
+    given: Mapping[str, tuple],
+    task: str | None,
+    groups: ArrayLike | None,
+    features: Sequence[str] | None,
+    columns: tuple[str, ...],
+    **options: Any,
 ) -> Examples:
-    xs, ys = {}, {}
+    """`features` picks some of the `columns`, which are named by position if they have no names."""
+    xs, ys, train = {}, {}, given["train"][0]
     for split, (x, y) in given.items():
         if (x is None) != (y is None):
             raise InputError(f"Only one of x_{split} and y_{split} is given. Give both.")
         if x is not None:
-            xs[split], ys[split] = as_features(x, f"x_{split}"), y
+            xs[split], ys[split] = as_features(_in_order_of(train, x, split), f"x_{split}"), y
     size = sum(x.size for x in xs.values())
     limits.check(size, limits.DATA_VALUES, "feature values", "Use fewer examples or features.")
     for split, x in xs.items():
@@ -140,6 +173,18 @@ def from_arrays(
                 f"An example has shape {x.shape[1:]} in x_{split} but {xs['train'].shape[1:]} "
                 "in x_train. Give every split the same features."
             )
+    if features is not None:
+        if xs["train"].ndim != 2:
+            raise InputError("feature_columns is for [examples, features]. Leave it out.")
+        names = list(columns or map(str, range(xs["train"].shape[1])))
+        picked = [names.index(check_choice("column", name, names)) for name in features]
+        xs, columns = {k: x[:, picked] for k, x in xs.items()}, tuple(features) if columns else ()
+    for i, name in enumerate(columns if features is None and xs["train"].ndim == 2 else ()):
+        if found := identifier_in(name, pd.Series(xs["train"][:, i], dtype=float)):
+            raise InputError(
+                f"The column {name!r} {found.why}, so a model could look its answers up. Leave it "
+                "out, name it in feature_columns=, or give the DataFrame to load_dataset."
+            )
     if groups is not None:
         if len(xs) > 1 or np.shape(groups) != (len(xs["train"]),):
             raise InputError("groups needs one value for each row of x_train, and no other split.")
@@ -147,13 +192,30 @@ def from_arrays(
         if "" in names:
             raise InputError(f"groups has no value at row {names.index('')}. Fill it in.")
         groups = np.unique(names, return_inverse=True)[1]
-    return with_targets(xs, ys, task, groups=groups, **options)
+    return with_targets(xs, ys, task, groups=groups, columns=columns, **options)
 
 
-def with_targets(xs: Mapping[str, Any], ys: Mapping[str, Any], task: str, **rest: Any) -> Examples:
-    sizes = {split: len(x) for split, x in xs.items()}
+def _in_order_of(train: Any, x: Any, split: str) -> Any:
+    """The columns of two DataFrames are matched by name."""
+    are_named = hasattr(train, "columns") and hasattr(x, "columns")
+    if not are_named or list(x.columns) == list(train.columns):
+        return x
+    if odd := set(x.columns) ^ set(train.columns):
+        raise InputError(
+            f"Only one of x_train and x_{split} has {listed(odd)}. Give both the same."
+        )
+    return x[list(train.columns)]
+
+
+def with_targets(
+    xs: Mapping[str, Any], ys: Mapping[str, Any], task: str | None, **rest: Any
+) -> Examples:
+    """Without a `task` the targets are classes, unless they may as well be amounts."""
+    sizes, said, task = {split: len(x) for split, x in xs.items()}, task, task or "classification"
     classes, by_split, names = READERS[check_choice("task", task, READERS)](ys, sizes)
     targets = np.concatenate(list(by_split.values()))
+    if not said:
+        refuse_amounts(classes, targets)
     if TASKS[task].takes_ids:
         if rest["scale"] not in ("auto", "none"):
             warn(f"scale={rest['scale']} is not applied: the inputs of {task} are never scaled.")

@@ -1,5 +1,6 @@
 """Raw examples into rows of float32 features."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from jaxdrop.errors import InputError, check_choice, warn
 
 _TOLERATED_ROUNDING = 0.005  # As a share of a feature's spread.
 _RESIDUE = 1e-5  # More than rounding leaves of a difference that should be 0.
-_LARGE_SPREAD = 10  # A standard deviation beyond which the default learning rate is far too large.
+_FAR = 100  # Times the training rows' spread.
 
 
 class Preprocessing(struct.PyTreeNode, kw_only=True):
@@ -57,6 +58,18 @@ class Preprocessing(struct.PyTreeNode, kw_only=True):
         for feature, origin in self.origins:
             rows[:, feature] = x[:, feature] - origin
         return np.divide(rows, self.divisor, out=rows)
+
+    def warn_of_far_values(self, rows: np.ndarray, names: Sequence[str]) -> None:
+        """For new `rows`, as this has preprocessed them."""
+        if self.scale == "none":
+            return
+        for i in np.flatnonzero(np.abs(rows).max(axis=0) > _FAR).tolist():
+            row = np.abs(rows[:, i]).argmax()
+            value = rows[row, i] * self.divisor[i] + self.offset[i]
+            warn(
+                f"Column {names[i] if names else i!r} holds {value:.6g} at row {row} (counted from "
+                "0), far outside its training values. Correct it, or distrust that row's answer."
+            )
 
     def standardised(self, targets: np.ndarray) -> np.ndarray:
         if self.target_offset is None:
@@ -111,14 +124,6 @@ def fit_preprocessing(x: np.ndarray, *, scale: str, center: bool) -> Preprocessi
         blocks = np.array_split(rows, max(rows.shape[1] // 16, 1), axis=1)
         divisor = np.concatenate([block.std(axis=0, dtype=np.float64) for block in blocks])
         constant = _are_constant(rows)
-    elif (
-        scale == "auto"
-        and (spread := rows[:: len(x) // 1000 + 1].std(axis=0).max()) > _LARGE_SPREAD
-    ):
-        warn(
-            f"A feature has a standard deviation of {spread:.3g}, so training may diverge. "
-            "Set --scale=standard (or unit, for pixels), or --scale=none to keep it so."
-        )
     if center:
         offset = rows.mean(axis=0, dtype=np.float64)
     origins = tuple((i, float(offset[i])) for i in _lost_in_float32(rows) if not constant[i])

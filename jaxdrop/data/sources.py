@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from jaxdrop import limits
-from jaxdrop.core.tasks import TASKS
+from jaxdrop.core.tasks import TASKS, named
 from jaxdrop.data import catalogue, idx, tables, text
 from jaxdrop.data.dataset import SPLITS, Dataset, make_dataset
 from jaxdrop.data.examples import Examples, with_targets
+from jaxdrop.data.inspection import inspected
 from jaxdrop.data.tables import table
+from jaxdrop.data.tables.encoding import warn_of_gaps
 from jaxdrop.data.tables.files import refuse_other_formats
 from jaxdrop.errors import InputError, check_choice, suggest, warn
 
@@ -32,13 +34,13 @@ def load_dataset(
     validation: bool = True,
     scale: str = "auto",
     center: bool = True,
-    task: str = "classification",
+    task: str | None = None,
     folds: int | None = None,
     feature_columns: Sequence[str] | None = None,
     ignore_columns: Sequence[str] = (),
     text_columns: Sequence[str] = (),
     group_column: str | None = None,
-    group_copies: bool = False,
+    group_copies: bool | None = None,
     header: bool | None = None,
     decimal: str | None = None,
     label_columns: Sequence[str] | None = None,
@@ -55,11 +57,11 @@ def load_dataset(
         data_dir: Where named sets are kept. The default is `$JAXDROP_DATA_DIR`, else
             `~/.cache/jaxdrop`; for "tfds:NAME", else TFDS's own folder.
         label_column: The column of a table that holds the target.
-        validation, scale, center, task, folds: As in `Dataset.from_arrays`.
-        feature_columns, ignore_columns: Use exactly these; or leave these out.
+        validation, scale, center, task, folds, group_copies: As in `Dataset.from_arrays`.
+        feature_columns, ignore_columns: Use exactly these, as they are; or leave these out.
         text_columns: These are categories, though they look like numbers.
-        group_column: Rows that share a value here stay on one side of every split.
-        group_copies: So do rows whose features are equal.
+        group_column: Rows that share a value here stay on one side of every split. By default
+            those that share an id or a date do.
         header: False if the first row is data; True if names that look like data are names.
         decimal: "point" or "comma", where the file leaves that open.
         label_columns: The columns that hold several numbers or labels, in place of `label_column`.
@@ -76,14 +78,13 @@ def load_dataset(
         "ignore_columns": _names(ignore_columns),
         "text_columns": _names(text_columns),
         "group_column": None if group_column is None else str(group_column),
-        "group_copies": group_copies,
         "header": header,
         "decimal": decimal,
         "label_columns": _names(label_columns),
     }
     if for_tables["label_columns"] and label_column != "label":
         raise InputError("Both label_column and label_columns are set. Use one or the other.")
-    takes_ids = TASKS[check_choice("task", task, TASKS)].takes_ids
+    takes_ids = named(task and check_choice("task", task, TASKS)).takes_ids
     is_frame = hasattr(source, "columns")
     if not is_frame and not isinstance(source, str | os.PathLike):
         remedy = "For arrays, use Dataset.from_arrays."
@@ -100,8 +101,10 @@ def load_dataset(
         source, name = (source, "table") if is_frame else (path, path.resolve().name)
         options = table.TableOptions(test_file=test_file, **for_tables)
         examples = table.read_table(source, options, name=name, **common)
-        data = make_dataset(examples, folds)
-        table.warn_of_test_rows(examples, data)
+        trusted = examples.columns if feature_columns else ()
+        data = make_dataset(inspected(examples, trusted, group_copies), folds)
+        if "test" in examples.xs:
+            warn_of_gaps(data.preprocessing.encoding, examples.xs["test"])
         return data
     for_tables["test_file"] = test_file is not None
     if is_text:
@@ -109,9 +112,12 @@ def load_dataset(
         context = text.CONTEXT if context is None else context
         return make_dataset(_read_text(path, context, **common), folds)
     name, arrays = _arrays(os.fspath(source), data_dir or os.environ.get("JAXDROP_DATA_DIR"))
+    common |= {"feature_columns": for_tables.pop("feature_columns"), "group_copies": group_copies}
     _refuse_table_options(for_tables, name)
     if name in _SMALL and scale == "auto":
         common["scale"] = "unit" if name == "digits" else "standard"
+    if name in catalogue.NAMES or name.startswith("tfds:"):  # Their tasks and splits are official.
+        common |= {"task": task or "classification", "group_copies": bool(group_copies)}
     return Dataset.from_arrays(**arrays, name=name, folds=folds, **common)
 
 

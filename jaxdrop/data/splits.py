@@ -6,7 +6,6 @@ import functools
 import jax
 import numpy as np
 
-from jaxdrop.core.tasks import TASKS
 from jaxdrop.data.dataset import (
     DataInfo,
     Dataset,
@@ -57,20 +56,16 @@ class Splits:
 
     @functools.cached_property
     def info(self) -> DataInfo:
+        shape = list(self.shapes(None).example_shape)
+        info = dataclasses.replace(describe(self.data), example_shape=shape, by_seed=self.by_seed)
+        if not (examples := self.data.examples):
+            return info
+        done = [
+            examples.account[topic] for topic in ("groups", "copies") if topic in examples.account
+        ]
         return dataclasses.replace(
-            describe(self.data),
-            example_shape=list(self.shapes(None).example_shape),
-            raw_checksum=self.data.examples.checksum if self.data.examples else None,
-            by_seed=self.by_seed,
-            guess=self._guess(),
+            info, raw_checksum=examples.checksum, sketch=examples.sketch, done=done
         )
-
-    def _guess(self) -> float | None:
-        data = self.data
-        if data.test is None:
-            return None
-        targets = (np.asarray(split.labels) for split in (data.train, data.test))
-        return float(TASKS[data.task].guess(*map(data.preprocessing.own_units, targets)))
 
 
 class Folds(Splits):
@@ -125,9 +120,6 @@ class Folds(Splits):
         ids = {"row": rows} | ({} if examples.groups is None else {"group": examples.groups[rows]})
         padding = np.full(examples.fold_sizes(self.round_size)["test"][1] - len(rows), -1)
         return {name: np.append(values, padding).astype(np.int32) for name, values in ids.items()}
-
-    def _guess(self) -> float:
-        return float(TASKS[self.data.task].guess(self._examples.targets, self._examples.targets))
 
     @functools.cached_property
     def _most_features(self) -> int:

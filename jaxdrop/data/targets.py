@@ -63,14 +63,26 @@ def _classes(labels: Mapping[str, ArrayLike], sizes: Mapping[str, int]) -> Targe
     classes = sorted(found)
     if all(map(is_number, classes)):
         classes.sort(key=float)
-        if len(classes) > 2 and not all(float(name).is_integer() for name in classes):
-            warn(f"The labels are fractions, taken as {len(classes)} classes. {REGRESSION}")
     index = {name: i for i, name in enumerate(classes)}
     indices = {
         split: np.fromiter(map(index.__getitem__, values), np.int32)
         for split, values in names.items()
     }
     return Targets(tuple(classes), indices)
+
+
+def refuse_amounts(classes: tuple[str, ...], labels: np.ndarray) -> None:
+    """Refuses classes that look like ratings, ages or counts. Numbered classes start at 0 or 1."""
+    if len(classes) < 3 or not all(map(is_number, classes)):
+        return
+    values, counts = np.array(classes, float), np.bincount(labels)
+    numbered = values[0] in (0, 1) and values[-1] - values[0] < 1.1 * len(values)
+    uneven = len(values) > 20 and counts.max() > 10 * counts.min()
+    if (values % 1).any() or (len(values) > 10 and (uneven or not numbered)):
+        raise InputError(
+            f"The labels are {len(values)} numbers from {classes[0]} to {classes[-1]}, which may "
+            f"be amounts. {REGRESSION} If they name classes, say so with --task=classification."
+        )
 
 
 def _names(labels: ArrayLike, where: str, size: int) -> list[str]:

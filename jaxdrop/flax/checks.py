@@ -28,13 +28,6 @@ def check_results(network: Network) -> None:
             f"The module's variable {changed[0]} changes shape from call to call, as sown values "
             "and caches do, so it cannot be carried through training. Leave it out."
         )
-    squashing = jaxprs.final_squashing(network.trace(2, train=True).jaxpr)
-    # A regression's one output may well be a share.
-    if squashing == "softmax" or (squashing and outputs.shape[1] > 1):
-        warn(
-            f"The module ends in a {squashing}, but its outputs are taken for logits and get a "
-            f"softmax again, so it will train badly. Remove the {squashing}."
-        )
 
 
 def check_modes(network: Network) -> None:

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxdrop.core.model import Site
-from jaxdrop.errors import InputError, warn
+from jaxdrop.errors import InputError
 from jaxdrop.flax import keys, markers
 from jaxdrop.flax.markers import Marker, Shape
 from jaxdrop.flax.modules import Network
@@ -39,7 +39,7 @@ def layout_of(network: Network, *, dropouts: bool) -> dict[str, Use]:
         found = keys.key_uses(network.trace(2, train=True).jaxpr)
         marked = [use.origin for use in found if use.equation.primitive is markers.SITE]
         origins = {m.name: origin for m, origin in zip(training, marked, strict=True) if origin}
-        _warn_of_fixed_keys(origins)
+        _refuse_fixed_keys(origins)
     evaluated = {marker.name for marker in traced(2, False)}
     uses: dict[str, Use] = {}
     first_with_key: dict[keys.Origin, Use] = {}
@@ -80,11 +80,11 @@ def _with_same_key(first: Use, later: Use) -> Use:
     return later._replace(site=dataclasses.replace(later.site, draws_with=first.site.name))
 
 
-def _warn_of_fixed_keys(origins: Mapping[str, keys.Origin]) -> None:
+def _refuse_fixed_keys(origins: Mapping[str, keys.Origin]) -> None:
     if fixed := [name for name, origin in origins.items() if keys.STEP not in origin.changes_with]:
-        warn(
+        raise InputError(
             f"The dropout of {', '.join(fixed)} has a constant key, so it drops the same units at "
-            "every step, which no keep does. Take the key from make_rng, or from the rngs."
+            "every step. Take the key from make_rng, or from the rngs."
         )
 
 

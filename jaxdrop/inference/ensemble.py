@@ -22,6 +22,7 @@ from jaxdrop.data.targets import check_ids
 from jaxdrop.errors import InputError, check_choice, listed, warn
 from jaxdrop.inference.prediction import Prediction, averaged, joined
 from jaxdrop.inference.rebuilding import Rebuilt, rebuild
+from jaxdrop.settings.values import files_in
 from jaxdrop.store.points import describe, identity
 from jaxdrop.store.run import Run
 from jaxdrop.sweeps.spec import Build
@@ -145,7 +146,8 @@ def load_ensemble(
     why = {"ok": "its chunk was deleted"}
     if lost := [f"{r.seed} ({why.get(r.status, r.status)})" for r in asked if r not in runs]:
         warn(f"Seeds that are left out of the average: {listed(lost)}.")
-    if any(g.point.get("trick") for g in study.groups) and not best.point.get("trick") and not arm:
+    with_files = [group for group in study.groups if files_in(group.point.get("trick"))]
+    if with_files and best not in with_files and not arm:
         trick = None  # It was named in case its arm was the best.
     return _ensemble(f"{group.label} {describe(group.tuned)}".strip(), runs, build, model, trick)
 
@@ -164,4 +166,8 @@ def _rows(fitted: Preprocessing, x: Any, *, quietly: bool) -> np.ndarray:
         if not quietly:
             warn_of_gaps(fitted.encoding, x)
         x = encode(fitted.encoding, x)
-    return fitted(x)
+    rows = fitted(x)
+    if not quietly:
+        encoded = [name for column in fitted.encoding for name in column.features]
+        fitted.warn_of_far_values(rows, encoded)
+    return rows

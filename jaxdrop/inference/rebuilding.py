@@ -15,7 +15,8 @@ from jaxdrop.data.dataset import Dataset, Split
 from jaxdrop.data.preprocessing import Preprocessing
 from jaxdrop.errors import InputError
 from jaxdrop.settings import build as built_in
-from jaxdrop.settings.values import is_file
+from jaxdrop.settings.methods import stack_of
+from jaxdrop.settings.values import files_in
 from jaxdrop.store import fitted
 from jaxdrop.store.formats import LATER_SETTINGS
 from jaxdrop.store.points import Point
@@ -91,10 +92,13 @@ def rebuild(run: Run, build: Build | None, model: str | None, trick: str | None)
     settings = settings if build else LATER_SETTINGS | settings
     build, data = build or built_in.build, _blank_data(run)
     settings = settings_for(build, settings | files)
-    if files:
+    if files or build is not built_in.build:
         _check_unchanged(run, build, settings, data)
     # The saved weights are the scored ones already.
     recipe = dataclasses.replace(with_task(build(data, **settings), data), scored_params=None)
+    if manifest.format_version < 4 and recipe.noise:  # A noise then scaled alike at every site.
+        sites = tuple(dataclasses.replace(site, keep=None) for site in recipe.model.sites)
+        recipe = dataclasses.replace(recipe, model=dataclasses.replace(recipe.model, sites=sites))
     state = init_state(jax.random.key(run.seed), recipe)
     classes = data.classes
     if classes and jax.eval_shape(predict, state, recipe, data.train.x[:1]).ndim == 1:
@@ -111,18 +115,23 @@ def rebuild(run: Run, build: Build | None, model: str | None, trick: str | None)
 
 
 def _named_files(settings: Point, given: dict[str, str | None]) -> Point:
-    """The files that the user named in place of the run's, which are needed if it had any."""
-    for name, spec in given.items():
-        if is_file(settings.get(name)) and spec is None:
+    """The run's model and tricks, with the files that the user named in place of its own."""
+    found = {}
+    for name, named in given.items():
+        had, own = files_in(settings.get(name)), files_in(named)
+        if had and len(own) != len(had):
             raise InputError(
-                f"This run's {name} came from {settings[name]!r}, and a folder never makes jaxdrop "
+                f"This run's {name} came from {'+'.join(had)!r}, and a folder never makes jaxdrop "
                 f"import code. If you trust the file, name it with --{name} ({name}=)."
             )
-        if spec is not None and not is_file(settings.get(name)):
+        if named and not had:
             raise InputError(
                 f"This run's {name} did not come from a file. Leave --{name} ({name}=) out."
             )
-    return {name: spec for name, spec in given.items() if spec}
+        if had:
+            stand_ins = dict(zip(had, own, strict=True))
+            found[name] = "+".join(stand_ins.get(spec, spec) for spec in stack_of(settings[name]))
+    return found
 
 
 def _check_unchanged(run: Run, build: Build, settings: Point, data: Dataset) -> None:

@@ -1,5 +1,6 @@
 """From flags' text to arms and their axes."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,10 +13,15 @@ Axes = dict[str, list[Any]]
 Texts = Mapping[str, str]  # Settings' values as they were typed.
 _WHOLE_SWEEP = {"dataset", "scale", "center", "validation", "precision", "seeds", "num_seeds"}
 _WHOLE_SWEEP |= {"task", "folds", "metric", "select", "trials"}
-_WHOLE_SWEEP |= {"context", "label_columns", "test_file"}
+_WHOLE_SWEEP |= {"context", "label_columns", "test_file", "track"}
 
 
 def parse_axis(name: str, text: str, parse: Parser) -> list[Any]:
+    if ".." in text and re.search(r"(^|[,/]|\.\.)-?\d+,\d", text):
+        raise InputError(
+            f"{name}={text} seems to have a decimal comma, but a comma lists different values. "
+            "Write each number with a point, as in 0.1..2.0."
+        )
     try:
         values = [parse(part.strip()) for part in text.split(",")]
     except InputError as error:
@@ -50,6 +56,8 @@ def split_arm(text: str) -> tuple[str, Texts]:
             overrides[-1] += f":{part}"
         else:
             overrides.append(part)
+    if " --" in name:
+        raise InputError(f"--arm={text} holds another flag. Write it as --arm=NAME:setting=value.")
     if not name or (name.partition("=")[0] in SETTINGS and "=" in name):
         raise InputError(f"--arm={text} has no name. Write it as --arm=NAME:setting=value.")
     texts = {}

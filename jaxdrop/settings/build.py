@@ -18,12 +18,13 @@ from jaxdrop.core.mlp import logistic, mlp, softmax
 from jaxdrop.core.model import Model
 from jaxdrop.core.tasks import TASKS
 from jaxdrop.data.dataset import Dataset
-from jaxdrop.errors import InputError, NoMeaning, warn
+from jaxdrop.errors import InputError, NoMeaning, check_choice, warn
 from jaxdrop.settings import tricks, user_files
-from jaxdrop.settings.values import BUILT_IN_MODELS, TRANSFORMER
+from jaxdrop.settings.values import BUILT_IN_MODELS, TRANSFORMER, files_in, is_file
 from jaxdrop.store.points import Point
 from jaxdrop.training.fast_paths import with_fastest_step
 from jaxdrop.training.loop import steps_per_epoch
+from jaxdrop.training.probes import PROBES
 from jaxdrop.training.step import Recipe
 
 BUILD_VERSION = "jaxdrop run"
@@ -35,11 +36,17 @@ OFF |= dict.fromkeys(("label_smoothing", "mixup", "adversarial", "virtual_advers
 
 
 def build(data: Dataset, *, epochs: int, train_size: int | None = None, **settings: Any) -> Recipe:
-    s = Settings(**settings, epochs=epochs, train_size=train_size)
+    recipe, available = before_tricks(data, epochs=epochs, train_size=train_size, **settings)
+    return with_fastest_step(tricks.apply(settings["trick"], recipe, available))
+
+
+def before_tricks(data: Dataset, **settings: Any) -> tuple[Recipe, dict[str, Any]]:
+    """The recipe that the built-in settings make, and what a trick can ask for."""
+    s = Settings(**settings)
     task = TASKS[data.task]
     for name in [f"model={s.model}", *(k for k in settings if not checks.is_zero(settings[k]))]:
         task.refuse(name)
-    steps, model = epochs * steps_per_epoch(len(data.train.x), s.batch_size), _model(s, data)
+    steps, model = s.epochs * steps_per_epoch(len(data.train.x), s.batch_size), _model(s, data)
     shifted = transforms.shift(s.shift, data) if s.shift else None
     mixed = None if checks.is_zero(s.mixup) else transforms.mixup(s.mixup)
     stepped = not all(map(checks.is_zero, (s.adversarial, s.virtual_adversarial)))
@@ -57,27 +64,37 @@ def build(data: Dataset, *, epochs: int, train_size: int | None = None, **settin
         objective=objectives.virtual_adversarial(s.virtual_adversarial, objective),
         task=data.task,
     )
-    if s.trick:
-        supplied = vars(s) | {"keep": _keep(s), "data": data, "steps": steps}
-        recipe = tricks.apply(s.trick, recipe, supplied)
-    return with_fastest_step(recipe)
+    supplied = {"keep": _keep(s), "data": data, "steps": steps, "rate_at": _rate_at(s, steps)}
+    return recipe, settings | supplied
 
 
-def with_metric(spec: str) -> Callable[..., Recipe]:
-    """`build`, recording the metric that `FILE.py:NAME` names."""
-    if not callable(metric := user_files.load(spec)):
-        raise InputError(
-            f"{spec} is no metric. Name a function of (outputs, targets), or a Metric."
-        )
+def recording(metric: str | None, track: Sequence[str]) -> Callable[..., Recipe]:
+    """`build`, with the metric that `FILE.py:NAME` names, and with these probes."""
+    metrics = {spec.rpartition(":")[2]: _function(spec, "metric") for spec in files_in(metric)}
+    probes = {}
+    for spec in track:
+        name = spec.rpartition(":")[2]
+        if name in probes:
+            raise InputError(f"--track names {name} twice. Give each probe a name of its own.")
+        if not is_file(spec):
+            check_choice("probe", spec, [*PROBES, "FILE.py:NAME"])
+        probes[name] = _function(spec, "probe") if is_file(spec) else PROBES[name]
 
     @functools.wraps(build)
-    def recording(data: Dataset, **settings: Any) -> Recipe:
+    def with_records(data: Dataset, **settings: Any) -> Recipe:
         recipe = build(data, **settings)
         return dataclasses.replace(
-            recipe, metrics={**recipe.metrics, spec.rpartition(":")[2]: metric}
+            recipe, metrics={**recipe.metrics, **metrics}, probes={**recipe.probes, **probes}
         )
 
-    return recording
+    return with_records if metrics or probes else build
+
+
+def _function(spec: str, kind: str) -> Callable:
+    if not callable(function := user_files.load(spec)):
+        form = "(outputs, targets), or a Metric" if kind == "metric" else "(state, recipe, batch)"
+        raise InputError(f"{spec} is no {kind}. Name a function of {form}.")
+    return function
 
 
 def static_settings(points: Sequence[Point]) -> Callable[[Point], list[str]]:
@@ -189,13 +206,17 @@ def _noise(
     return noise.windowed(constant, start, stop)
 
 
-def _optimizer(s: Settings, steps: int) -> optax.GradientTransformation:
+def _rate_at(s: Settings, steps: int) -> Callable[[jax.Array], jax.Array]:
     shape = {
         "constant": optax.constant_schedule(1.0),
         "cosine": optax.cosine_decay_schedule(1.0, steps),
         "linear": optax.linear_schedule(1.0, 0.0, steps),
         "exponential": updates.exponential_decay(1.0, steps),
     }[s.schedule]
+    return lambda step: s.learning_rate * shape(step)
+
+
+def _optimizer(s: Settings, steps: int) -> optax.GradientTransformation:
     decay = s.momentum
     if s.final_momentum is not None:
         decay = updates.momentum_ramp(s.momentum, s.final_momentum, steps)
@@ -207,7 +228,7 @@ def _optimizer(s: Settings, steps: int) -> optax.GradientTransformation:
     kind = kinds[s.optimizer]
     if s.update == "matched":
         kind = functools.partial(matched_momentum, keep=site_keeps(vars(s)), damped=forms["damped"])
-    rule = kind(lambda step: s.learning_rate * shape(step), decay, weight_decay=s.weight_decay)
+    rule = kind(_rate_at(s, steps), decay, weight_decay=s.weight_decay)
     if s.update == "masked":
         rule = freeze_dropped(rule)
     limit = s.max_norm

@@ -4,6 +4,7 @@ import itertools
 import math
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from jaxdrop import limits
 from jaxdrop.choices import SPLIT_KEEP
@@ -12,9 +13,9 @@ from jaxdrop.core.tasks import TASKS
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.data.targets import class_name
 from jaxdrop.errors import InputError, check_choice, warn
-from jaxdrop.settings import tricks
+from jaxdrop.settings import methods, tricks
 from jaxdrop.settings.arms import Axes, Texts, check_names, parse_axis, parse_level
-from jaxdrop.settings.build import site_keeps
+from jaxdrop.settings.build import KEEPS, site_keeps
 from jaxdrop.settings.declarations import SETTINGS
 from jaxdrop.settings.values import BUILT_IN_MODELS, TRANSFORMER
 from jaxdrop.store.points import DEFAULT_ARM, Point, identity, spell, varying
@@ -35,9 +36,19 @@ DEFAULT_RANGES = {
     "weight_decay of damped": between(1e-5, 0.1, scale="log"),
     # AdamW multiplies its decay by a smaller rate, and by no momentum.
     "weight_decay of adamw": between(0.001, 10, scale="log"),
-    "input_keep": between(0.7, 1),
-    "hidden_keep": between(0.4, 1),
+    # Dropout's rate is searched on a logarithmic scale, from practically off.
+    "input_keep": between(0.7, 0.998, scale="log1m"),
+    "hidden_keep": between(0.4, 0.995, scale="log1m"),
 }
+# Giving any of these gives an arm dropout.
+_OF_DROPOUT = {*KEEPS, "noise", "noise_window", "mask_per", "update"}
+
+
+class _Dropout(NamedTuple):
+    """Whether an arm's name includes dropout; and whether the arm has it, for any reason."""
+
+    named: bool
+    on: bool
 
 
 def expand(
@@ -50,15 +61,21 @@ def expand(
     shared, points = parse_level(common, "globally"), list[Point]()
     TASKS[task].refuse(f"model={common.get('model')}")  # Before the data is misread.
     for arm, texts in (arms or {DEFAULT_ARM: {}}).items():
-        given, own_defaults = {*common, *texts}, dict(defaults.get(arm, {}))
+        names = methods.methods_in(arm, bool(texts or "trick" in common))
+        given, replayed = {*common, *texts}, dict(defaults.get(arm, {}))
         if given & set(SPLIT_KEEP):
-            own_defaults.pop("keep", None)
-        axes = _axes(arm, {"model": TASKS[task].model} | own_defaults, shared, texts)
-        for axes_of_trick in _for_each_trick(axes, texts, own_defaults):
-            total = len(points) + math.prod(map(len, axes_of_trick.values()))
+            replayed.pop("keep", None)
+        usual = {"model": TASKS[task].model} | methods.settings_of(names, search) | replayed
+        drops = any(methods.METHODS[name].drops for name in names)
+        rule = _Dropout(drops, drops or not arms or bool(given & _OF_DROPOUT))
+        for axes, own in _for_each_trick(
+            _axes(arm, usual, shared, texts), texts, given, replayed, search
+        ):
+            total = len(points) + math.prod(map(len, axes.values()))
             limits.check(total, limits.RUNS, "runs", FEWER_RUNS)
-            for point in grid(**axes_of_trick):
-                settled = given | own_defaults.keys()
+            settled = given | replayed.keys() | own
+            for point in grid(**axes):
+                point = _with_dropout(point, settled, rule, search)
                 point = _with_default_ranges(point, settled, task) if search else point
                 points.append(_settled(point, settled, task))
     _check_types(points)
@@ -79,17 +96,40 @@ def _axes(arm: str, defaults: Texts, shared: Axes, texts: Texts) -> Axes:
     return axes if None in axes["keep"] else axes | {name: [None] for name in SPLIT_KEEP}
 
 
-def _for_each_trick(axes: Axes, texts: Texts, replayed: Texts) -> Iterator[Axes]:
-    """An arm's axes, with those of each trick's own settings."""
-    defaults = {trick: tricks.settings_of(trick) if trick else {} for trick in axes["trick"]}
-    check_names(axes["arm"][0], texts, [name for trick in defaults for name in defaults[trick]])
-    for trick, settings in defaults.items():
-        added: Axes = {"trick": [trick]}
-        for name, default in settings.items():
-            parse = tricks.parser_for(default) or str
-            text = texts.get(name, replayed.get(name))
-            added[name] = [default] if text is None else parse_axis(name, text, parse)
-        yield axes | added
+def _for_each_trick(
+    axes: Axes, texts: Texts, given: Collection[str], replayed: Texts, search: bool
+) -> Iterator[tuple[Axes, set[str]]]:
+    """An arm's axes for each of its stacks of tricks, and the settings that the stack decides."""
+    arm = axes["arm"][0]
+    stacks = [methods.stacked_tricks(arm, own) for own in axes["trick"]]
+    defaults = {stack: tricks.settings_of(stack) for stack in stacks}
+    check_names(arm, texts, [k for own in defaults.values() for k in own if k not in SETTINGS])
+    for stack, own in defaults.items():
+        added: Axes = {"trick": [stack]}
+        for name, default in (own if search else at_share(own, 0.5)).items():
+            text, parse = texts.get(name, replayed.get(name)), tricks.parser_for(own[name]) or str
+            if name not in SETTINGS or name not in given:
+                added[name] = [default] if text is None else parse_axis(name, text, parse)
+        yield axes | added, set(added)
+
+
+def _with_dropout(point: Point, given: Collection[str], rule: _Dropout, search: bool) -> Point:
+    """An arm has only what it names.
+
+    Unless a keep is given, a linear model keeps its inputs, and a user's module runs as written.
+    """
+    model, has_keep = point["model"], point["keep"] is not None
+    if has_keep or (model not in ("mlp", TRANSFORMER) and not rule.named):
+        return point
+    if not rule.on:
+        return point | {"keep": 1.0}
+    # Under fixed_count a keep decides shapes.
+    searched = search and point["noise"] != "fixed_count"
+    if model not in BUILT_IN_MODELS:
+        is_open = searched and "hidden_keep" not in given
+        return point | {"keep": DEFAULT_RANGES["hidden_keep"]} if is_open else point
+    ranges = {k: DEFAULT_RANGES[k] for k in SPLIT_KEEP if searched and k not in given}
+    return point | {"input_keep": point["input_keep"] or 0.8} | ranges
 
 
 def _with_default_ranges(point: Point, given: Collection[str], task: str) -> Point:
@@ -100,9 +140,6 @@ def _with_default_ranges(point: Point, given: Collection[str], task: str) -> Poi
         "learning_rate": ranges[f"learning_rate of {rule}{' for numbers' if numbers else ''}"],
         "weight_decay": ranges[f"weight_decay of {rule}"],
     }
-    # Under fixed_count a keep decides shapes.
-    if point["model"] == "mlp" and point["keep"] is None and point["noise"] != "fixed_count":
-        searched |= {name: ranges[name] for name in ("input_keep", "hidden_keep")}
     return point | {name: searched[name] for name in searched if name not in given}
 
 
@@ -121,9 +158,12 @@ def _settled(point: Point, given: Collection[str], task: str) -> Point:
     if point["learning_rate"] is None:
         usual = TASKS[task].learning_rate
         point["learning_rate"] = 0.001 if point["optimizer"] == "adamw" else usual
+    point["scaling"] = point["scaling"] or (
+        "test" if point["model"] in BUILT_IN_MODELS else "train"
+    )
     if point["noise"] == "dropconnect":
         if point["mask_per"] == "example" and "mask_per" in given:
-            warn("DropConnect draws one mask a batch, whatever mask_per says.")
+            raise InputError("DropConnect draws one mask a batch. Leave mask_per=example out.")
         point["mask_per"] = "batch"
     if point["model"] not in BUILT_IN_MODELS:
         if point["keep"] is None and "hidden_keep" in given:
@@ -142,7 +182,7 @@ def _settled(point: Point, given: Collection[str], task: str) -> Point:
     if point["keep"] is not None:
         point |= dict.fromkeys(SPLIT_KEEP)
     elif point["input_keep"] is None:
-        point["input_keep"] = 0.8 if is_mlp else 1.0
+        point["input_keep"] = 1.0
 
     layers = 1 + len(point["hidden"] or ())
     for name, unit in (("keep", "sites (the input and each hidden layer)"), ("max_norm", "layers")):
@@ -222,7 +262,7 @@ def spelt_out(points: Sequence[Point]) -> dict[str, dict[str, str]]:
     found: dict[str, dict[str, str]] = {}
     for arm in dict.fromkeys(point["arm"] for point in points):
         own = [point for point in points if point["arm"] == arm]
-        axes = {"arm", *varying(own)}
+        axes = {"arm", "trick", *varying(own)}  # The name and the flags give the tricks.
         found[arm] = {k: spell(v) for k, v in own[0].items() if k not in axes and _has_text(k, v)}
     return found
 

@@ -53,9 +53,10 @@ SETTINGS = {
     ),
     "mask_per": Setting("example", v.one_of(PER), "What gets its own mask: example or batch."),
     "scaling": Setting(
-        "test",
-        v.one_of(SCALINGS),
-        "test scales by keep in evaluation; train scales by 1/keep in training.",
+        "none",
+        v.or_word(v.one_of(SCALINGS)),
+        "test scales by keep in evaluation; train scales by 1/keep in training. none is test, but "
+        "train for a Flax module.",
     ),
     "update": Setting(
         "standard",
@@ -123,8 +124,8 @@ SETTINGS = {
     ),
     "trick": Setting(
         "none",
-        v.or_word(v.function),
+        v.or_word(v.tricks),
         "FILE.py:NAME: a function from the recipe to a changed one. Its keyword arguments become "
-        "settings, which are given inside --arm.",
+        "settings, which are given inside --arm. + stacks several.",
     ),
 }

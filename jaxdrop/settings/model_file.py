@@ -14,7 +14,7 @@ from jaxdrop.core.model import Model
 from jaxdrop.core.task import Shape
 from jaxdrop.core.tasks import TASKS, batched
 from jaxdrop.data.dataset import Dataset
-from jaxdrop.errors import InputError, JaxdropWarning, warn
+from jaxdrop.errors import InputError, JaxdropWarning
 from jaxdrop.flax.adapter import from_flax
 from jaxdrop.flax.modules import Module
 from jaxdrop.settings.user_files import guarded, load, path_of
@@ -38,12 +38,6 @@ def model_from_file(spec: str, data: Dataset) -> Model:
         with jax.core.eval_context(), warnings.catch_warnings():
             warnings.simplefilter("ignore", JaxdropWarning)
             _EXAMPLES[problem] = _example_for(module, data, needed, path)
-            peeks = data.preprocessing.alphabet and _looks_ahead(module, _EXAMPLES[problem])
-        if peeks:
-            warn(
-                f"In {path.name}, an answer depends on later characters, so the model can read "
-                "the one that it is to predict. Give its attention a causal mask."
-            )
     return guarded(path, from_flax, module, _EXAMPLES[problem])
 
 
@@ -99,16 +93,6 @@ def _two_passes(model: Model, features: int) -> tuple[jax.Array, jax.Array]:
     x = np.random.default_rng(0).random((3, features), np.float32)
     before, after = _with_random_weights(model, [x, np.vstack([x[:1] + 1, x[1:]])])
     return before, jnp.allclose(before[1:], after[1:], atol=1e-6, equal_nan=True)
-
-
-def _looks_ahead(module: Module, example: np.ndarray) -> bool:
-    """Whether other ids in a window's second half change the outputs in its first."""
-    half = example.size // 2
-    x = np.zeros((1, example.size), np.float32)
-    batches = [x, x + (np.arange(example.size) >= half)]
-    model = from_flax(module, example)
-    before, after = jax.jit(lambda: _with_random_weights(model, batches))()
-    return not np.allclose(before[:, :half], after[:, :half], atol=1e-6, equal_nan=True)
 
 
 def _with_random_weights(model: Model, batches: list[np.ndarray]) -> list[jax.Array]:

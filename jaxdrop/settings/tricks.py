@@ -1,28 +1,45 @@
-"""`trick=FILE.py:NAME`: a user's function from the built-in recipe to a changed one."""
+"""`trick=FILE.py:NAME`: functions from the built-in recipe to a changed one, applied in turn."""
 
+import dataclasses
+import importlib
 import inspect
 from collections.abc import Callable, Mapping
 
+import jax
+
+from jaxdrop.core.model import Batch
+from jaxdrop.core.objectives import Mixed
 from jaxdrop.errors import InputError
 from jaxdrop.settings import user_files, values
 from jaxdrop.settings.declarations import SETTINGS
-from jaxdrop.store.points import Point
+from jaxdrop.settings.methods import SHIPPED_TRICKS, stack_of
+from jaxdrop.store.points import Point, is_range
 from jaxdrop.training.step import Recipe
 
-SUPPLIED = (*SETTINGS, "data", "steps")  # What a trick gets by naming it, with no default.
+SUPPLIED = (*SETTINGS, "data", "steps", "rate_at")  # What a trick gets by naming it.
+OF_AN_OPTIMISER = ("learning_rate", "weight_decay")  # A trick may give these a range of its own.
 _COLUMNS = ("arm", "seed", "epoch", "status", "trial")
 
 
-def settings_of(spec: str) -> Point:
-    """The trick's own settings, with their defaults."""
+def settings_of(stack: str | None) -> Point:
+    """The tricks' own settings, with their defaults, which may be ranges."""
+    found: Point = {}
+    owners: dict[str, str] = {}
+    for spec in stack_of(stack):
+        for name, default in _own_settings(spec).items():
+            if (other := owners.setdefault(name, spec)) != spec:
+                raise InputError(f"Both {other} and {spec} have a setting {name!r}. Rename one.")
+            found[name] = default
+    return found
+
+
+def _own_settings(spec: str) -> Point:
     found = {}
-    for name, default in _arguments(spec).items():
+    for name, default in arguments_of(spec).items():
         if name in SUPPLIED and default is inspect.Parameter.empty:
             continue
-        if name in (*SUPPLIED, *_COLUMNS):
-            remedy = (
-                " or remove its default to be given jaxdrop's value" if name in SUPPLIED else ""
-            )
+        if name in (*SUPPLIED, *_COLUMNS) and not (name in OF_AN_OPTIMISER and is_range(default)):
+            remedy = " or remove its default to be given jaxdrop's value" * (name in SUPPLIED)
             raise _mistake(
                 spec, f"has an argument {name!r}, but that name is taken. Rename it{remedy}."
             )
@@ -34,7 +51,9 @@ def settings_of(spec: str) -> Point:
 
 
 def parser_for(default: object) -> values.Parser | None:
-    """A default gives its setting's type. One such as a function makes no setting."""
+    """A default gives its setting's type and scale. One such as a function makes no setting."""
+    if isinstance(default, dict):
+        return values.real_on[default["scale"]] if is_range(default) else None
     if isinstance(default, list | tuple):
         parser = parser_for(default[0]) if default else None
         return parser and values.per_layer(parser)
@@ -48,9 +67,15 @@ def parser_for(default: object) -> values.Parser | None:
     return parsers.get(type(default))
 
 
-def apply(spec: str, recipe: Recipe, available: Mapping[str, object]) -> Recipe:
+def apply(stack: str | None, recipe: Recipe, available: Mapping[str, object]) -> Recipe:
     """`available` has the point's settings, and all else that is `SUPPLIED`."""
-    given = {name: available[name] for name in _arguments(spec) if name in available}
+    for position, spec in enumerate(stack_of(stack)):
+        recipe = _keeping_the_transform(spec, recipe, available, position)
+    return recipe
+
+
+def apply_one(spec: str, recipe: Recipe, available: Mapping[str, object]) -> Recipe:
+    given = {name: available[name] for name in arguments_of(spec) if name in available}
     changed = _function(spec)(recipe, **given)
     if not isinstance(changed, Recipe):
         raise _mistake(
@@ -61,13 +86,42 @@ def apply(spec: str, recipe: Recipe, available: Mapping[str, object]) -> Recipe:
     return changed
 
 
+def _keeping_the_transform(
+    spec: str, recipe: Recipe, available: Mapping[str, object], position: int
+) -> Recipe:
+    """If the trick's transform does not call the one that it replaces, both apply."""
+    if (old := recipe.transform) is None:
+        return apply_one(spec, recipe, available)
+    calls = []
+
+    def noted(key: jax.Array, batch: Batch) -> Batch:
+        calls.append(spec)
+        return old(key, batch)
+
+    changed = apply_one(spec, dataclasses.replace(recipe, transform=noted), available)
+    if (new := changed.transform) is None:
+        return changed  # `discarding.py` refuses that.
+
+    def both(key: jax.Array, batch: Batch) -> Batch:
+        calls.clear()
+        if (alone := new(key, batch)) and calls:
+            return alone
+        own_key, first = jax.random.fold_in(key, 2 + position), old(key, batch)  # After `chain`'s.
+        # Mixup comes last, so that a trick never has to read mixed targets.
+        return old(key, new(own_key, batch)) if isinstance(first[1], Mixed) else new(own_key, first)
+
+    return dataclasses.replace(changed, transform=old if new is noted else both)
+
+
 def _function(spec: str) -> Callable:
+    if spec in SHIPPED_TRICKS:  # Imported by name, as a user's is: it builds on the public names.
+        return getattr(importlib.import_module("jaxdrop.tricks"), spec)
     if not callable(function := user_files.load(spec)):
         raise InputError(f"{spec} is not a function. Name one like: def mine(recipe, *, size=0.5)")
     return function
 
 
-def _arguments(spec: str) -> dict[str, object]:
+def arguments_of(spec: str) -> dict[str, object]:
     """Those after the recipe, with their defaults."""
     parameters = list(inspect.signature(_function(spec)).parameters.values())
     if not parameters or parameters[0].kind is inspect.Parameter.KEYWORD_ONLY:

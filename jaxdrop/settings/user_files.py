@@ -18,6 +18,8 @@ from jaxdrop.settings import bundled
 
 _COPIES: contextvars.ContextVar[Mapping[str, Path]] = contextvars.ContextVar("copies")
 _CONTENTS: contextvars.ContextVar[dict[Path, bytes]] = contextvars.ContextVar("contents")
+_NEIGHBOURS: dict[str, Path] = {}  # The modules that users' files imported from their own folders.
+_TRACING = ("jaxdrop/sweeps/trace.py", "jaxdrop/settings/discarding.py")  # These call a recipe.
 _TRACED = (
     "A float setting or an array is traced here, so Python and NumPy cannot read its value. Use "
     "jax.numpy, and jnp.where in place of if. A setting with a whole-number default is not traced."
@@ -109,7 +111,7 @@ def explaining(paths: Collection[Path]) -> Iterator[None]:
         if located := _located(first, paths):
             raise located from error
         frames = traceback.extract_tb(error.__traceback__)
-        in_recipe = any(Path(frame.filename).match("jaxdrop/sweeps/trace.py") for frame in frames)
+        in_recipe = any(Path(f.filename).match(file) for f in frames for file in _TRACING)
         if isinstance(error, InputError) or not (paths and in_recipe):
             raise
         names = " or ".join(path.name for path in paths)
@@ -139,10 +141,19 @@ def _imported(path: Path, source: bytes) -> types.ModuleType:
     """Its neighbours can be imported while it loads, as if it were run as a script."""
     module = types.ModuleType(f"jaxdrop_model_{path.stem}")
     module.__file__, sys.modules[module.__name__] = str(path), module
+    for name in [name for name, folder in _NEIGHBOURS.items() if folder != path.parent]:
+        sys.modules.pop(name, None)  # Another file's `helper` is not this one's.
+        del _NEIGHBOURS[name]
+    known = set(sys.modules)
     sys.path.insert(0, str(path.parent))
     try:
         with jax.core.eval_context():  # It may be first needed under a trace, but outlives that.
             guarded(path, lambda: exec(compile(source, path, "exec"), vars(module)))
     finally:
         sys.path.remove(str(path.parent))
+        for name in sys.modules.keys() - known:
+            top = path.parent / name.partition(".")[0]
+            own = Path(getattr(sys.modules[name], "__file__", None) or top)
+            if top.name != "jaxdrop" and own.exists() and own.with_suffix("").is_relative_to(top):
+                _NEIGHBOURS[name] = path.parent
     return module

@@ -7,8 +7,9 @@ from typing import Any
 
 from jaxdrop.choices import FIXED_SHAPES
 from jaxdrop.errors import InputError
+from jaxdrop.settings.methods import SHIPPED_TRICKS, stack_of
 from jaxdrop.store.points import is_range
-from jaxdrop.store.ranges import between
+from jaxdrop.store.ranges import SCALES, between
 
 Parser = Callable[[str], Any]
 BUILT_IN_MODELS = ("mlp", "softmax", "linear", "logistic")
@@ -46,7 +47,8 @@ whole = _number(int, lambda v: v >= 0, "a whole number that is 0 or more")
 integer = _number(
     int, lambda _: True, "a whole number, as its default is one (for a float, write 1.0)"
 )
-real = _number(float, lambda _: True, "a number")
+real_on = {scale: _number(float, lambda _: True, "a number", scale) for scale in SCALES}
+real = real_on["linear"]
 positive = _number(float, lambda v: v > 0, "a number above 0")
 non_negative = _number(float, lambda v: v >= 0, "a number that is 0 or more")
 rate = _number(float, lambda v: v >= 0, "a number that is 0 or more", "log")
@@ -91,10 +93,17 @@ def model(text: str) -> str:
     return text
 
 
-def function(text: str) -> str:
-    if not is_file(text):
-        raise ValueError("FILE.py:NAME")
-    return text
+def tricks(text: str) -> str:
+    if not all(is_file(part) or part in SHIPPED_TRICKS for part in stack_of(text)):
+        raise ValueError(f"FILE.py:NAME or one of {', '.join(SHIPPED_TRICKS)}; join several by +")
+    if len(set(stack_of(text))) < len(stack_of(text)):
+        raise ValueError("each trick once")
+    return "+".join(stack_of(text))
+
+
+def files_in(setting: object) -> list[str]:
+    """Each `FILE.py:NAME` that a model, a metric or a stack of tricks names."""
+    return list(filter(is_file, stack_of(setting))) if isinstance(setting, str) else []
 
 
 def is_file(text: object) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxdrop.core.tasks import TASKS
 from jaxdrop.data.dataset import DataInfo
 from jaxdrop.data.tables import SUFFIXES
 from jaxdrop.errors import InputError
@@ -90,7 +91,16 @@ def _from_format_3(fields: Json, folder: Path) -> Json:
     copies = {file: sources.find(folder, name) for file, name in fields.get("sources", {}).items()}
     files = {file: path.read_bytes() for file, path in copies.items() if path}
     code = sources.code_by_arm(fields["settings"], files, fields.get("analysis", {}).values())
-    return fields | {"former": former, "chunks": chunks, "code": code}
+    data = fields["data"] | {"metric": TASKS[fields["data"]["task"]].metric}
+    guess = data.pop("guess", None)
+    trivial = {} if guess is None else {"1": {f"test_{data['metric']}": guess}}
+    return fields | {
+        "former": former,
+        "chunks": chunks,
+        "code": code,
+        "data": data,
+        "trivial": trivial,
+    }
 
 
 def _suite_from_format_3(index: Json) -> SuiteManifest:

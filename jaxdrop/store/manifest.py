@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypedDict
 
-from jaxdrop.core.tasks import TASKS
 from jaxdrop.data.dataset import DataInfo
 from jaxdrop.store.chunk import Chunk
 from jaxdrop.store.files import write_atomically
@@ -54,7 +53,11 @@ class Manifest:
         commands, analysis: For replaying, and the choices that `report` remembers.
         sources, git: The latest copy of each of the user's files, and each commit that added runs.
         code: By arm, a digest of each of the user's functions that it ran.
-        metrics, step_metrics: Each metric's direction and unit; the names of the step's.
+        metrics, step_metrics: Each metric's direction and unit; the names of the other columns.
+        probes: Those of them that are `Recipe.probes`.
+        flops: The arithmetic of one run, by the digest of its point without `trial`.
+        trivial: By seed, the value of each column for a model that ignores its inputs. If the seeds
+            share their splits, seed 1 stands for all.
         searched: Whether `trial` is the number of a search's trial.
         idle_ranges: By arm, the searched settings that its recipe does not use.
         signatures: Digests of each family's traced model, step and metrics.
@@ -81,6 +84,9 @@ class Manifest:
     analysis: Choices = dataclasses.field(default_factory=lambda: Choices())
     metrics: dict[str, MetricInfo] = dataclasses.field(default_factory=dict)
     step_metrics: list[str] = dataclasses.field(default_factory=list)
+    probes: list[str] = dataclasses.field(default_factory=list)
+    flops: dict[str, float] = dataclasses.field(default_factory=dict)
+    trivial: dict[str, dict[str, float]] = dataclasses.field(default_factory=dict)
     best_by: str | None = None
     searched: bool = False
     idle_ranges: dict[str, list[str]] = dataclasses.field(default_factory=dict)
@@ -95,7 +101,10 @@ class Manifest:
     @property
     def metric(self) -> str:
         """What its runs are chosen and judged by, unless a report is told otherwise."""
-        return self.analysis.get("metric") or self.best_by or TASKS[self.data.task].metric
+        return self.analysis.get("metric") or self.best_by or self.data.metric
+
+    def trivial_scores(self, seed: int) -> dict[str, float]:
+        return self.trivial.get(str(seed)) or self.trivial.get("1", {})
 
     def settings_of(self, point: Point, seed: int) -> Point:
         """What a run trains with: in a search, its trial's number and the values that it drew."""

@@ -74,6 +74,11 @@ def ranges_in(point: Point) -> dict[str, Range]:
     return {name: value for name, value in by_layer(point).items() if is_range(value)}
 
 
+def without_trial(point: Point) -> Point:
+    """Equal for all the trials of one search."""
+    return {k: v for k, v in point.items() if k != "trial"} if ranges_in(point) else point
+
+
 def by_layer(point: Point) -> Point:
     """With a name for each value in a list."""
     found: Point = {}

@@ -24,7 +24,7 @@ def version_of(file: str, content: bytes) -> str:
 
 
 def keep(folder: Path, files: Files) -> None:
-    """The newest version of a file has its plain name, and the earlier ones their versions'."""
+    """A new version of a file takes its plain name. The one before it keeps its `version_of`."""
     for file, content in files.items():
         copy = folder / _FOLDER / Path(file).name
         copy.parent.mkdir(exist_ok=True)

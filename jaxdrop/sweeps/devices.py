@@ -126,7 +126,7 @@ def _listed(variable: str) -> list[str]:
 def _container_headroom() -> list[int]:
     """What is left under each memory limit above this process, in cgroups of either version."""
     headroom = []
-    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else []:
+    for line in _text_of(_OWN_CGROUPS, "").splitlines():
         _, controllers, group = line.split(":", 2)
         if controllers not in ("", "memory"):
             continue
@@ -134,14 +134,18 @@ def _container_headroom() -> list[int]:
         innermost = Path(group.lstrip("/"))
         for level in (innermost, *innermost.parents):
             folder = _CGROUPS / controllers / level
-            limit = (folder / limit_file).read_text() if (folder / limit_file).exists() else "max"
+            limit = _text_of(folder / limit_file, "max")
             if limit.strip() != "max":
                 # Not the group's whole usage: that counts file cache, which is given back.
-                stat = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
-                headroom.append(
-                    int(limit) - int(stat.get("total_rss" if controllers else "anon", 0))
-                )
+                lines = _text_of(folder / "memory.stat", "").splitlines()
+                stat = dict(map(str.split, lines))
+                used = stat.get("total_rss" if controllers else "anon")
+                headroom.append(int(limit) - int(used or psutil.Process().memory_info().rss))
     return headroom
+
+
+def _text_of(path: Path, default: str) -> str:
+    return path.read_text() if path.exists() else default
 
 
 def mesh_for(height: int) -> jax.sharding.Mesh:

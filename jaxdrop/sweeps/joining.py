@@ -92,6 +92,9 @@ def check_old_runs(
     """Refuses to add to runs that another `build` made."""
     if manifest.chunks and spec.metric not in manifest.metrics:
         raise Conflict(f"The runs in {folder} did not record {spec.metric}. Use another workdir.")
+    untracked = {name for family in asked.values() for name in family.probes} - {*manifest.probes}
+    if manifest.chunks and untracked:
+        raise Conflict(f"The runs in {folder} did not track {min(untracked)}. Use another workdir.")
     lengths, checked = {family.epochs for family in asked.values()}, set()
     for chunk in manifest.chunks:
         point, static = manifest.settings[chunk.runs[0][0]], chunk.static

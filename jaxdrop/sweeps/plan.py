@@ -1,6 +1,7 @@
 """The work that a spec leaves to do in its folder. Planning checks all, and changes nothing."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
@@ -8,14 +9,16 @@ from jaxdrop.errors import NoMeaning, listed, warn
 from jaxdrop.store import formats
 from jaxdrop.store.chunk import Chunk, RunId, SavedRun
 from jaxdrop.store.manifest import Manifest
-from jaxdrop.store.points import Point
-from jaxdrop.store.ranges import ranges_in
+from jaxdrop.store.points import Point, digest
+from jaxdrop.store.ranges import ranges_in, without_trial
 from jaxdrop.store.sources import version_of
 from jaxdrop.sweeps import capacity, joining
 from jaxdrop.sweeps.checkpoints import Checkpoints, ShorterRun
+from jaxdrop.sweeps.cost import flops
+from jaxdrop.sweeps.probe import refuse_reading_ahead
 from jaxdrop.sweeps.spec import Spec
 from jaxdrop.sweeps.trace import Family, family_key, trace
-from jaxdrop.sweeps.undefined import check_metric
+from jaxdrop.sweeps.trivial import trivial_scores
 from jaxdrop.sweeps.winners import Winners
 
 
@@ -59,12 +62,6 @@ class Plan:
     jobs: dict[Family, list[Job]]
 
     @property
-    def adds_command(self) -> bool:
-        """Whether a replay of the folder ends with the spec's flags."""
-        flags = list(self.spec.flags)
-        return any(command[-len(flags) :] == flags for command in self.manifest.commands[-1:])
-
-    @property
     def runs_left(self) -> dict[Family, int]:
         return {f: sum(len(job.settings) for job in jobs) for f, jobs in self.jobs.items()}
 
@@ -102,13 +99,20 @@ def plan(name: str, spec: Spec, folder: Path) -> Plan:
     manifest.signatures |= {key: family.signature for key, family in families.items()}
     manifest.code |= spec.code
     manifest.sources |= {file: version_of(file, text) for file, text in spec.sources.items()}
-    check_metric(spec, jobs)
+    if jobs:
+        refuse_reading_ahead(spec, jobs)
+        manifest.trivial |= trivial_scores(spec, jobs)
+    cost = functools.cache(lambda family: flops(family.step.jaxpr))
     for settings, static in zip(spec.points, spec.static, strict=True):
-        if spec.trials and settings.get("trial") == 1:
-            _note_idle_ranges(manifest, settings, family_of(settings, static))
+        if settings.get("trial", 1) == 1 or not spec.trials:
+            _note_idle_ranges(manifest, settings, family := family_of(settings, static))
+            if family in jobs and (of_step := cost(family)):
+                manifest.flops[digest(without_trial(settings))] = of_step * family.steps
     for family in jobs:
         manifest.metrics |= family.metrics
-        manifest.step_metrics = [*dict.fromkeys(manifest.step_metrics + family.step_metrics)]
+        recorded = [*manifest.step_metrics, *family.step_metrics, *family.probes]
+        manifest.step_metrics = [*dict.fromkeys(recorded)]
+        manifest.probes = [*dict.fromkeys(manifest.probes + family.probes)]
     return Plan(name=name, spec=spec, folder=folder, manifest=manifest, jobs=jobs)
 
 
@@ -129,7 +133,8 @@ def _arms_without_meaning(name: str, spec: Spec, family_of: Callable) -> dict[st
 
 def _note_idle_ranges(manifest: Manifest, point: Point, family: Family) -> None:
     """Trials that differ only in such settings are one run many times over, and no search."""
-    if idle := sorted(family.ignored & {name.partition("/")[0] for name in ranges_in(point)}):
+    searched = {name.partition("/")[0] for name in ranges_in(point)}
+    if searched and (idle := sorted(family.ignored & searched)):
         manifest.idle_ranges[point["arm"]] = idle
         warn(
             f"Arm {point['arm']!r} searches {listed(idle)}, which its recipe does not use. A trick "

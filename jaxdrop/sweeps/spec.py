@@ -9,7 +9,6 @@ from typing import Any
 
 from jaxdrop.analysis.study import check_options
 from jaxdrop.choices import PRECISIONS
-from jaxdrop.core.tasks import TASKS
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.data.splits import Splits, splits_of
 from jaxdrop.errors import InputError, check_choice
@@ -79,7 +78,7 @@ class Spec:
 
     @property
     def metric(self) -> str:
-        return self.choices.get("metric") or TASKS[self.splits.data.task].metric
+        return self.choices.get("metric") or self.splits.info.metric
 
     @property
     def best_by(self) -> str | None:

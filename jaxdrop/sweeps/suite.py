@@ -1,5 +1,6 @@
 """What a suite has beyond its data sets: their names, and one manifest and `source/` for all."""
 
+import contextlib
 import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -28,13 +29,14 @@ def check_name(name: object, earlier: Collection[str]) -> None:
         )
 
 
-def check_together(root: Path, plans: Sequence[Plan]) -> None:
+def check_together(root: Path, plans: Sequence[Plan], baseline: str | None) -> None:
     """The pooled verdict will be over these data sets, and those that the folder has already."""
     manifests = {plan.name: plan.manifest for plan in plans}
     for name in manifest_of(root).datasets:
         if name not in manifests and (folders := run_folders(root / name)):
-            manifests[name] = formats.load_manifest(folders[0])
-    check_poolable(manifests)
+            with contextlib.suppress(InputError):  # The report leaves a damaged one out too.
+                manifests[name] = formats.load_manifest(folders[0])
+    check_poolable(manifests, baseline or plans[0].spec.baseline)
 
 
 def begin(
@@ -43,10 +45,10 @@ def begin(
     """`shared` has the arguments of `sweep` for the whole suite."""
     with filelock.FileLock(root / _SHARDS_LOCK):
         suite = manifest_of(root)
-        whole = set(suite.datasets) <= {plan.name for plan in plans} and all(
-            len(plan.manifest.commands) == 1 and plan.adds_command for plan in plans
-        )
-        adds = any(plan.adds_command for plan in plans)
+        # This command alone replays the suite if it does so for each data set.
+        alone = {plan.name for plan in plans if plan.manifest.commands == [[*plan.spec.flags]]}
+        whole = alone >= {*suite.datasets, *(plan.name for plan in plans)}
+        adds = any(plan.jobs for plan in plans)
         suite.commands = with_command(suite.commands, shared["flags"], whole, adds)
         suite.datasets = list(dict.fromkeys([*suite.datasets, *shared["data"]]))
         suite.failed = {k: why for k, why in suite.failed.items() if k not in shared["data"]}

@@ -107,6 +107,7 @@ def sweep(
     (12, (360, 10))
     """
     sources = _file_of(build) if sources is None else sources
+    # So far the only local variables are the arguments.
     shared = {k: v for k, v in locals().items() if k not in _OF_THE_WHOLE_STUDY}
     is_suite = isinstance(data, Mapping)
     by_name = _each_data_set(shared) if is_suite else {"": shared}
@@ -123,7 +124,7 @@ def sweep(
             locks.enter_context(locked(folder))
         plans, failed = _plan_each(by_name, folders)
         if is_suite:
-            suite.check_together(root, plans)
+            suite.check_together(root, plans, baseline)
         for made in plans if on_plan else ():
             on_plan(made)  # type: ignore[misc]
         check_disk([(made.spec, made.runs_left) for made in plans], root)
@@ -190,10 +191,11 @@ def _go_on_without(failed: Mapping[str, Exception], others: bool) -> None:
     by_cause: dict[str, list[str]] = {}
     for name, error in failed.items():
         by_cause.setdefault(str(error), []).append(name)
-    for cause, names in list(by_cause.items())[: None if others else -1]:
+    last = None if others else failed[by_cause.popitem()[1][0]]
+    for cause, names in by_cause.items():
         warn(f"{listed(names)} failed{', and the others go on' if others else ''}: {cause}")
-    if by_cause and not others:
-        raise failed[list(by_cause.values())[-1][0]]
+    if last:
+        raise last
 
 
 def _claim(folders: Iterable[Path], locks: contextlib.ExitStack) -> None:

@@ -24,10 +24,12 @@ from jaxdrop.store.ranges import ranges_in
 from jaxdrop.store.tidy import metric_columns
 from jaxdrop.sweeps import signature
 from jaxdrop.sweeps.points import check_names, traced_values
+from jaxdrop.sweeps.probe import probed_step
 from jaxdrop.sweeps.signature import Traced
 from jaxdrop.sweeps.spec import Spec, settings_for
 from jaxdrop.training import evaluation, loop
 from jaxdrop.training.fit import check_forward, trace_forward, with_task
+from jaxdrop.training.probes import probed
 from jaxdrop.training.step import Recipe, TrainState, state_from_root
 
 
@@ -75,8 +77,10 @@ class Family:
         values_of: From a run's settings to its traced values.
         recipe: `(data, traced values) -> Recipe`.
         functions: `start`, `draw`, `train` and `evaluate`, each of a `Carry` and `Inputs`.
-        carry, outputs: The shapes of one, and of the model's outputs for one example.
-        metrics: Those that are evaluated. With the step's, they make the history's `columns`.
+        carry, data, outputs: The shapes of those, and of the model's outputs for one example.
+        step: One training step, whose arithmetic is the family's cost.
+        metrics: Those that are evaluated. With the step's and the probes, they make the `columns`.
+        own_metrics: The names of those that the recipe brings.
         signature: A digest of each part of the recipe.
     """
 
@@ -92,7 +96,11 @@ class Family:
     steps_per_epoch: int
     batch_size: int
     metrics: dict[str, MetricInfo]
+    own_metrics: list[str]
     step_metrics: list[str]
+    probes: list[str]
+    step: Traced
+    data: Dataset
     signature: dict[str, str]
     bytes: Bytes
 
@@ -112,7 +120,12 @@ class Family:
 
     @property
     def columns(self) -> list[str]:
-        return metric_columns(self.metrics, self.step_metrics)
+        return metric_columns(self.metrics, [*self.step_metrics, *self.probes])
+
+    def blank_recipe(self) -> Recipe:
+        """For data of ones. Call it under a trace."""
+        blank = jax.tree.map(lambda leaf: jnp.ones(leaf.shape, leaf.dtype), self.data)
+        return self.recipe(blank, jax.tree.map(jnp.float32, self.traced))
 
 
 def family_key(spec: Spec, point: Point, static: Collection[str]) -> str:
@@ -163,6 +176,8 @@ def trace(spec: Spec, point: Point, static: Collection[str], recorded: Collectio
         ) from error
     limits.check(family.steps, limits.STEPS, "steps in a run", "Train for fewer epochs.")
     check_names(point, family.columns)
+    if twice := set(family.probes) & set(family.step_metrics):
+        raise InputError(f"{min(twice)!r} names both a probe and a step's metric. Rename one.")
     available = [*family.metrics, *(() if "rmse" in family.metrics else BUILT_IN)]
     check_choice("metric", spec.metric, dict.fromkeys(available))
     return family
@@ -214,8 +229,15 @@ def _trace(spec: Spec, point: Point, static: list[str], recipe_for: Callable) ->
         scored = evaluation.weights_to_score(state, recipe)
         if spec.save_weights and scored is not state.params:
             outcome["params"] = scored
-        return metrics, outcome
+        return metrics | probed(state, recipe, data), outcome
 
+    batch_size = examples if steps_per_epoch == 1 else int(facts.recipe.batch_size)
+
+    def step(carry: Carry, inputs: Inputs) -> Tree:
+        recipe, data = recipe_and_data(inputs)
+        return probed_step(carry.state, recipe, jax.tree.map(lambda x: x[:batch_size], data.train))
+
+    one_step = signature.trace(step, carry, inputs)
     functions["evaluate"] = signature.trace(evaluate, carry, inputs)
     inputs = inputs._replace(key=carry.state.key, step=np.int32(0), count=np.int32(0))
     functions["draw"] = signature.trace(draw, carry, inputs)
@@ -223,7 +245,6 @@ def _trace(spec: Spec, point: Point, static: list[str], recipe_for: Callable) ->
     functions["train"] = signature.trace(train, carry, inputs)
 
     metrics, outcome = functions["evaluate"].result
-    batch_size = examples if steps_per_epoch == 1 else int(facts.recipe.batch_size)
     # A step keeps every layer's activations and their gradients. Evaluation keeps about two
     # layers' at a time, but of a larger block.
     in_training = 3 * batch_size * sum(facts.products)
@@ -244,6 +265,10 @@ def _trace(spec: Spec, point: Point, static: list[str], recipe_for: Callable) ->
         steps_per_epoch=steps_per_epoch,
         batch_size=batch_size,
         metrics=_described(facts.recipe, metrics, shapes),
+        own_metrics=[k for k, m in facts.recipe.metrics.items() if m is not BUILT_IN.get(k)],
+        probes=list(facts.recipe.probes),
+        step=one_step,
+        data=shapes,
         step_metrics=sorted(set(carry.sums) - {"loss"}, key=lambda k: k != "frozen_fraction"),
         signature=facts.signature | {"model or training": digest(training)},
         bytes=Bytes(
@@ -268,7 +293,6 @@ class _Facts(NamedTuple):
 
 
 def _inspect(recipe: Recipe, state: TrainState, data: Dataset) -> _Facts:
-    loop.warn_of_misfits(recipe, state, data)
     forward = trace_forward(recipe.model, state, data)
     outputs = jax.ShapeDtypeStruct(forward.out_avals[0].shape, forward.out_avals[0].dtype)
     check_forward(recipe, forward, data)

@@ -22,7 +22,7 @@ from jaxdrop.core.model import Batch, Masks, Metrics, Model, Params, Tree
 from jaxdrop.core.noise import own_dropout
 from jaxdrop.core.tasks import default_error, default_loss, named, task_of
 from jaxdrop.data.dataset import Dataset, reported_targets
-from jaxdrop.errors import InputError, warn
+from jaxdrop.errors import InputError
 from jaxdrop.training import masking
 from jaxdrop.training.optimizer import scored_params
 from jaxdrop.training.step import Recipe, TrainState, checked_loss
@@ -119,6 +119,7 @@ def evaluate_splits(state: TrainState, recipe: Recipe, data: Dataset) -> Evaluat
     return found.get("test", Evaluation({}, {}, None))._replace(metrics=metrics)
 
 
+@jax.default_matmul_precision("float32")
 def _score(
     recipe: Recipe, outputs: Outputs, batch: Batch, data: Dataset | None = None, split: str = ""
 ) -> Evaluation:
@@ -241,9 +242,9 @@ def _outputs(
 
     sites, keys = masking.sites_of(model, noise, params), jax.random.split(key, examples)
     if skipped := [site.name for site in sites if site.training_only]:
-        warn(
-            f"The module calls {', '.join(skipped)} only in training, so samples leave that noise "
-            "out and their spread is too small. Call it always, with deterministic=not train."
+        raise InputError(
+            f"The module calls {', '.join(skipped)} only in training, so samples would lack that "
+            "noise and its spread. Call it always, with deterministic=not train."
         )
 
     def averaged(keyed: tuple[jax.Array, jax.Array]) -> jax.Array:

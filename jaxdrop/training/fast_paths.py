@@ -22,6 +22,7 @@ from jaxdrop.training.step import (
     dense_step,
     descend,
     init_state,
+    plain_gradient,
     rounded,
 )
 
@@ -60,6 +61,13 @@ def ignores_filler(state: TrainState, recipe: Recipe) -> bool:
     )
 
 
+def is_built_in(recipe: Recipe, state: TrainState) -> bool:
+    """Whether its step surely runs none of a user's code."""
+    parts = recipe.gradient, recipe.optimizer.update
+    ours = all(getattr(part, "__module__", "").startswith("jaxdrop.") for part in parts)
+    return ours and ignores_filler(state, recipe)
+
+
 def with_fastest_step(recipe: Recipe) -> Recipe:
     """`submatrix_step` pays where it fits and the rule has the masked update."""
     if recipe.step is not dense_step or not _fits_submatrix(recipe, jnp.asarray(0)):
@@ -72,7 +80,8 @@ def _fits_submatrix(recipe: Recipe, step: jax.Array) -> bool:
     """Whether `submatrix_step` equals `dense_step` for this recipe."""
     noise = recipe.noise_at(step)
     fixed_count = noise is not None and noise.kept is not None and not noise.over_weights
-    return fixed_count and is_plain_stack(recipe.model) and recipe.objective is mean_loss
+    one_pass = recipe.objective is mean_loss and recipe.gradient is plain_gradient
+    return fixed_count and is_plain_stack(recipe.model) and one_pass
 
 
 def submatrix_step(state: TrainState, recipe: Recipe, batch: Batch) -> tuple[TrainState, Metrics]:
@@ -85,8 +94,8 @@ def submatrix_step(state: TrainState, recipe: Recipe, batch: Batch) -> tuple[Tra
     if not _fits_submatrix(recipe, state.step):
         raise InputError(
             "submatrix_step needs a built-in model with its own apply and no BatchNorm, the "
-            'default objective, and fixed_count(keep, per="batch") noise. Leave Recipe.step at '
-            "its default for anything else."
+            'default objective and gradient, and fixed_count(keep, per="batch") noise. Leave '
+            "Recipe.step at its default for anything else."
         )
     (x, labels), noise = batch, recipe.noise_at(state.step)
     key = streams.stream(state.key, streams.MASKS, state.step)

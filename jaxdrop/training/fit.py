@@ -5,7 +5,7 @@ import dataclasses
 import jax
 from jax.extend.core import ClosedJaxpr
 
-from jaxdrop.core.jaxprs import rows_looked_up
+from jaxdrop.core.jaxprs import final_squashing, rows_looked_up
 from jaxdrop.core.model import Model, Tree
 from jaxdrop.core.tasks import CLASSES, TASKS, check_outputs, default_loss
 from jaxdrop.data.dataset import Dataset
@@ -28,6 +28,19 @@ def check_forward(recipe: Recipe, forward: ClosedJaxpr, data: Dataset) -> None:
     # A loss of one's own says what its outputs for one class mean, as logistic regression's does.
     if not (task is CLASSES and recipe.model.loss is not default_loss and len(outputs) != 1):
         check_outputs(task, outputs, data.target_shape, data.num_classes)
+    # A regression's output may well be a share.
+    takes_logits = recipe.model.loss is default_loss and not task.standardised
+    if takes_logits and (squashing := final_squashing(forward.jaxpr)):
+        raise InputError(
+            f"The model ends in a {squashing}, but its outputs are taken for logits, which the "
+            f"loss squashes itself. Remove the {squashing}."
+        )
+    fitted = data.preprocessing
+    if recipe.model.integer_inputs and (fitted.center or fitted.scale in ("unit", "standard")):
+        raise InputError(
+            "The model takes integer ids, but the data is centred or scaled, which changes them. "
+            'Load it with center=False and scale="none" (--nocenter --scale=none).'
+        )
     rows = rows_looked_up(forward.jaxpr)
     if rows is not None and rows < data.vocabulary:
         raise InputError(

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxdrop.core import streams, trees
+from jaxdrop.core import streams
 from jaxdrop.core.model import Batch, Metrics, Tree
 from jaxdrop.core.tasks import default_loss
 from jaxdrop.data.dataset import SPLITS, Dataset
@@ -14,6 +14,7 @@ from jaxdrop.errors import warn
 from jaxdrop.training.evaluation import evaluate_splits
 from jaxdrop.training.fast_paths import ignores_filler, mask_bits, next_weights
 from jaxdrop.training.fit import check_forward, trace_forward, with_task
+from jaxdrop.training.probes import TAKEN_NAMES, is_column, probed
 from jaxdrop.training.step import (
     Recipe,
     TrainState,
@@ -25,8 +26,7 @@ from jaxdrop.training.step import (
 
 STEP_METRICS = ("loss", "frozen_fraction")
 _BLOCK_SIZES = range(16, 33)
-_TINY_BATCH = 8
-_TAKEN_NAMES = ("arm", "seed", "epoch", "status", "diverged")
+_FEW_EXAMPLES = 16  # With fewer, a batch's statistics spoil its step and the running ones.
 
 Index = int | jax.Array
 
@@ -44,12 +44,12 @@ def train(
     """Trains for `epochs` more epochs, evaluating after each. Apply `jit` and `vmap` yourself.
 
     The history holds `[epochs]` arrays: each metric on each split that the data has, named like
-    `validation_error`, and the epoch's mean of `frozen_fraction` and of a step's own metrics.
+    `validation_error`; the epoch's mean of `frozen_fraction` and of a step's own metrics; and the
+    recipe's probes.
     """
     recipe = with_task(recipe, data)
     if recipe.model.loss is default_loss:  # A loss of one's own may take any outputs.
         check_forward(recipe, trace_forward(recipe.model, state, data), data)
-    warn_of_misfits(recipe, state, data)
     steps = steps_per_epoch(len(data.train.x), recipe.batch_size)
     zeros = zero_sums(state, recipe, data.train)
 
@@ -57,7 +57,9 @@ def train(
         draws = epoch_draws(state, recipe, len(data.train.x))
         state, sums = take_steps(state, zeros, recipe, data.train, draws, 0, steps)
         means = {name: total / steps for name, total in sums.items() if name != "loss"}
-        return state, evaluate_splits(state, recipe, data).metrics | means
+        return state, evaluate_splits(state, recipe, data).metrics | means | probed(
+            state, recipe, data
+        )
 
     return jax.lax.scan(epoch, state, length=epochs)
 
@@ -126,7 +128,10 @@ def take_steps(
     if whole_batches * size < len(x):
         # The examples left over make one smaller batch: a loop of at most one turn, which,
         # unlike a conditional, updates the state in place.
-        rest = examples(order[whole_batches * size :])
+        left = len(x) - whole_batches * size
+        if jax.tree.leaves(state.buffers) and left < min(_FEW_EXAMPLES, size / 2):
+            left = size  # Under BatchNorm, a few are filled up from the batch before them.
+        rest = examples(order[-left:])
         carry = jax.lax.fori_loop(whole_batches, stop, lambda i, carry: step(i, carry, rest), carry)
     return carry[:2]
 
@@ -171,37 +176,10 @@ def zero_sums(state: TrainState, recipe: Recipe, split: Batch) -> Metrics:
 
 
 def _is_recordable(name: str, value: Tree) -> bool:
-    if getattr(value, "shape", None) == () and not (
-        name in _TAKEN_NAMES or name.startswith(SPLITS)
-    ):
+    if is_column(name, value):
         return True
     warn(
         f"The step's metric {name!r} is not recorded. Make it one number, and name it "
-        f"unlike {', '.join(_TAKEN_NAMES + SPLITS)}."
+        f"unlike {', '.join(TAKEN_NAMES + SPLITS)}."
     )
     return False
-
-
-def warn_of_misfits(recipe: Recipe, state: TrainState, data: Dataset) -> None:
-    """Of a recipe and data that would train together, but not as meant."""
-    fitted = data.preprocessing
-    if recipe.model.integer_inputs and (fitted.center or fitted.scale in ("unit", "standard")):
-        warn(
-            "The model takes integer ids, but the data is centred or scaled, which changes them. "
-            'Load it with center=False and scale="none" (--nocenter --scale=none).'
-        )
-    examples, size = len(data.train.x), recipe.batch_size
-    has_batch_norm = any(name.endswith("/var") for name in trees.flatten(state.buffers))
-    if (
-        has_batch_norm
-        and size != "full"
-        and size < examples
-        and 0 < examples % size <= min(_TINY_BATCH, size / 4)
-    ):
-        sizes = (n for n in range(_TINY_BATCH, 2 * size) if not 0 < examples % n < n / 2)
-        better = min(sizes, key=lambda n: abs(n - size), default=examples)
-        warn(
-            f"Each epoch's last batch has {examples % size} of the {examples:,} training examples. "
-            "BatchNorm's statistics of so few spoil that step, and the evaluation after it. Use "
-            f"--batch_size={better} (batch_size={better})."
-        )

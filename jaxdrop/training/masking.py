@@ -1,6 +1,7 @@
 """Where a noise meets a model: its sites, its masks, and the weights that they leave active."""
 
 import re
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +15,7 @@ from jaxdrop.errors import InputError, check_choice
 def sites_of(model: Model, noise: Noise, params: Params) -> tuple[Site, ...]:
     sites = model.sites
     if noise.over_weights:
-        sites = tuple(site for site in sites if site.weight) or _kernel_sites(params)
+        sites = tuple(site for site in sites if site.weight) or kernel_sites(params)
     if not sites:
         raise InputError(
             "The recipe has a noise, but its model has no site for it. Give the model a Dropout "
@@ -23,7 +24,7 @@ def sites_of(model: Model, noise: Noise, params: Params) -> tuple[Site, ...]:
     return sites
 
 
-def _kernel_sites(params: Params) -> tuple[Site, ...]:
+def kernel_sites(params: Params) -> tuple[Site, ...]:
     """In the order of their names, with `layer_10` after `layer_9`."""
     found = {name: w for name, w in trees.flatten(params).items() if trees.is_kernel(name, w)}
     names = sorted(found, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(9), name))
@@ -102,6 +103,22 @@ def active(
     named = trees.flatten(jax.tree.broadcast(by_units, params))
     kept = {name: named[name] & (mask != 0) for name, mask in by_weight.items()}
     return trees.unflatten(params, named | kept)
+
+
+def active_in_any(
+    model: Model,
+    noise: Noise | None,
+    params: Params,
+    passes: Sequence[Masks | None],
+    counted: jax.Array | None,
+) -> Params:
+    """`active`, for a step of several passes."""
+    first, *others = (active(model, noise, params, masks, counted=counted) for masks in passes)
+    for other in others if first is not None else ():
+        first = jax.tree.map(
+            jnp.logical_or, *(jax.tree.broadcast(t, params) for t in (first, other))
+        )
+    return first
 
 
 def _by_weight(

@@ -5,7 +5,7 @@ import functools
 import inspect
 import numbers
 from collections.abc import Callable, Mapping
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,14 +15,17 @@ from flax import serialization, struct
 from jaxdrop.choices import PRECISIONS, TASKS
 from jaxdrop.core import streams
 from jaxdrop.core.broadcasting import refuse_crossed_examples
+from jaxdrop.core.masked import freezes
 from jaxdrop.core.metrics import Metric, as_metrics
 from jaxdrop.core.model import Batch, Buffers, Masks, Metrics, Model, Params, Tree
 from jaxdrop.core.noise import Noise
-from jaxdrop.core.objectives import Forward, Mixed, Objective, mean_loss, with_mixed_targets
+from jaxdrop.core.objectives import Draw, Forward, Mixed, Objective, mean_loss, with_mixed_targets
 from jaxdrop.core.task import Loss
 from jaxdrop.core.tasks import default_loss, named
 from jaxdrop.errors import InputError, check_choice
 from jaxdrop.training import masking, optimizer
+
+_STREAMS = (streams.MASKS, streams.MODEL)  # Of a step's first pass.
 
 
 class TrainState(struct.PyTreeNode, kw_only=True):
@@ -43,12 +46,28 @@ class TrainState(struct.PyTreeNode, kw_only=True):
     buffers: Buffers = dataclasses.field(default_factory=dict)
 
 
+class Outcome(NamedTuple):
+    """What a step keeps of its objective: the `aux` of `Recipe.gradient`."""
+
+    loss: jax.Array
+    buffers: Buffers
+    masks: list[Masks | None]  # Of each noisy pass.
+
+
+Gradient = Callable[[Params], tuple[Params, Outcome]]
+
+
+def plain_gradient(grad: Gradient, params: Params) -> tuple[Params, Outcome]:
+    return grad(params)
+
+
 def train_step(state: TrainState, recipe: "Recipe", batch: Batch) -> tuple[TrainState, Metrics]:
     """One update on `batch = (x, targets)`: the recipe's `transform`, then its `step`.
 
     The metrics are `loss`, the objective's value under noise, and `frozen_fraction`.
     """
-    return recipe.step(state, recipe, transformed(state, recipe, batch))
+    with jax.default_matmul_precision(recipe.precision):
+        return recipe.step(state, recipe, transformed(state, recipe, batch))
 
 
 def dense_step(state: TrainState, recipe: "Recipe", batch: Batch) -> tuple[TrainState, Metrics]:
@@ -78,51 +97,78 @@ def prepared_step(
     model, noise = recipe.model, recipe.noise_at(state.step)
     key = streams.stream(state.key, streams.MASKS, state.step)
     masks = masking.draw(key, model, noise, state.params, len(batch[0]), bits=bits)
-    weights = rounded(state.params, recipe) if weights is None else weights
     if counted is not None:
         recipe = dataclasses.replace(recipe, objective=functools.partial(mean_loss, where=counted))
-    gradient = jax.value_and_grad(batch_loss, has_aux=True)
-    (loss, buffers), grads = gradient(weights, state, recipe, batch, masks)
-    active = masking.active(model, noise, state.params, masks, counted=counted)
+
+    def grad(params: Params) -> tuple[Params, Outcome]:
+        at = weights if params is state.params and weights is not None else rounded(params, recipe)
+        grads, outcome = jax.grad(batch_loss, has_aux=True)(at, state, recipe, batch, masks)
+        return optax.tree.cast_like(grads, state.params), outcome
+
+    with jax.default_matmul_precision(recipe.precision):
+        result = recipe.gradient(grad, state.params)
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Outcome)):
+        raise InputError("The recipe's gradient must return (grads, aux), with the aux of grad.")
+    grads, (loss, buffers, passes) = result
+    active = masking.active_in_any(model, noise, state.params, passes, counted)
     return descend(state.replace(buffers=buffers), recipe, grads, active, loss)
 
 
 def batch_loss(
-    weights: Params, state: TrainState, recipe: "Recipe", batch: Batch, masks: Masks | None
-) -> tuple[jax.Array, Buffers]:
-    """The objective at `weights`, and the buffers after the batch."""
+    weights: Params, state: TrainState, recipe: "Recipe", batch: Batch, masks: Masks | None = None
+) -> tuple[jax.Array, Outcome]:
+    """The objective at `weights`. `masks` are those of its first noisy pass, if they are drawn."""
     model, noise = recipe.model, recipe.noise_at(state.step)
-    key = streams.stream(state.key, streams.MODEL, state.step)
 
-    def run(x: jax.Array, noisy: bool) -> tuple[jax.Array, Buffers]:
-        all_masks = masks if noisy else masking.mean(model, noise, weights)
+    def randomness(draw: Draw, examples: int) -> tuple[Masks | None, jax.Array]:
+        """A pass's masks, and the key of the model's own draws."""
+        of_masks, of_model = (streams.stream(state.key, which, state.step) for which in _STREAMS)
+        if draw is None:
+            return masking.mean(model, noise, weights), of_model
+        if isinstance(draw, int) and draw == 0:
+            if masks is not None and examples == len(batch[0]):
+                return masks, of_model
+        else:
+            later = streams.stream(state.key, streams.PASSES, state.step)
+            key = jax.random.fold_in(later, draw) if isinstance(draw, int) else draw
+            of_masks, of_model = jax.random.split(key)
+        return masking.draw(of_masks, model, noise, state.params, examples), of_model
+
+    def run(x: jax.Array, draw: Draw) -> tuple[jax.Array, Buffers]:
+        all_masks, key = randomness(draw, len(x))
+        if isinstance(draw, int) or (draw is not None and freezes(state.opt_state)):
+            passes[draw if isinstance(draw, int) else -id(draw), len(x)] = draw
         params, unit_masks = masking.apply_to_weights(model, noise, weights, all_masks)
         x = x if model.integer_inputs or named(recipe.task).takes_ids else rounded(x, recipe)
-        with jax.default_matmul_precision(recipe.precision):
-            outputs, buffers = model.forward(
-                params, state.buffers, x, masks=unit_masks, key=key, train=noisy
-            )
+        outputs, buffers = model.forward(
+            params, state.buffers, x, masks=unit_masks, key=key, train=draw is not None
+        )
         outputs = outputs.astype(jnp.promote_types(outputs.dtype, jnp.float32))
         return outputs, optax.tree.cast_like(buffers, state.buffers)
 
     def loss(outputs: jax.Array, targets: jax.Array) -> jax.Array:
         return named(recipe.task).weighted(checked_loss(recipe)(outputs, targets), targets)
 
+    def objective(*batch: Tree) -> Tree:
+        key = functools.partial(streams.stream, state.key, streams.OBJECTIVE, state.step)
+        passes.clear()
+        with jax.default_matmul_precision(recipe.precision):
+            return recipe.objective(Forward(run, key, recipe.task), with_mixed_targets(loss), batch)
+
+    passes: dict[tuple[int, int], Draw] = {}  # By what tells their masks apart.
     if isinstance(batch[1], Mixed):
         named(recipe.task).refuse("mixup")
-    forward = Forward(
-        run, lambda: streams.stream(state.key, streams.OBJECTIVE, state.step), recipe.task
-    )
-    objective = functools.partial(recipe.objective, forward, with_mixed_targets(loss))
     if recipe.objective is not mean_loss and getattr(batch[1], "dtype", None) == jnp.float32:
-        refuse_crossed_examples(lambda *batch: objective(batch), *batch, "The objective")
-    result = objective(batch)
+        refuse_crossed_examples(objective, *batch, "The objective")
+    result = objective(*batch)
     if not (isinstance(result, tuple) and len(result) == 2 and jnp.ndim(result[0]) == 0):
         raise InputError(
             f"The objective returned shapes {jax.tree.map(jnp.shape, result)}. Return (one number, "
             "buffers), with the buffers that forward gave."
         )
-    return result
+    # Drawn again out here, since a pass may have run inside a transformation of the objective's.
+    drawn = [randomness(draw, examples)[0] for (_, examples), draw in passes.items()]
+    return result[0], Outcome(*result, drawn or [masks])
 
 
 def checked_loss(recipe: "Recipe") -> Loss:
@@ -140,9 +186,10 @@ def descend(
 ) -> tuple[TrainState, Metrics]:
     """Applies the update rule. If it ignores `active`, the compiler drops that work."""
     grads = optax.tree.cast_like(grads, state.params)
-    updates, opt_state = optimizer.update(
-        recipe.optimizer, grads, state.opt_state, state.params, active=active, value=loss
-    )
+    with jax.default_matmul_precision("float32"):
+        updates, opt_state = optimizer.update(
+            recipe.optimizer, grads, state.opt_state, state.params, active=active, value=loss
+        )
     params = optax.apply_updates(state.params, updates)
     state = state.replace(params=params, opt_state=opt_state, step=state.step + 1)
     frozen = optimizer.frozen_fraction(opt_state, active, params)
@@ -152,7 +199,8 @@ def descend(
 def transformed(state: TrainState, recipe: "Recipe", batch: Batch) -> Batch:
     if recipe.transform is None:
         return batch
-    changed = recipe.transform(streams.stream(state.key, streams.TRANSFORM, state.step), batch)
+    with jax.default_matmul_precision(recipe.precision):
+        changed = recipe.transform(streams.stream(state.key, streams.TRANSFORM, state.step), batch)
     if not (isinstance(changed, tuple | list) and len(changed) == 2):
         raise InputError("The transform did not return a batch. Return (x, targets).")
     return changed
@@ -183,6 +231,10 @@ class Recipe:
         transform: `(key, batch) -> batch`, in training only.
         objective: `(forward, loss, batch) -> (value, buffers)`: what is minimised. Reported
             losses never depend on it.
+        gradient: `(grad, params) -> (grads, aux)`; by default `grad(params)`. `grad` differentiates
+            this step's objective, on this step's batch and masks, at the weights that it is given.
+        probes: `{name: fn(state, recipe, batch)}`: numbers to record at each evaluation, on a
+            fixed batch of training rows. They never change a run.
         metrics: `{name: fn}` or `{name: Metric}`, with `fn(outputs, targets)` over a split.
         scored_params: `state -> params`, if other weights than the trained ones are to be
             evaluated and kept, such as an average in the optimiser's state.
@@ -201,6 +253,8 @@ class Recipe:
     metrics: Mapping[str, Callable | Metric] = dataclasses.field(default_factory=dict, hash=False)
     scored_params: Callable[[TrainState], Params] | None = None
     task: str | None = None
+    gradient: Callable[[Gradient, Params], tuple[Params, Outcome]] = plain_gradient
+    probes: Mapping[str, Callable] = dataclasses.field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         if self.task is not None:

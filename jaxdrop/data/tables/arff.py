@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxdrop import limits
-from jaxdrop.data.tables import raw
+from jaxdrop.data.tables import ADVICE, raw
 from jaxdrop.data.tables.delimited import open_bytes
 from jaxdrop.errors import InputError
 
@@ -38,9 +38,10 @@ def read_arff(path: Path, options: raw.ReadOptions) -> raw.RawTable:
         lines = {n: line for n, line in enumerate(map(str.strip, file), 1) if line[:1] not in "%"}
     declared = filter(None, map(_ATTRIBUTE.fullmatch, lines.values()))
     attributes = [_attribute(*match.groups()) for match in declared]
-    rows = {number: line for number, line in lines.items() if not line.startswith("@")}
+    start = next((number for number, line in lines.items() if line.lower() == "@data"), 0)
+    rows = {n: line for n, line in lines.items() if n > start and not line.startswith("@")}
     if not (attributes and rows):
-        raise InputError(f"{path.name} has no @attribute lines, or no rows. Check its format.")
+        raise InputError(f"{path.name} has no @attribute lines, or no rows. Name it {ADVICE}")
     limits.check(len(rows) * len(attributes), limits.DATA_VALUES, f"cells in {path}", raw.SMALLER)
     # A cell that a sparse row leaves out is 0, or its attribute's first value.
     columns: list[Any] = [

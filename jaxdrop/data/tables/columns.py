@@ -10,9 +10,10 @@ from jaxdrop import limits
 from jaxdrop.data.tables import cells, format_of
 from jaxdrop.data.tables.encoding import is_categorical
 from jaxdrop.data.tables.raw import RawTable
-from jaxdrop.errors import InputError, suggest, warn
+from jaxdrop.errors import InputError, suggest
 
 _SHOWN_PROBLEMS = 20
+_BOUND = r"[<>≤≥~]=?\s*[-\d.,]+$"
 
 
 class ColumnParser:
@@ -86,7 +87,10 @@ class ColumnParser:
         decimal = self._choose_decimal({i: numerals[i].mask(typed[i], "") for i in numerals})
         for i in positions:
             if i in numerals:
-                why = "The rest of it is numbers. Correct the cell, or empty it."
+                why = "The rest of it is numbers. Correct the cell, or empty it. "
+                why += "If all are codes, name the column in --text_columns."
+                if i in numeric and cells.are_words(numerals[i]).all():
+                    why = "This task needs numbers. For classes, use --task=classification."
                 self.reject(i, cells.are_words(numerals[i]), why)
                 parsed[i] = cells.as_numbers(numerals[i], decimal)
                 if decimal == "," and typed[i].any():
@@ -105,11 +109,12 @@ class ColumnParser:
         text = cells.normalise(pd.Series(values))
         is_word = cells.are_words(text).to_numpy()[codes]
         words, filled = is_word.sum(), (text != "").to_numpy()[codes].sum()
-        if max(filled / 10, 2) < words < filled / 2:
-            name, row = self.table.columns[i], column.index[is_word.argmax()]
-            warn(f"Column {name!r} is mostly numbers, but read as text: see row {row}.")
-            return True
-        return words > 0 and words >= filled / 2
+        kinds = text[cells.are_words(text)]
+        numbers = (text != "").sum() - len(kinds)
+        # Among many numbers, <0.5 or a few words like "trace" stand for numbers too.
+        if numbers > 10 and words and (kinds.str.match(_BOUND).all() or len(kinds) <= 5):
+            return False
+        return words > max(filled / 10, 2) or (words > 0 and words >= filled / 2)
 
     def _choose_decimal(self, numerals: dict[int, pd.Series]) -> str:
         seen = set(self.decimal) or set(self.table.decimal) | cells.decimals_in(numerals.values())

@@ -28,20 +28,23 @@ _DATES = (
 )
 _WEEKDAY = "(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
 _TIME = r"(?:,? |t| at )\d\d?[:.h]?\d\d.*"
-_DATE = rf"(?:{_WEEKDAY})?(?:{'|'.join(_DATES)})(?:{_TIME}|/{_YEAR}-\d\d-\d\d)?"
+_DATE = rf"^(?:{_WEEKDAY})?({'|'.join(_DATES)})(?:{_TIME}|/{_YEAR}-\d\d-\d\d)?$"
 
 
-def holds_dates(column: pd.Series) -> bool:
-    """Whether a parsed column is dates: as text, or as numbers such as 20240131."""
+def days_of(column: pd.Series) -> pd.Series | None:
+    """A parsed column's dates without their times, if it is dates: as text, or as 20240131."""
     if is_categorical(column):
         values = pd.Series(column.cat.categories, dtype="str")
-        return values[values != ""].str.fullmatch(_DATE).mean() > 0.8
+        if not values[values != ""].iloc[:200].str.match(_DATE).mean() > 0.8:
+            return None
+        days = values.str.extract(_DATE, expand=False).fillna(values)
+        return pd.Series(days.to_numpy()[column.cat.codes], column.index)
     numbers = column.to_numpy()
     # Its first rows spare nearly every column the rest.
     if not (numbers[:20] > 1900_00_00).any() or (numbers[:20] > 2100_00_00).any():
-        return False
+        return None
     days = column.dropna().drop_duplicates()
     if (days % 1 != 0).any() or not days.between(1900_00_00, 2100_00_00).all():
-        return False
-    text = days.astype(int).astype("str")
-    return pd.to_datetime(text, format="%Y%m%d", errors="coerce").notna().all()
+        return None
+    parsed = pd.to_datetime(days.astype(int).astype("str"), format="%Y%m%d", errors="coerce")
+    return column if parsed.notna().all() else None

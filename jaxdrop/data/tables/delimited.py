@@ -77,6 +77,8 @@ def _read(
 ) -> raw.RawTable:
     header, rows = first_rows[skip - 1] if skip else None, first_rows[skip:]
     width = max(map(len, [header or [], *rows]))
+    if header and _lacks_a_name_for_its_rows(header, [row for row in rows if any(row)]):
+        header = ["", *header]
     columns = raw.column_names(header, width)
     sample = pd.Series([cell for row in rows for cell in row], dtype="str")
     numerals = cells.normalise(sample[sample.str.contains(r"\d")])
@@ -129,8 +131,15 @@ def _read(
     frame = raw.without_blank_rows(frame.set_axis(frame.index + skip + 1))
     _check_quotes(name, frame, header or [], skip, _between_cells(source, delimiter, skip))
     _check_widths(name, frame, header, delimiter)
+    _refuse_short_rows(name, frame, columns, source, delimiter)
     fractions = any(c.dtype.kind == "f" and (c > np.floor(c)).any() for _, c in frame.items())
     return raw.RawTable(name, columns, frame, decimal if fractions else "", delimiter)
+
+
+def _lacks_a_name_for_its_rows(header: list[str], rows: raw.Rows) -> bool:
+    """As R writes a table, or as white space leaves one whose first column has no name."""
+    longer = all(len(row) == len(header) + 1 for row in rows) and any(row[-1] for row in rows)
+    return longer and len({row[0] for row in rows}) == len(rows) > 1
 
 
 def _narrowed(piece: pd.DataFrame) -> pd.DataFrame:
@@ -179,3 +188,20 @@ def _check_widths(name: str, frame: pd.DataFrame, header: list[str] | None, deli
             f"{name}: row {short.idxmax()} has fewer than {frame.shape[1]} cells, and white space "
             "cannot show which is missing. Write ? in each gap, and quote cells that hold spaces."
         )
+
+
+def _refuse_short_rows(
+    name: str, frame: pd.DataFrame, columns: list[str], source: Path | bytes, delimiter: str
+) -> None:
+    """pandas would fill one up at its end, wherever its cell is missing."""
+    width = max((i + 1 for i, column in enumerate(columns) if column), default=1)
+    if delimiter == _WHITE_SPACE or not (suspects := {*frame.index[frame[width - 1].isna()]}):
+        return
+    with io.TextIOWrapper(open_bytes(source), encoding="utf-8-sig", newline="") as file:
+        rows = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
+        for number, row in enumerate(itertools.islice(rows, max(suspects)), start=1):
+            if number in suspects and len(row) < width:
+                raise InputError(
+                    f"{name}: row {number} has {len(row)} cells for {width} columns, and nothing "
+                    f"shows which is missing. Give it every {delimiter!r}, also around empty cells."
+                )

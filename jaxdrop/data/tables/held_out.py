@@ -9,19 +9,23 @@ import pandas as pd
 
 from jaxdrop.data.tables import ADVICE, SUFFIXES, labels
 from jaxdrop.data.tables.columns import ColumnParser, refuse_spaced_columns
+from jaxdrop.data.tables.dates import days_of
 from jaxdrop.data.tables.encoding import Column, FileFormat, is_categorical
 from jaxdrop.data.tables.files import read_raw
 from jaxdrop.data.tables.new_rows import parse_features, with_trained_decimal
-from jaxdrop.data.tables.raw import ReadOptions
-from jaxdrop.errors import InputError, listed, warn
+from jaxdrop.data.tables.raw import ReadOptions, without_totals
+from jaxdrop.errors import InputError
 
 
 class Rows(NamedTuple):
-    """One file's examples. Targets are an array of classes' names, or a table of numbers."""
+    """One file's examples. Targets are an array of classes' names, or a table of numbers.
+
+    `keys` has, by column, what is equal for rows that belong together.
+    """
 
     features: pd.DataFrame
     targets: Any
-    groups: pd.Series | None
+    keys: dict[str, pd.Series]
 
 
 class TrainingFile(NamedTuple):
@@ -43,7 +47,8 @@ def read_test_rows(source: Any, train: Rows, trained: TrainingFile) -> Rows:
     wanted = [*trained.options.wanted, *train.features.columns]
 
     def read(decimal: str) -> Rows:
-        raw = read_raw(source, trained.options._replace(wanted=wanted, text=text, decimal=decimal))
+        options = trained.options._replace(wanted=wanted, text=text, decimal=decimal)
+        raw = without_totals(read_raw(source, options))
         if trained.file_format.width not in (0, len(raw.columns)):
             refuse_spaced_columns(raw)
             raise InputError(
@@ -57,11 +62,6 @@ def read_test_rows(source: Any, train: Rows, trained: TrainingFile) -> Rows:
     else:
         source = _table_path(source)
         test = with_trained_decimal(read, source, trained.file_format, trained.options.decimal)
-    if train.groups is not None and (shared := set(train.groups) & set(test.groups)):  # type: ignore[arg-type]
-        warn(
-            f"{len(shared):,} groups have both training and test rows ({listed(sorted(shared))}), "
-            "so the test does not tell how a model does on new groups."
-        )
     return test
 
 
@@ -77,9 +77,14 @@ def _parse(
         targets = targets.set_axis(train.targets.columns, axis=1)
     else:
         targets = labels.known_classes(parser, positions[0], set(train.targets))
-    groups = None if group is None else labels.groups(parser, group, trained.groups_are_text)
+    keys = {}
+    if group is not None:
+        keys[str(trained.group_column)] = labels.groups(parser, group, trained.groups_are_text)
+    for name in (train.keys.keys() - keys.keys()) & set(parser.table.columns):
+        (column,) = parser.parse([parser.table.columns.index(name)], [], {}).values()
+        keys[name] = column if (days := days_of(column)) is None else days
     parser.raise_problems()
-    return Rows(features, targets, groups)
+    return Rows(features, targets, keys)
 
 
 def _table_path(source: Any) -> Path:

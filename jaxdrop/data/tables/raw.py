@@ -1,5 +1,6 @@
 """What every format is read into, and how a header is found among titles and notes."""
 
+import re
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
@@ -7,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from jaxdrop.data.targets import is_number
-from jaxdrop.errors import InputError
+from jaxdrop.errors import InputError, warn
 
 Rows = list[list[str]]
 
 HEADER_WITHIN = 30  # Lines of title and notes that may come before the header.
 SAMPLE_ROWS = 300  # From which the layout and the decimal separator are judged.
+_TOTAL = re.compile(r"(?i)(grand |overall )?(totals?|sum|summe|gesamt|average|avg|mean)\W*")
 SMALLER = "Use fewer rows, or save the numbers as .npz."
 
 
@@ -52,6 +54,32 @@ def without_blank_rows(frame: pd.DataFrame) -> pd.DataFrame:
         if not blank.any():
             return frame
     return frame[~blank]
+
+
+def without_totals(table: RawTable) -> RawTable:
+    """Less a spreadsheet's last rows that sum up the others, by their label or by their numbers."""
+    while len(frame := table.frame) > 10 and (_has_total_label(frame) or _ends_in_sums(frame)):
+        warn(f"Row {frame.index[-1]} of {table.name} is a total of the others, so it is left out.")
+        table = table._replace(frame=frame.iloc[:-1])
+    return table
+
+
+def _has_total_label(frame: pd.DataFrame) -> bool:
+    """One that is not also a category of its column."""
+    labels = {i: cell for i, cell in frame.iloc[-1].items() if _TOTAL.fullmatch(str(cell).strip())}
+    return any((frame[i] == cell).sum() == 1 for i, cell in labels.items())
+
+
+def _ends_in_sums(frame: pd.DataFrame) -> bool:
+    """Whether at least two columns do, and at least half of those whose last cell is not 0."""
+    last = pd.to_numeric(frame.iloc[-1], errors="coerce").dropna()
+    last, summed = last[last != 0], 0
+    for count, (i, value) in enumerate(last.items()):
+        above = pd.to_numeric(frame[i].iloc[:-1], errors="coerce")
+        summed += np.isclose(above.sum(), value, rtol=1e-4) and (above != 0).sum() > 2
+        if count - summed > 10:
+            return False
+    return summed >= max(2, len(last) / 2)
 
 
 def find_layout(

@@ -1,6 +1,5 @@
 """A table's columns as features, target and groups."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,20 +8,17 @@ import numpy as np
 import pandas as pd
 
 from jaxdrop import limits
-from jaxdrop.core.tasks import TASKS
-from jaxdrop.data.dataset import Dataset
+from jaxdrop.core.tasks import named
+from jaxdrop.data.copies import linked
 from jaxdrop.data.examples import Examples, with_targets
 from jaxdrop.data.tables import cells, labels
 from jaxdrop.data.tables.columns import ColumnParser, refuse_spaced_columns
-from jaxdrop.data.tables.dates import holds_dates
-from jaxdrop.data.tables.encoding import FileFormat, is_categorical, warn_of_gaps
+from jaxdrop.data.tables.encoding import FileFormat, is_categorical
 from jaxdrop.data.tables.files import read_raw
 from jaxdrop.data.tables.held_out import Rows, TrainingFile, read_test_rows
-from jaxdrop.data.tables.raw import RawTable, ReadOptions
+from jaxdrop.data.tables.identifiers import identifier_in
+from jaxdrop.data.tables.raw import RawTable, ReadOptions, without_totals
 from jaxdrop.errors import InputError, listed, warn
-
-_ID = re.compile(r"(?i:unnamed: \d+(\.\d+)?|level_0|index|id|row|#|no\.?|.*[ _]id)|.*[a-z]I[dD]")
-_FOOTERS = ("total", "totals", "grand total", "sum")
 
 
 class TableOptions(NamedTuple):
@@ -34,14 +30,13 @@ class TableOptions(NamedTuple):
     ignore_columns: Sequence[str]
     text_columns: Sequence[str]
     group_column: str | None
-    group_copies: bool
     header: bool | None
     decimal: str | None
 
 
 def read_table(source: pd.DataFrame | Path, options: TableOptions, **common: Any) -> Examples:
     """`common` holds the task, and the options of `Examples` that arrays have too."""
-    decimal, task = cells.decimal_separator(options.decimal), TASKS[common["task"]]
+    decimal, task = cells.decimal_separator(options.decimal), named(common["task"])
     if task.stratified and options.label_columns[1:]:
         raise InputError(
             f"label_columns names {len(options.label_columns)} columns, and an example has one "
@@ -52,15 +47,12 @@ def read_table(source: pd.DataFrame | Path, options: TableOptions, **common: Any
     text = [*options.text_columns, *filter(None, [options.group_column])]
     text += options.label_columns if task.stratified else []
     read_options = ReadOptions(options.label_columns, text, options.header, decimal)
-    raw = read_raw(source, read_options)
+    raw = without_totals(read_raw(source, read_options))
     parser = ColumnParser(raw, decimal)
     roles = _find_roles(parser, options)
 
-    judged = [] if options.feature_columns else roles.features
-    left_out = {i: why for i in judged if (why := _why_an_id(raw.columns[i], raw.frame[i]))}
     numeric = [] if task.stratified else roles.targets
-    wanted = [i for i in roles.features if i not in left_out]
-    features = parser.parse(wanted + numeric, numeric, dict.fromkeys(roles.text))
+    features = parser.parse(roles.features + numeric, numeric, dict.fromkeys(roles.text))
     binary = not task.standardised
     if numeric:
         targets = labels.numbers(parser, numeric, {i: features.pop(i) for i in numeric}, binary)
@@ -69,20 +61,31 @@ def read_table(source: pd.DataFrame | Path, options: TableOptions, **common: Any
     groups_are_text = roles.group in roles.text
     groups = None if roles.group is None else labels.groups(parser, roles.group, groups_are_text)
     parser.raise_problems()
-    if any(str(cell).strip().casefold() in _FOOTERS for cell in raw.frame.iloc[-1]):
-        warn(f"The last row of {raw.name} looks like a total. If it is one, remove it.")
-    left_out |= {i: why for i in judged if i in features and (why := _why_useless(features[i]))}
+
+    # Rows belong together whether or not the column that shows it was to be a feature.
+    judged = {} if options.feature_columns else features
+    unused = set(raw.frame) - {*roles.targets, *roles.features, roles.group}
+    loose = ColumnParser(raw, parser.decimal).parse(sorted(unused), [], dict.fromkeys(roles.text))
+    ids = {
+        i: found for i, c in (judged | loose).items() if (found := identifier_in(raw.columns[i], c))
+    }
+    left_out = {
+        i: why for i in judged if (why := ids[i].why if i in ids else _why_useless(judged[i]))
+    }
     table = _feature_table(raw, features, left_out)
-    if options.test_file is None:
-        _warn_of_dates(raw, {i: features[i] for i in features if i != roles.group}, left_out)
     account = _account(raw, table, roles.targets, [*left_out, *roles.ignored])
-    if common["scale"] == "auto" and (task.standardised or account.keys() & {"encoded", "filled"}):
-        common["scale"] = "standard"
+    keys = {raw.columns[i]: found.keys for i, found in ids.items() if found.keys is not None}
+    if groups is not None:
+        keys = {str(options.group_column): groups}
+    if keys:
+        account["groups"] = (
+            f"rows with the same {' or '.join(keys)} stay on one side of every split"
+        )
     file_format = FileFormat(parser.decimal)
     if options.header is False and raw.columns[0] == "1":  # A typed file keeps its names.
         where = tuple(roles.targets) if roles.targets[1:] else roles.targets[0]
         file_format = FileFormat(parser.decimal, len(raw.columns), where)
-    rows = {"train": Rows(table, targets, groups)}
+    rows = {"train": Rows(table, targets, keys)}
     if options.test_file is not None:
         trained = TrainingFile(
             read_options, file_format, binary, options.group_column, groups_are_text
@@ -92,7 +95,7 @@ def read_table(source: pd.DataFrame | Path, options: TableOptions, **common: Any
     return with_targets(
         {split: part.features for split, part in rows.items()},
         {split: part.targets for split, part in rows.items()},
-        groups=_groups_in_turn(list(rows.values()), options.group_copies),
+        groups=_groups(list(rows.values())),
         columns=tuple(table.columns),
         file_format=file_format,
         account=account,
@@ -147,19 +150,6 @@ def _feature_table(
     return pd.DataFrame(kept, copy=False).set_axis([raw.columns[i] for i in kept], axis=1)
 
 
-def _warn_of_dates(raw: RawTable, features: dict[int, pd.Series], left_out: dict[int, str]) -> None:
-    for i, column in features.items():
-        if i not in left_out and holds_dates(column):
-            name = raw.columns[i]
-            warn(
-                f"Column {name!r} holds dates. The split is random, so a model can look a test "
-                "row's answer up by its date, and seem better than it will be on new dates. Use "
-                f"--group_column={name} to test on unseen dates, or --ignore_columns={name} and "
-                "numbers made of them, such as the month. To forecast, hold out the latest rows "
-                "yourself, as a --test_file."
-            )
-
-
 def _account(
     raw: RawTable, table: pd.DataFrame, targets: list[int], unused: list[int]
 ) -> dict[str, str]:
@@ -168,9 +158,9 @@ def _account(
     if many := [name for name, count in sizes.items() if count > limits.CATEGORIES]:
         warn(f"Only the {limits.CATEGORIES} commonest values of {listed(many)} get a feature.")
     gaps = {name: count for name, column in table.items() if (count := _count_gaps(column))}
-    named = listed(repr(raw.columns[i]) for i in targets)
+    names = listed(repr(raw.columns[i]) for i in targets)
     account = {
-        "table": f"{len(table):,} rows, with the target{'s' if targets[1:] else ''} {named}",
+        "table": f"{len(table):,} rows, with the target{'s' if targets[1:] else ''} {names}",
         "features": listed(table.columns),
         "encoded": listed(f"{name} ({count} values)" for name, count in sizes.items()),
         "filled": listed(f"{name} ({count:,} cells)" for name, count in gaps.items()),
@@ -183,27 +173,6 @@ def _count_gaps(column: pd.Series) -> int:
     return (column == "" if is_categorical(column) else column.isna()).sum()
 
 
-def _why_an_id(name: str, column: pd.Series) -> str | None:
-    """Why a column only tells rows apart, if it does."""
-
-    def numbers(part: pd.Series) -> pd.Series:
-        if part.dtype.kind not in "biuf":
-            part = pd.to_numeric(part.astype("str").str.replace(",", "."), errors="coerce")
-        return part.astype(np.float64)
-
-    if (_ID.fullmatch(name) or not name) and not (numbers(column) % 1 > 0).any():
-        distinct = column.nunique(dropna=False)
-        if distinct == len(column):
-            return "numbers the rows"
-        if name and distinct > len(column) / 2:
-            return "is an id, though some values repeat (--group_column keeps those rows together)"
-        if name and distinct > 10:
-            warn(f"Column {name!r} is named like an id, but used as a feature. See --group_column.")
-    start = numbers(column.iloc[:10])
-    counts_up = start.iloc[0] >= 0 and start.iloc[0] % 1 == 0 and (np.diff(start) == 1).all()
-    return "numbers the rows" if counts_up and (np.diff(numbers(column)) == 1).all() else None
-
-
 def _why_useless(column: pd.Series) -> str | None:
     filled = len(column) - _count_gaps(column)
     if not filled:
@@ -213,68 +182,23 @@ def _why_useless(column: pd.Series) -> str | None:
         return "holds the same text in every row"
     sentences = len(values) > 20 and np.mean([value.count(" ") for value in values]) > 5
     if sentences or len(values) > max(filled / 2, 10):
-        if holds_dates(column):
-            return (
-                "holds nearly unique dates (make numbers of them, such as the month; to forecast, "
-                "hold out the latest rows yourself, since the split is random)"
-            )
         return "holds free text or nearly unique values"
     return None
 
 
-def _copies(table: pd.DataFrame) -> np.ndarray:
-    """A number that is equal for rows with equal features."""
-    return pd.factorize(pd.util.hash_pandas_object(table, index=False))[0]
-
-
-def _groups(table: pd.DataFrame, named: pd.Series | None, copies: bool) -> np.ndarray | None:
-    if named is None:
-        return _copies(table) if copies else None
-    groups = pd.factorize(named)[0]
-    if not copies:
-        return groups
-    from scipy import sparse
-
-    # Two groups that share a copy become one.
-    rows = len(table)
-    links = sparse.coo_array((np.ones(rows), (groups, rows + _copies(table))), (2 * rows, 2 * rows))
-    return pd.factorize(sparse.csgraph.connected_components(links, directed=False)[1][groups])[0]
-
-
-def _groups_in_turn(files: Sequence[Rows], copies: bool) -> np.ndarray | None:
-    """No two files share a number."""
-    numbers: list[np.ndarray] = []
-    for rows in files:
-        if (in_file := _groups(rows.features, rows.groups, copies)) is None:
-            return None
-        numbers.append(in_file + sum(map(len, numbers)))
-    return np.concatenate(numbers)
-
-
-def warn_of_test_rows(examples: Examples, data: Dataset) -> None:
-    if "test" not in examples.xs:
-        _warn_of_copies(examples, data.folds)
-        return
-    warn_of_gaps(data.preprocessing.encoding, examples.xs["test"])
-    train, test = (
-        pd.util.hash_pandas_object(pd.DataFrame(data.splits[split].x), index=False)
-        for split in ("train", "test")
-    )
-    if count := test.isin(train).sum():
-        warn(
-            f"{count:,} of the test file's {len(test):,} rows also occur among the training rows, "
-            "which rewards memorising."
+def _groups(files: Sequence[Rows]) -> np.ndarray | None:
+    """A number for each row of all the files. A row that lacks a key is alone in that."""
+    keys, names = [], list(files[0].keys)
+    for name in names:
+        parts = (file.keys.get(name, pd.Series(None, file.features.index)) for file in files)
+        codes = pd.factorize(pd.concat([part.astype(object) for part in parts]))[0]
+        keys.append(np.where(codes < 0, -1 - np.arange(len(codes)), codes))
+    if not keys:
+        return None
+    groups = linked(keys)
+    if names[1:] and np.bincount(groups).max() > len(groups) / 3:
+        raise InputError(
+            f"Between them, {listed(names)} link so many rows that no split keeps those together. "
+            "Name the one whose new values a model must handle, with --group_column."
         )
-
-
-def _warn_of_copies(examples: Examples, folds: int | None) -> None:
-    rows, table = examples.rows(folds, seed=1), examples.xs["train"]
-    # A few columns tell most rows apart, and only the others need all of theirs looked at.
-    copies = _copies(table.iloc[:, ::6])
-    alike = np.bincount(copies)[copies] > 1
-    copies[alike] = len(table) + _copies(table[alike])
-    if count := np.isin(copies[rows["test"]], copies[rows["train"]]).sum():
-        warn(
-            f"{count:,} of {len(rows['test']):,} test rows also occur among the training rows, "
-            "which rewards memorising. --group_copies keeps copies on one side of every split."
-        )
+    return groups
