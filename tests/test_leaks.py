@@ -84,6 +84,11 @@ DAYS = pd.date_range("2024-01-01", periods=60)
         ("date", DAYS.strftime("%Y-%m-%d")),
         ("visit", DAYS.strftime("%d/%m/%Y")),
         ("when", DAYS),
+        ("USUBJID", [f"01-701-{1000 + i}" for i in range(60)]),
+        ("visitor", [f"{(i + 1) * 2654435761 % 2**32:08x}-ab" for i in range(60)]),
+        ("patient_nbr", 1000 + 2 * np.arange(60)),
+        ("timestamp", DAYS.astype("datetime64[s]").astype(int)),
+        ("Datum", [f"{day.day}.{day.month}.24" for day in DAYS]),
     ],
 )
 @pytest.mark.parametrize("load", [jd.load_dataset, saved_csv])
@@ -94,6 +99,35 @@ def test_rows_that_share_an_id_or_a_date_stay_on_one_side(rng, command, name, va
         data = load(frame, **options)
         assert (data.columns, shared(data, who)) == (("a", "b", "c"), set())
     assert len(load(frame, feature_columns=["a", name]).columns) > 1
+
+
+@pytest.mark.parametrize("index", [pd.Index(range(60), name="patient_id"), DAYS])
+def test_an_id_or_a_date_in_the_index_groups_its_rows(rng, index):
+    who = np.arange(300) % 60
+    data = jd.load_dataset(table(rng).set_axis(index[who]))
+    assert (data.columns, shared(data, who)) == (("a", "b", "c"), set())
+    assert jd.load_dataset(table(rng).set_axis(who)).examples.groups is None
+
+
+def test_a_test_files_id_is_found_whatever_its_capitals(rng):
+    train = table(rng).assign(patient_id=np.arange(300) % 60)
+    with pytest.warns(jd.JaxdropWarning, match="50 of the 300 train rows"):
+        jd.load_dataset(train, test_file=table(rng, 20).assign(Patient_ID=np.arange(20) % 10))
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("device", ["ios", "android", "mac", "win", "linux", "tv"]),
+        ("subject", ["maths", "art", "law", "music", "physics", "history"]),
+        ("household", range(1, 8)),
+        ("illness", [f"E{i}" for i in range(10, 50)]),
+        ("postcode", [f"SW{i}" for i in range(1, 40)]),
+    ],
+)
+def test_a_feature_that_only_resembles_an_id_is_kept(rng, name, values):
+    data = jd.load_dataset(table(rng).assign(**{name: rng.choice(values, 300)}))
+    assert (data.columns[-1].partition("=")[0], data.examples.groups) == (name, None)
 
 
 def test_arrays_with_an_id_among_their_named_columns_are_refused(rng):
@@ -115,6 +149,8 @@ def test_a_row_counter_is_left_out_in_any_order_and_a_year_is_kept(rng):
         ("classification", lambda y: 5 - 2 * (y > 0)),
         ("regression", lambda y: 1.8 * y + 32),
         ("regression", np.exp),
+        ("regression", lambda y: y.round(1)),
+        ("classification", lambda y: np.where(np.arange(300) < 5, np.nan, y > 0)),
     ],
 )
 def test_a_column_that_gives_the_target_is_refused_until_a_flag_names_it(rng, task, code):
@@ -124,6 +160,12 @@ def test_a_column_that_gives_the_target_is_refused_until_a_flag_names_it(rng, ta
         jd.load_dataset(frame, task=task)
     assert jd.load_dataset(frame, task=task, ignore_columns=["code"]).features == 3
     assert jd.load_dataset(frame, task=task, feature_columns=["a", "code"]).features > 1
+
+
+def test_the_target_in_one_hot_columns_is_refused(rng):
+    frame = table(rng).assign(label=np.arange(300) % 3)
+    with pytest.raises(jd.InputError, match="--ignore_columns=is_0,is_1,is_2"):
+        jd.load_dataset(frame.join(pd.get_dummies(frame["label"], prefix="is")))
 
 
 @pytest.mark.parametrize("shift", [lambda ids: (ids, ids), lambda ids: (ids[:, 1:], ids[:, :-1])])

@@ -135,3 +135,36 @@ def test_keels_dat_is_read(frame):
     rows = frame.to_csv(index=False, header=False)
     text = f"@relation r\n{header}#@inputs a, b\n@outputs label\n@data\n{rows}"
     assert_allclose(load(text, "t.dat").train.x, load(frame.to_csv(index=False)).train.x, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("code", "values"),
+    [(-999, np.arange(200) % 5), (-999.9, np.sin(range(200))), (-99, range(200))],
+)
+def test_a_code_for_a_missing_value_counts_as_empty(frame, code, values):
+    coded, empty = (np.where(np.arange(200) % 19, values, cell) for cell in (code, np.nan))
+    with pytest.warns(jd.JaxdropWarning, match=f"'c' holds {code}"):
+        data = jd.load_dataset(frame.assign(c=coded), task="regression")
+    assert_array_equal(
+        data.train.x, jd.load_dataset(frame.assign(c=empty), task="regression").train.x
+    )
+    with pytest.raises(jd.InputError, match=f"target of row 0 .* is {code}"):
+        jd.load_dataset(frame.assign(label=coded), task="regression")
+
+
+def test_totals_above_the_rows_are_left_out_too(frame):
+    with pytest.warns(jd.JaxdropWarning, match="Row 2 of t.csv is a total"):
+        data = load(pd.concat([frame.sum().to_frame().T, frame]).to_csv(index=False))
+    assert len(data.examples.targets) == 200
+
+
+def test_many_binary_columns_are_no_pixels(rng):
+    frame = pd.DataFrame(rng.integers(2, size=(200, 60))).assign(dose=rng.random(200) / 1000)
+    data = jd.load_dataset(frame.assign(label=np.arange(200) % 2))
+    assert_allclose(data.train.x.std(axis=0), 1, rtol=1e-4)
+
+
+@pytest.mark.parametrize("word", ["None", "3+"])
+def test_a_word_that_recurs_among_a_few_numbers_is_a_level(frame, word):
+    children = np.where(np.arange(200) % 20, np.arange(200) % 3, word)
+    assert load(frame.assign(children=children).to_csv(index=False)).features == 6

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,10 +45,25 @@ def _shown(study: Study, most: int) -> tuple[list[Group], str]:
     return [group for group in groups if group in best], note if groups[most:] else ""
 
 
+def _mean_and_interval(values: list[float]) -> Sequence[float]:
+    mean = summarize(values)
+    return mean.low, mean.mean, mean.high
+
+
+def _quartiles(values: list[float]) -> Sequence[float]:
+    """One seed's sharpness may be a hundred times the others', and would decide a mean."""
+    return np.quantile(values, [0.25, 0.5, 0.75]).tolist()
+
+
 def draw_curves(
-    panel: Axes, groups: Sequence[Group], column: str, factor: int, less: str | None = None
+    panel: Axes,
+    groups: Sequence[Group],
+    column: str,
+    factor: int,
+    less: str | None = None,
+    summary: Callable[[list[float]], Sequence[float]] = _mean_and_interval,
 ) -> dict[str, Any]:
-    """Each group's mean over seeds of a column, or of its difference from the column `less`."""
+    """Each group's `summary` over seeds of a column, or of that column less the column `less`."""
     lines = {}
     for index, group in enumerate(groups):
         values: dict[int, list[float]] = {}
@@ -58,20 +73,15 @@ def draw_curves(
                 if math.isfinite(value):
                     values.setdefault(epoch, []).append(factor * value)
         epochs, look = sorted(values), style.look(index)
-        means = [summarize(values[epoch]) for epoch in epochs]
+        low, middle, high = np.reshape([summary(values[epoch]) for epoch in epochs], (-1, 3)).T
         if len(groups) <= _BANDS:
-            low, high = [m.low for m in means], [m.high for m in means]
             panel.fill_between(epochs, low, high, color=look["color"], alpha=0.18, linewidth=0)
-        line = panel.plot(epochs, [m.mean for m in means], markevery=len(epochs) // 11 + 1, **look)
+        line = panel.plot(epochs, middle, markevery=len(epochs) // 11 + 1, **look)
         lines[style.short(group.label)] = line[0]
     panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     if not less:
         style.log_y_if_wide(panel)
     return lines
-
-
-def _means(groups: Sequence[Group]) -> str:
-    return "means" + ", with 95% intervals over seeds alone" * (len(groups) <= _BANDS)
 
 
 def curves(study: Study) -> Figures:
@@ -90,7 +100,8 @@ def curves(study: Study) -> Figures:
         panel.set(ylabel=style.short(title, 26))
     panels[-1].set(xlabel="epoch")
     style.legend(figure, lines)
-    yield "curves", f"Learning curves: {_means(groups)}.{note}", figure
+    bands = ", with 95% intervals over seeds alone" * (len(groups) <= _BANDS)
+    yield "curves", f"Learning curves: means{bands}.{note}", figure
 
 
 def tracked(study: Study) -> Figures:
@@ -101,14 +112,16 @@ def tracked(study: Study) -> Figures:
     figure, panels = style.panels(len(probes) + 1, 1.4)
     gap = {"column": f"{held_out}_{criterion.metric}", "less": f"train_{criterion.metric}"}
     shown: dict[str, Any] = {name: {"column": name, "factor": 1} for name in probes}
-    shown[f"{criterion.title(held_out)} less training's"] = gap | {"factor": criterion.factor}
+    shown[f"gap: {criterion.title(held_out)} minus training"] = gap | {"factor": criterion.factor}
     for panel, (title, what) in zip(panels, shown.items(), strict=True):
-        lines = draw_curves(panel, groups, **what)
-        panel.set(ylabel=style.short(title, 22))
+        lines = draw_curves(panel, groups, summary=_quartiles, **what)
+        scale = " (log scale)" * (panel.get_yscale() == "log")
+        panel.set(ylabel=style.short(title + scale, 22))
     panels[-1].set(xlabel="epoch")
     style.legend(figure, lines)
-    caption = "What was tracked in the chosen runs, and their gap between training and test"
-    yield "tracked", f"{caption}: {_means(groups)}.{note}", figure
+    what = "medians over seeds" + ", with quartiles" * (len(groups) <= _BANDS)
+    panels[0].set_title(what, fontsize="small")
+    yield "tracked", f"What was tracked in the chosen runs: {what}.{note}", figure
 
 
 def seeds(study: Study) -> Figures:

@@ -37,7 +37,7 @@ def _weaknesses(study: Study) -> Iterator[str]:
     if costs and guess and min(costs) >= study.criterion.sign * guess - 1e-5 * abs(guess):
         yield f"no arm beats always guessing: the {_guessed(study, guess)}."
     if any(any(too_narrow(group)) for group in groups):
-        yield "a range or grid is too narrow. Widen it; a range only in a new workdir."
+        yield "a range or grid is too narrow. Widen it. A wider range needs a new workdir."
     if any(group.settings_tried != base.settings_tried for group, base in study.pairs):
         yield f"the arms' budgets differ, which favours the one that tried more: {_budgets(study)}."
     if ties := [group.label for group in groups if _is_tied(group)]:
@@ -132,6 +132,8 @@ def _choices(study: Study) -> Iterator[str]:
         yield (
             f"{better} {criterion.name} counts as better. jaxdrop.Metric sets a metric's direction."
         )
+    if probes := study.stored.manifest.probes:
+        yield f"Tracked in results.csv, and drawn in figures/tracked.png: {listed(probes)}."
     if criterion.best:
         yield f"Each run counts at its best epoch by validation {criterion.name}."
 

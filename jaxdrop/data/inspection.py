@@ -18,9 +18,11 @@ from jaxdrop.data.tables.encoding import is_categorical
 from jaxdrop.errors import InputError, listed, warn
 
 _FEWEST_ROWS = 30  # With fewer, a column may give the target by chance.
+_FEWEST_LEVELS = 12  # Of a column that is a number's target, rounded.
 _FEWEST_PIXELS = 49
 _JUMP = 20  # A stray value is this many times further from the median than the next.
-_GAP_CODES = [sign * (10**digits - 1) for digits in range(2, 10) for sign in (-1, 1)]
+_NINES = [10**digits - 1 for digits in range(2, 10)] + [999.9, 9999.9, 999.99, 9999.99]
+_GAP_CODES = [*_NINES, *(-code for code in _NINES), -99.9, -99.99]
 
 
 def inspected(examples: Examples, trusted: Collection[str], group_copies: bool | None) -> Examples:
@@ -88,9 +90,10 @@ def _scale_for(examples: Examples, x: np.ndarray) -> str:
 
 
 def _are_pixels(x: np.ndarray) -> bool:
-    """Whether the columns run from 0 to one brightest value, as most of an image's do."""
-    brightest = x.max(axis=0)
-    return bool(x.min() == 0 and np.median(brightest) >= 0.9 * brightest.max())
+    """Whether the columns run from 0 to one brightest value, as an image's do, in 256 levels."""
+    brightest, levels = x.max(axis=0), np.unique(x[:: len(x) // 1000 + 1]).astype(float)
+    is_coarse = np.diff(levels).min(initial=np.inf) > brightest.max() / 512
+    return bool(x.min() == 0 and is_coarse and np.median(brightest) >= 0.9 * brightest.max())
 
 
 def _refuse_unshifted(x: np.ndarray, y: np.ndarray) -> None:
@@ -115,28 +118,45 @@ def _refuse_giveaways(examples: Examples, judged: dict[int, str]) -> None:
         return
     table, rows = pd.DataFrame(train, copy=False), slice(None, None, len(train) // 200 + 1)
     targets = examples.targets[: len(train)].reshape(len(train), -1).T[:_FEWEST_ROWS]
+    classes: dict[float, str] = {}  # Those that a column of two values marks exactly.
     for i, name in judged.items():
         column = table.iloc[:, i]
-        values = column.cat.codes.to_numpy() if is_categorical(column) else column.to_numpy()
+        values = _with_gaps_as_nan(column)
         for y in targets:
             # A sample clears nearly every column, and only the others are looked at in full.
             if all(_gives(examples, column, values[r], y[r]) for r in (rows, slice(None))):
-                raise InputError(
-                    f"The column {name!r} alone gives every target, so a model could read its "
-                    f"answers there. Leave it out with --ignore_columns={name}, or if it will be "
-                    "known for new rows, name it in --feature_columns (feature_columns=)."
-                )
+                raise _giveaway([name], may_be_id=column.nunique() > len(np.unique(y)))
+        if TASKS[examples.task].stratified and len(marked := np.unique(y[values == 1])) == 1:
+            classes |= {marked[0]: name} if (values == (y == marked[0])).all() else {}
+    if len(classes) >= max(len(examples.classes) - 1, 2):
+        raise _giveaway([*classes.values()], may_be_id=False)
+
+
+def _with_gaps_as_nan(column: pd.Series) -> np.ndarray:
+    return (column.cat.codes.mask(column == "") if is_categorical(column) else column).to_numpy()
+
+
+def _giveaway(names: list[str], may_be_id: bool) -> InputError:
+    grouping = f"If it is an id, give --group_column={names[0]}. " * may_be_id
+    return InputError(
+        f"The column {' with '.join(map(repr, names))} alone gives every target, so a model could "
+        f"read its answers there. {grouping}Leave it out with --ignore_columns={','.join(names)}, "
+        "or if it will be known for new rows, name it in --feature_columns (feature_columns=)."
+    )
 
 
 def _gives(examples: Examples, column: pd.Series, x: np.ndarray, y: np.ndarray) -> bool:
+    if (filled := ~np.isnan(x)).mean() < 0.5:
+        return False
+    x, y = x[filled], y[filled]
     kinds, classes = len(np.unique(x)), len(np.unique(y))
-    if classes < 2 or kinds < classes:
+    if classes < 2 or kinds < min(classes, _FEWEST_LEVELS):
         return False
     if TASKS[examples.task].standardised and not is_categorical(column):
         if not examples.is_table:  # Made-up arrays often have a target that is a feature, scaled.
             return np.allclose(x, y, rtol=1e-6, atol=0)
         steps = np.diff(x[np.argsort(y)].astype(float))  # The same order, as in other units.
-        return kinds == classes and bool((steps >= 0).all() or (steps <= 0).all())
+        return kinds <= classes and bool((steps >= 0).all() or (steps <= 0).all())
     # Finer categories give the classes too. Numbers that fall into classes are a fair problem.
     is_code = kinds == classes or (is_categorical(column) and 5 * kinds <= len(column))
     return is_code and len(set(zip(x.tolist(), y.tolist(), strict=True))) == kinds
@@ -180,12 +200,15 @@ def _refuse_stray_targets(targets: np.ndarray) -> None:
 def _strays(values: np.ndarray) -> np.ndarray:
     """A few values that are far beyond all others, or any number of a code such as -999."""
     sample = values[:: len(values) // 2000 + 1]
-    if len(usual := np.unique(sample[np.isfinite(sample) & ~np.isin(sample, _GAP_CODES)])) <= 10:
+    usual = np.unique(sample[np.isfinite(sample) & ~np.isin(sample, _GAP_CODES)])
+    coded = np.isin(values, _GAP_CODES)
+    if len(usual) < 2 or coded.mean() > 0.5:
         return np.zeros(len(values), bool)
-    distances, coded = np.abs(values - np.median(usual)), np.isin(values, _GAP_CODES)
+    distances, jump = np.abs(values - np.median(usual)), _JUMP * (1 if len(usual) > 10 else 5)
     others, few = distances[np.isfinite(values) & ~coded], min(max(len(values) // 100, 2), 10_000)
     few = min(few, len(others) - 1)
     furthest = np.sort(np.partition(others, -few - 1)[-few - 1 :])
-    jumps = np.flatnonzero((furthest[1:] > _JUMP * furthest[:-1]) & (furthest[:-1] > 0))
+    jumps = np.flatnonzero((furthest[1:] > jump * furthest[:-1]) & (furthest[:-1] > 0))
     reach = furthest[jumps[0] if len(jumps) else -1]
-    return np.where(coded, distances > _JUMP / 4 * reach, distances > reach)
+    is_far_code = (distances > _JUMP / 4 * reach) | ((values < 0) & (usual[0] >= 0))
+    return np.where(coded, is_far_code, distances > reach)

@@ -101,13 +101,15 @@ def static_settings(points: Sequence[Point]) -> Callable[[Point], list[str]]:
     """Which of a point's floats are compiled in.
 
     A trick that its arm leaves off throughout is compiled in, so that it costs nothing. So are
-    keeps that fix a shape, or that spare a model other than the MLP its masks. An MLP's masks cost
-    so little that keep=1 is better off sharing its neighbours' program.
+    keeps that fix a shape, or that spare a model its masks. But an MLP's masks cost so little that
+    keep=1 is better off sharing the program of a neighbour with dropout, if it has one.
     """
     used = {(p["arm"], name) for p in points for name, value in OFF.items() if p[name] != value}
+    dropping = {(p["trick"], p["optimizer"]) for p in points if p["keep"] != 1}
 
     def static(point: Point) -> list[str]:
-        noiseless = point["model"] != "mlp" and 1 in (point["keep"], point["input_keep"])
+        shares = point["model"] == "mlp" and (point["trick"], point["optimizer"]) in dropping
+        noiseless = not shares and 1 in (point["keep"], point["input_keep"])
         keeps = KEEPS if noiseless or point["noise"] == "fixed_count" else ()
         return [*keeps, *(name for name in OFF if (point["arm"], name) not in used)]
 

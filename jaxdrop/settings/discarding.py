@@ -14,7 +14,7 @@ from jaxdrop.settings import tricks
 from jaxdrop.settings.build import KEEPS, before_tricks
 from jaxdrop.settings.declarations import SETTINGS
 from jaxdrop.settings.methods import stack_of
-from jaxdrop.store.points import Point, is_range
+from jaxdrop.store.points import Point, is_range, spell
 from jaxdrop.store.ranges import at_share
 from jaxdrop.training.evaluation import weights_to_score
 from jaxdrop.training.step import Recipe, init_state, train_step
@@ -119,8 +119,9 @@ def _spied(part: Any, noted: Callable[[Callable], Callable]) -> Any:
 def _discards(point: Point, spec: str, part: str, lost: list[str]) -> InputError:
     settings = ["keep" if name in KEEPS else name for name in lost if name in SETTINGS]
     taken = dict.fromkeys("rate_at" if name == "schedule" else name for name in settings)
-    remedy = f", take {' and '.join(taken)} as arguments without defaults," if taken else ""
+    remedy = f", let it take {' and '.join(taken)} with no default," if taken else ""
+    lost = [f"{name}={spell(point[name])}" if name in SETTINGS else name for name in lost]
     return InputError(
         f"In arm {point['arm']!r}, {spec} replaces the recipe's {part}, which would discard "
-        f"{listed(lost)}. Let it call recipe.{part}{remedy} or leave that out."
+        f"{listed(lost)}. Let it call recipe.{part}{remedy} or take that out of the arm."
     )

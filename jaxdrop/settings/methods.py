@@ -51,7 +51,7 @@ def methods_in(arm: str, has_settings: bool) -> list[str]:
     if known and not has_settings and (odd := [part for part in parts if part not in METHODS]):
         raise InputError(
             f"In arm {arm!r}, {odd[0]!r} is no standard method, and no setting says what it is. "
-            f"{suggest(odd[0], METHODS)}"
+            f"{suggest(odd[0], METHODS)} For a trick of yours, add :trick=FILE.py:NAME to the arm."
         )
     return known
 

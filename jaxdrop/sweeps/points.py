@@ -161,8 +161,8 @@ def with_trials(points: list[Point], trials: int | None) -> list[Point]:
         )
     elif trials < _TRIALS_A_SETTING * (most := max(map(len, searched))):
         warn(
-            f"{trials} trials are few for searching {most} settings, whose draws then move "
-            f"together. Use --trials={_TRIALS_A_SETTING * most} or more, or fix some settings."
+            f"{trials} trials are few for searching {most} settings. "
+            f"Use --trials={_TRIALS_A_SETTING * most} or more, or fix some settings."
         )
     numbered = [{"trial": trial} for trial in range(1, trials + 1)]
     return [p | n for p, r in zip(points, searched, strict=True) for n in (numbered if r else [{}])]

@@ -114,6 +114,10 @@ class ColumnParser:
         # Among many numbers, <0.5 or a few words like "trace" stand for numbers too.
         if numbers > 10 and words and (kinds.str.match(_BOUND).all() or len(kinds) <= 5):
             return False
+        # Among a few numbers, a word that recurs is one more level, as "3+" or "none" is.
+        is_none = pd.Series(values).astype("str").str.strip().str.lower() == "none"
+        if numbers <= 10 and words + is_none.to_numpy()[codes].sum() > 2:
+            return True
         return words > max(filled / 10, 2) or (words > 0 and words >= filled / 2)
 
     def _choose_decimal(self, numerals: dict[int, pd.Series]) -> str:

@@ -1,5 +1,7 @@
 """Recognising a column of dates, which a random split turns into a leak."""
 
+import re
+
 import pandas as pd
 
 from jaxdrop.data.tables.encoding import is_categorical
@@ -28,17 +30,27 @@ _DATES = (
 )
 _WEEKDAY = "(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
 _TIME = r"(?:,? |t| at )\d\d?[:.h]?\d\d.*"
-_DATE = rf"^(?:{_WEEKDAY})?({'|'.join(_DATES)})(?:{_TIME}|/{_YEAR}-\d\d-\d\d)?$"
+_DATE_NAME = re.compile(r"(?i)(.*[ _])?(date|datum|day|fecha|time|timestamp|datetime|at)([ _].*)?")
+_SECONDS_A_DAY = 86_400
 
 
-def days_of(column: pd.Series) -> pd.Series | None:
-    """A parsed column's dates without their times, if it is dates: as text, or as 20240131."""
+def days_of(name: str, column: pd.Series) -> pd.Series | None:
+    """A parsed column's dates without their times, if it is dates: as text, or as 20240131.
+
+    Under a name like a date's, so are 1.2.20 and Unix times.
+    """
+    is_named = _DATE_NAME.fullmatch(name)
     if is_categorical(column):
         values = pd.Series(column.cat.categories, dtype="str")
-        if not values[values != ""].iloc[:200].str.match(_DATE).mean() > 0.8:
+        spellings = "|".join([*_DATES, *([r"\d\d?\.\d\d?\.\d\d"] if is_named else [])])
+        pattern = rf"^(?:{_WEEKDAY})?({spellings})(?:{_TIME}|/{_YEAR}-\d\d-\d\d)?$"
+        if not values[values != ""].iloc[:200].str.match(pattern).mean() > 0.8:
             return None
-        days = values.str.extract(_DATE, expand=False).fillna(values)
+        days = values.str.extract(pattern, expand=False).fillna(values)
         return pd.Series(days.to_numpy()[column.cat.codes], column.index)
+    for unit in (1, 1000) if is_named else ():
+        if column.dropna().between(6e8 * unit, 2.5e9 * unit).all():
+            return column // (_SECONDS_A_DAY * unit)
     numbers = column.to_numpy()
     # Its first rows spare nearly every column the rest.
     if not (numbers[:20] > 1900_00_00).any() or (numbers[:20] > 2100_00_00).any():

@@ -80,9 +80,10 @@ def _parse(
     keys = {}
     if group is not None:
         keys[str(trained.group_column)] = labels.groups(parser, group, trained.groups_are_text)
-    for name in (train.keys.keys() - keys.keys()) & set(parser.table.columns):
-        (column,) = parser.parse([parser.table.columns.index(name)], [], {}).values()
-        keys[name] = column if (days := days_of(column)) is None else days
+    names = [name.casefold() for name in parser.table.columns]
+    for name in (name for name in train.keys.keys() - keys.keys() if name.casefold() in names):
+        (column,) = parser.parse([names.index(name.casefold())], [], {}).values()
+        keys[name] = column if (days := days_of(name, column)) is None else days
     parser.raise_problems()
     return Rows(features, targets, keys)
 

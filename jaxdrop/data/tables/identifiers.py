@@ -12,11 +12,14 @@ _ID = re.compile(
     r"(?i:unnamed: \d+(\.\d+)?|level_0|index|idx|row|#|no\.?|nr\.?|number|(.*[ _.-])?(uu|gu)?id"
     r"|id[ _.-].*)|.*[a-z]I[dD]|"
 )
-_SOMEONE = re.compile(
-    r"(?i)(patient|subject|subj|participant|person|user|customer|client|speaker|author|writer"
-    r"|student|animal|mouse|household|family|session|device|recording|donor|individual|volunteer"
-    r"|respondent|employee|account|player|specimen)[ _.-]?(id|no\.?|nr|num|number|name|code|key|#)?"
+_NUMBER = r"[ _.-]?(id|no\.?|nr|nbr|num|number|name|code|key|#)"
+_PEOPLE = (
+    "patient|subj|participant|person|user|customer|client|speaker|author|writer|student|animal"
+    "|mouse|donor|individual|volunteer|respondent|employee|player|specimen"
 )
+_THINGS = "subject|household|family|session|device|recording|account"  # These may name kinds too.
+_SOMEONE = re.compile(rf"(?i)({_PEOPLE})({_NUMBER})?|({_THINGS}){_NUMBER}")
+_KIND = re.compile(r"(?i).*(post|zip|diagnos|icd|type|class|categor|region|district|model).*")
 _MEASURE = re.compile(r"(?i)(.*[ _])?(year|yr|jahr|month|week|day|hour|time|t|age|dose)s?([ _].*)?")
 _FEW = 10  # Up to so many values are categories, whatever their column is called.
 
@@ -30,25 +33,39 @@ class Identifier(NamedTuple):
 
 def identifier_in(name: str, column: pd.Series) -> Identifier | None:
     """What a parsed column identifies, if anything."""
-    if (days := days_of(column)) is not None:
+    if (days := days_of(name, column)) is not None:
         return _identifier("holds dates", days) if days.nunique() > _FEW / 2 else None
-    if is_categorical(column):
-        # Codes like P17, of which there are too many to be kinds.
-        codes = pd.Series(column.cat.categories, dtype="str").str.fullmatch(r"\D{1,12}\d+|")
-        is_coded = len(codes) > 3 * _FEW and codes.all()
-    elif (column.iloc[:100] % 1 > 0).any() or (column % 1 > 0).any():
-        return None
-    elif _counts_rows(name, column):
-        return Identifier("numbers the rows")
+    if not is_categorical(column):
+        if (column.iloc[:100] % 1 > 0).any() or (column % 1 > 0).any():
+            return None
+        if _counts_rows(name, column):
+            return Identifier("numbers the rows")
+    # With more distinct values than this, it is an id.
+    if _SOMEONE.fullmatch(name) or (name.lower() == "subject" and _are_numbered(column)):
+        most = _FEW // 2
+    elif _ID.fullmatch(name) and name:
+        most = _FEW
+    elif re.fullmatch(_THINGS, name.lower()) or (_are_codes(column) and not _KIND.fullmatch(name)):
+        most = 3 * _FEW
+    elif not name:
+        most = len(column) - 1
     else:
-        is_coded = False
-    someone = _SOMEONE.fullmatch(name)
-    if not (is_coded or someone or _ID.fullmatch(name)):
         return None
-    distinct, unnamed = column.nunique(), not name and not is_coded
-    if distinct == len(column) or (distinct > (_FEW / 2 if someone else _FEW) and not unnamed):
-        return _identifier("is an id", column)
-    return None
+    is_id = column.nunique() > min(most, len(column) - 1)
+    return _identifier("is an id", column) if is_id else None
+
+
+def _are_numbered(column: pd.Series) -> bool:
+    return not is_categorical(column) or column.cat.categories.str.contains(r"\d|^$").all()
+
+
+def _are_codes(column: pd.Series) -> bool:
+    """Words with a number: long ones, like 01-701-1015, or ones that count from P1."""
+    if not is_categorical(column):
+        return False
+    values = pd.Series(column.cat.categories, dtype="str")[lambda values: values != ""]
+    numbers = values.str.extract(r"^\S*?(\d+)[^\s\d]*$", expand=False).astype(float)
+    return numbers.notna().mean() > 0.95 and (values.str.len().min() > 3 or numbers.min() <= 1)
 
 
 def _identifier(why: str, keys: pd.Series) -> Identifier:

@@ -33,6 +33,7 @@ class RawTable(NamedTuple):
     frame: pd.DataFrame  # Its columns are positions; its rows count as a spreadsheet's do.
     decimal: str = ""  # What the numeric columns were read with, if any has a fraction.
     delimiter: str = ""
+    index_columns: int = 0  # So many of the last columns were a DataFrame's index.
 
 
 def positions_of(names: Collection[str], row: Iterable[str]) -> list[int]:
@@ -57,10 +58,13 @@ def without_blank_rows(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def without_totals(table: RawTable) -> RawTable:
-    """Less a spreadsheet's last rows that sum up the others, by their label or by their numbers."""
-    while len(frame := table.frame) > 10 and (_has_total_label(frame) or _ends_in_sums(frame)):
-        warn(f"Row {frame.index[-1]} of {table.name} is a total of the others, so it is left out.")
-        table = table._replace(frame=frame.iloc[:-1])
+    """Less a spreadsheet's first or last rows that sum up the others, by label or by numbers."""
+    for way in (1, -1):
+        frame = table.frame.iloc[::way]
+        while len(frame) > 10 and (_has_total_label(frame) or _ends_in_sums(frame)):
+            row, frame = frame.index[-1], frame.iloc[:-1]
+            warn(f"Row {row} of {table.name} is a total of the others, so it is left out.")
+            table = table._replace(frame=frame.iloc[::way])
     return table
 
 

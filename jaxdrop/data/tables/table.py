@@ -129,6 +129,7 @@ def _find_roles(parser: ColumnParser, options: TableOptions) -> _Roles:
         label = names[min(leaked)]
         parser.problems.append(f"{label!r} is the target. Take it out of feature_columns.")
     parser.raise_problems()
+    ignored += {*range(len(names) - parser.table.index_columns, len(names))} - {*targets, *asked}
     text += [i for i, dtype in frame.dtypes.items() if dtype == "category"]
     chosen = asked or set(frame) - {*targets, group, *ignored}
     features = [i for i in sorted(chosen) if names[i] or frame[i].notna().any()]

@@ -14,7 +14,12 @@ from jaxdrop.errors import InputError
 
 def from_frame(name: str, frame: pd.DataFrame, first_row: int = 0) -> raw.RawTable:
     limits.check(frame.size, limits.DATA_VALUES, f"cells in {name}", raw.SMALLER)
+    # An index may hold ids or dates. It becomes the last columns, though no features.
+    levels = [frame.index.get_level_values(i) for i in range(frame.index.nlevels)]
+    levels = [v for v in levels if (v.name or v.dtype.kind == "M") and v.name not in frame.columns]
     names = [str(column).strip() for column in frame.columns]
+    names += [str(level.name or "the index") for level in levels]
+    frame = pd.concat([frame.reset_index(drop=True), *map(pd.Series, levels)], axis=1)
     frame = frame.set_axis(range(len(names)), axis=1)
     frame = frame.set_axis(range(first_row, first_row + len(frame)))
     for i, dtype in frame.dtypes.items():
@@ -22,7 +27,7 @@ def from_frame(name: str, frame: pd.DataFrame, first_row: int = 0) -> raw.RawTab
             frame[i] = frame[i].map(str)  # Lists and the like are text, and so usually left out.
         elif isinstance(dtype, pd.ArrowDtype) and dtype.name.startswith("dictionary"):
             frame[i] = frame[i].astype(object).astype("category")
-    return raw.RawTable(name, names, frame)
+    return raw.RawTable(name, names, frame, index_columns=len(levels))
 
 
 def read_parquet(path: Path, options: raw.ReadOptions) -> raw.RawTable:
