@@ -40,7 +40,7 @@ def test_the_planner_backs_off_when_compiling_runs_out_of_memory(monkeypatch, me
         return memory(program)
 
     monkeypatch.setattr(Program, "memory", failing)
-    monkeypatch.setattr(Program, "compile_meanwhile", lambda _: None)
+    monkeypatch.setattr(Program, "compile_meanwhile", lambda _: [])
     seeds = 12 * jax.local_device_count()
     results = toy.sweep(None, [0.1], seeds=seeds)
     assert [run.status for run in results.runs] == ["ok"] * seeds

@@ -289,14 +289,14 @@ def test_damage_is_named_and_redone():
 
 
 def test_a_data_set_that_fails_in_training_leaves_the_others_to_finish(monkeypatch):
-    train = execute._train
+    train = execute._Training._train
 
-    def failing(plan, *arguments):
-        if plan.name == "a":
+    def failing(training, *arguments):
+        if training.plan.name == "a":
             raise jd.InputError("It ran out of memory.")
-        train(plan, *arguments)
+        train(training, *arguments)
 
-    monkeypatch.setattr(execute, "_train", failing)
+    monkeypatch.setattr(execute._Training, "_train", failing)
     with pytest.warns(jd.JaxdropWarning, match="a failed, and the others go on"):
         results = sweep("w")
     assert results.failed == {"a": "It ran out of memory."}

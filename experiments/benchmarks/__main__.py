@@ -19,15 +19,18 @@ from experiments.benchmarks import (
     ranges,
     scaling,
     search,
+    suite,
     to_error,
     wait,
 )
 from jaxdrop.analysis.tables import as_markdown
 from jaxdrop.errors import InputError
-from jaxdrop.sweeps.devices import device_kind, split_cpu
+from jaxdrop.sweeps.devices import device_kind
 
 PARTS = {
     "search": search.tables,
+    "suite": suite.race,
+    "many": suite.many,
     "big": race.big,
     "grids": race.grids,
     "variants": race.variants,
@@ -54,7 +57,6 @@ def main(_: list[str]) -> None:
     logging.set_verbosity(logging.WARNING)
     if DATA_DIR.value:
         os.environ["JAXDROP_DATA_DIR"] = DATA_DIR.value
-    split_cpu(seeds=8)
     print(f"{device_kind()}, {os.cpu_count()} cores, jax {importlib.metadata.version('jax')}\n")
     try:
         for part in CHOSEN.value or ():

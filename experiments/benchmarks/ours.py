@@ -2,6 +2,7 @@
 
 import queue
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -12,8 +13,7 @@ import jaxdrop as jd
 from experiments.benchmarks.work import Contender, Work
 from jaxdrop.cli.arguments import sweep_arguments
 from jaxdrop.cli.flags import parse
-from jaxdrop.settings.build import KEEPS, OFF
-from jaxdrop.sweeps import trainer
+from jaxdrop.sweeps import devices, trainer
 from jaxdrop.sweeps.execute import program_for, within_memory
 from jaxdrop.sweeps.plan import Plan
 from jaxdrop.sweeps.trainer import Trainer
@@ -66,15 +66,16 @@ def command(work: Work, folder: Path) -> Contender:
 def chunks(work: Work, *flags: str) -> Contender:
     """The command's own chunks and programs, taking turns so that every run advances."""
     arguments = _arguments(work, *flags)
-    if "--keep=1" in flags:  # Compiled in, so that "no dropout" really draws no masks.
-        arguments["static"] = [*KEEPS, *OFF]
     trainers = _trainers(plan_of(arguments))
 
+    def advance(running: Trainer) -> None:
+        left = work.steps
+        while left:
+            left -= running.train(left)
+
     def turn() -> None:
-        for running in trainers:
-            left = work.steps
-            while left:
-                left -= running.train(left)
+        with ThreadPoolExecutor(devices.cores()) as lanes:
+            list(lanes.map(advance, trainers))
 
     return Contender(turn, lambda: _worst_error(trainers))
 

@@ -28,7 +28,7 @@ def load(path: str) -> Splits:
 def draw(dropout: bool) -> tuple[torch.Tensor, ...]:
     """Each trial's rate, weight decay and three keeps."""
     u = torch.quasirandom.SobolEngine(4, scramble=True).draw(TRIALS)
-    keeps = torch.stack([0.7 + 0.3 * u[:, 2], *[0.4 + 0.6 * u[:, 3]] * 2], dim=1)
+    keeps = 1 - torch.stack([0.3 * 150 ** -u[:, 2], *[0.6 * 120 ** -u[:, 3]] * 2], dim=1)
     return 10 ** (3.3 * u[:, 0] - 3), 10 ** (4 * u[:, 1] - 5), keeps if dropout else keeps**0
 
 

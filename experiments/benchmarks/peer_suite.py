@@ -10,10 +10,10 @@ import sys
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn import functional
 
 FOLDS, TRIALS, BATCH, STEPS, MOMENTUM, HIDDEN = 5, 16, 64, 800, 0.9, 64
-Tensor = torch.Tensor
 
 
 def draw(is_number: bool) -> tuple[Tensor, Tensor, Tensor]:

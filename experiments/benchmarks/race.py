@@ -19,6 +19,7 @@ from experiments.benchmarks import ours, peer_flax
 from experiments.benchmarks.work import ROOT, Contender, Work
 from jaxdrop import load_dataset
 from jaxdrop.analysis.tables import Table
+from jaxdrop.sweeps.devices import cores
 
 ROUNDS = 5
 LEARNED = 0.2  # Chance is 0.9.
@@ -50,7 +51,7 @@ def grids(scratch: Path) -> Iterator[Table]:
 def variants(_: Path) -> Iterator[Table]:
     """Ours alone, on as many seeds as fill the devices."""
     on_cpu = jax.default_backend() == "cpu"
-    seeds = jax.local_device_count() if on_cpu else 250
+    seeds = cores() if on_cpu else 250
     work = dataclasses.replace(BIG, name=f"784-1000-1000-10, {seeds} seeds", seeds=seeds, steps=100)
     flags = VARIANTS | ({} if on_cpu else {"tensorfloat32": ("--precision=tensorfloat32",)})
     entries: Entries = {k: partial(ours.chunks, work, *v) for k, v in flags.items()}

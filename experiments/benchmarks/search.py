@@ -18,14 +18,14 @@ from jaxdrop.analysis.tables import Table
 
 SEEDS, TURNS = 10, 3
 STUDY = ["--hidden=64/64", "--batch_size=32", "--scale=standard", "--trials=16"]
-STUDY += ["--arm=plain:keep=1", "--arm=dropout"]
+STUDY += ["--arm=plain", "--arm=dropout"]
 # The loop is so slow that it gets one turn, at the shorter length.
 RACES = {60: {"batched": TURNS, "loop": 1}, 300: {"batched": TURNS}}
 
 
-def write_table(path: Path) -> None:
+def write_table(path: Path, seed: int = 0) -> None:
     """768 rows of 8 features, with two noisy classes."""
-    x, noise = np.hsplit(np.random.default_rng(0).normal(size=(768, 9)), [8])
+    x, noise = np.hsplit(np.random.default_rng(seed).normal(size=(768, 9)), [8])
     label = x[:, :4].sum(axis=1) / 2 + x[:, 4] * x[:, 5] + 0.7 * noise[:, 0] > 0
     pd.DataFrame(x.round(3)).add_prefix("x").assign(label=label.astype(int)).to_csv(
         path, index=False

@@ -51,6 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:  # The process is ours. Imports and tracing make many objects that all live on.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
+        sys.setswitchinterval(0.0002)  # Or a job would wait 5 ms for Python after each epoch.
     arguments = list(sys.argv[1:] if argv is None else argv)
     with (
         warnings.catch_warnings(),
@@ -112,7 +113,7 @@ def _cache_compilations() -> None:
     if not jax.config.values["jax_compilation_cache_dir"]:
         home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
         jax.config.update("jax_compilation_cache_dir", str(home / "jaxdrop" / "compiled"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
 @contextlib.contextmanager

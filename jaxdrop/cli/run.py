@@ -16,9 +16,7 @@ from jaxdrop.settings import user_files
 from jaxdrop.settings.build import KEEPS
 from jaxdrop.store import formats, sources
 from jaxdrop.store.manifest import FORMAT_VERSION, Manifest
-from jaxdrop.sweeps.devices import split_cpu
 from jaxdrop.sweeps.plan import Plan
-from jaxdrop.sweeps.points import clean_seeds
 from jaxdrop.sweeps.sweep import sweep
 
 
@@ -45,7 +43,6 @@ def _answer(options: Options, root: Path | None, results: Results) -> object:
 def _sweep(options: Options, root: Path | None) -> tuple[Path, Results, list[str]]:
     """The study's folder, all that it then holds, and the data sets that failed."""
     arguments = (suite_arguments if options.suite else sweep_arguments)(options)
-    split_cpu(len(clean_seeds(arguments["seeds"], 1, arguments["shard"])) or 1)
     workdir = root or Path(options.workdir or derived_workdir(options, arguments)).expanduser()
 
     def show(plan: Plan) -> None:

@@ -57,12 +57,17 @@ def _lines(options: Options) -> dict[str, tuple[Options, Options, Arguments]]:
     except UnicodeDecodeError as error:
         raise InputError(f"Cannot read {path} ({error}). Save it as UTF-8.") from error
     found: dict[str, tuple[Options, Options, Arguments]] = {}
+    shared: list[str] = []
     for number, text in enumerate(texts, start=1):
         with _on_line(number, path):
             if not (words := _words(text)):
                 continue
+            if words[0].startswith("--") and "--dataset" not in text:  # For all later lines.
+                shared += words
+                flags.of_line(shared, path.parent)  # A mistake is named by its own line.
+                continue
             check_name(name := words[0], found)
-            line = flags.of_line(words[1:], Path() if copy else path.parent)
+            line = flags.of_line([*shared, *words[1:]], Path() if copy else path.parent)
             study = flags.for_data_set(options, line, DATA_FLAGS)
             if "dataset" not in study.given:
                 raise InputError(f"It names no data. Write it like: {name} --dataset={name}")

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxdrop import limits
 from jaxdrop.core.tasks import TASKS, named
-from jaxdrop.data import catalogue, idx, tables, text
+from jaxdrop.data import catalogue, collection, idx, tables, text
 from jaxdrop.data.dataset import SPLITS, Dataset, make_dataset
 from jaxdrop.data.examples import Examples, with_targets
 from jaxdrop.data.inspection import inspected
@@ -51,7 +51,7 @@ def load_dataset(
 
     Args:
         source: "digits", "iris", "wine", "breast_cancer", "diabetes",
-            "mnist", "fashion_mnist", "kmnist", "tfds:NAME", a DataFrame, or the
+            "mnist", "fashion_mnist", "kmnist", "table:NAME", "tfds:NAME", a DataFrame, or the
             path of a table (CSV, UCI's `.data` and `.test`, or ARFF, also gzipped; Parquet;
             xlsx), an `.npz` file or IDX files. With `task="tokens"`, a `.txt` file is plain text.
         data_dir: Where named sets are kept. The default is `$JAXDROP_DATA_DIR`, else
@@ -85,6 +85,12 @@ def load_dataset(
     if for_tables["label_columns"] and label_column != "label":
         raise InputError("Both label_column and label_columns are set. Use one or the other.")
     takes_ids = named(task and check_choice("task", task, TASKS)).takes_ids
+    name = "table"
+    if isinstance(source, str) and source.startswith(collection.PREFIX):
+        name = source.removeprefix(collection.PREFIX)
+        source, own_task, left_out = collection.load(name)
+        common["task"] = task or own_task
+        for_tables["ignore_columns"] += [] if feature_columns else left_out
     is_frame = hasattr(source, "columns")
     if not is_frame and not isinstance(source, str | os.PathLike):
         remedy = "For arrays, use Dataset.from_arrays."
@@ -98,7 +104,7 @@ def load_dataset(
         if takes_ids:
             raise InputError(f"A table holds no {task}. Give a .txt file, or ids in an .npz file.")
         for_tables["label_columns"] = for_tables["label_columns"] or [str(label_column)]
-        source, name = (source, "table") if is_frame else (path, path.resolve().name)
+        source, name = (source, name) if is_frame else (path, path.resolve().name)
         options = table.TableOptions(test_file=test_file, **for_tables)
         examples = table.read_table(source, options, name=name, **common)
         trusted = examples.columns if feature_columns else ()
@@ -171,7 +177,7 @@ def _arrays(name: str, data_dir: str | os.PathLike | None) -> tuple[str, Arrays]
         raise InputError(f"{path} is of a kind that jaxdrop cannot read. {remedy}")
     if path.suffix or os.sep in name:
         raise InputError(f"There is no file {path}. Check the path of the data set.")
-    known = (*_SMALL, *catalogue.NAMES, "tfds:NAME", "a path")
+    known = (*_SMALL, *catalogue.NAMES, "table:NAME", "tfds:NAME", "a path")
     raise InputError(f"Unknown data set {name!r}. {suggest(name, known)}")
 
 

@@ -18,6 +18,8 @@ from jaxdrop.sweeps.trace import Family
 SAFE_SHARE = 0.8  # Of the free memory; the rest is for fragmentation and small things.
 _CPU_CACHE = 2 << 20  # A CPU is fastest while a chunk's weights stay in its cache.
 _CPU_RUNS = 64
+_JOBS = 8  # With more at once, they would wait for Python's lock.
+_WORTH_SHARING = 10**10  # Examples times bytes of weights. Less takes under a second.
 _CPU_DATA = 64 << 20  # More folds at once than fit in this would gain no speed.
 _ACCELERATOR_RUNS = 4096
 _ROW_BYTES = 300  # Of results.csv.
@@ -30,25 +32,38 @@ def first_guess(spec: Spec, family: Family, runs: int) -> int:
     room = SAFE_SHARE * free - shared
     if least > room:
         raise _too_large(least + shared, free)
-    fast = _ACCELERATOR_RUNS
+    fast, jobs = _ACCELERATOR_RUNS, at_once(spec, family, least)
     if devices.on_cpu():
-        fast = _without_padding(
-            spec, runs, min(max(_CPU_CACHE // max(sizes.weights, 1), 1), _CPU_RUNS)
-        )
+        most = min(max(_CPU_CACHE // max(sizes.weights, 1), 1), _CPU_RUNS)
+        fast = _in_equal_shares(spec, runs, most, jobs)
         if spec.splits.by_seed:  # Each row then has its data, so only width is free.
             fast = min(fast, len(spec.points) * max(_CPU_DATA // sizes.data, 1))
-    each = min(fast, max(int(room // (least + sizes.activations)), 1))
+    each = min(fast, max(int(room // jobs // (least + sizes.activations)), 1))
     savable = devices.host_memory() // _saving_bytes(spec, family)
-    return spec.max_parallel or min(each * jax.local_device_count(), max(savable, 1))
+    if spec.max_parallel:
+        return spec.max_parallel // jobs
+    return min(each * jax.local_device_count(), max(savable, 1))
 
 
-def _without_padding(spec: Spec, runs: int, most: int) -> int:
-    """At most `most` runs a device. A search's rows are long, so none may be padding."""
+def at_once(spec: Spec, family: Family, needed: int) -> int:
+    """How many jobs train side by side, if each needs so many bytes."""
+    examples = len(spec.points) * len(spec.seeds) * family.steps * family.batch_size
+    if examples * family.bytes.weights < _WORTH_SHARING:
+        return 1
+    fitting = int(SAFE_SHARE * devices.free_memory() // max(needed, 1))
+    return max(min(devices.cores(), _JOBS, spec.max_parallel or _JOBS, fitting), 1)
+
+
+def _in_equal_shares(spec: Spec, runs: int, most: int, jobs: int) -> int:
+    """At most `most` runs a device, so that `jobs` cores get equally many chunks.
+
+    A search's rows are long, so none may be padding.
+    """
     width = math.ceil(runs / len(spec.seeds))
     if not (spec.trials and 0 < width <= most):
-        return most
+        return most if jobs == 1 else math.ceil(runs / jobs / math.ceil(runs / jobs / most))
     rows = math.ceil(len(spec.seeds) / jax.local_device_count())
-    return width * max(n for n in range(1, most // width + 1) if rows % n == 0)
+    return width * max(n for n in range(1, most // width + 1) if n == 1 or rows % (n * jobs) == 0)
 
 
 def smaller(spec: Spec, family: Family, chunk: Chunk, needed: int | None, free: int) -> int:

@@ -1,7 +1,6 @@
 """What the local devices are, and how much they can hold."""
 
 import contextlib
-import math
 import os
 import shutil
 import subprocess
@@ -13,8 +12,6 @@ import psutil
 
 from jaxdrop.errors import size, warn
 
-_CPU_DEVICES = 8  # Each may hold its own copy of the data.
-_LEAST_BUSY = 0.85  # The share of slots that must be real runs rather than padding.
 AXIS = "jaxdrop_rows"  # No model's own named axis may bind to it.
 _ASSUMED = 4 * 10**9
 _CGROUPS = Path("/sys/fs/cgroup")
@@ -25,19 +22,11 @@ def device_kind() -> str:
     return jax.local_devices()[0].device_kind
 
 
-def split_cpu(seeds: int) -> None:
-    """Makes JAX see the CPU as several devices, since a run a core beats all cores on each run.
-
-    This changes a global setting, so only the command calls it. A choice of the user's stands.
-    """
-    chosen = jax.config.values["jax_num_cpu_devices"] > 0
-    if chosen or "device_count" in os.environ.get("XLA_FLAGS", ""):
-        return
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    most = min(cores or 1, _CPU_DEVICES)
-    count = max(n for n in range(1, most + 1) if seeds >= _LEAST_BUSY * n * math.ceil(seeds / n))
-    with contextlib.suppress(RuntimeError):  # JAX has already started in this process.
-        jax.config.update("jax_num_cpu_devices", count)
+def cores() -> int:
+    """How many jobs can train at once. An accelerator, or several devices, share one job."""
+    if not on_cpu() or jax.local_device_count() > 1:
+        return 1
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def on_cpu() -> bool:

@@ -5,6 +5,7 @@ import functools
 import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 
 import jax
 import numpy as np
@@ -20,11 +21,12 @@ from jaxdrop.store.manifest import save_manifest
 from jaxdrop.store.points import Row
 from jaxdrop.store.stored import StoredRuns
 from jaxdrop.sweeps import capacity, devices, trainer
+from jaxdrop.sweeps.lanes import Lanes, lanes
 from jaxdrop.sweeps.plan import Job, Plan, recut
 from jaxdrop.sweeps.program import Program
 from jaxdrop.sweeps.progress import progress_bar
-from jaxdrop.sweeps.signals import signals_deferred
 from jaxdrop.sweeps.spec import Spec
+from jaxdrop.sweeps.trace import Family
 from jaxdrop.sweeps.winners import Winners
 
 Callback = Callable[[list[Row]], None]
@@ -33,7 +35,7 @@ CHECKPOINT_SECONDS = 6.0  # Leaves room for one more slice and an evaluation wit
 CHECKPOINT_SHARE = 0.02  # Of the time; slower checkpoints are spaced further apart.
 FIRST_SLICE = 4
 _NOTHING_FROZEN = 1e-3
-_AHEAD = 4  # Programs that compile while an earlier one trains, with that one.
+AHEAD = 4  # Programs that compile while an earlier one trains, with that one.
 
 
 def execute(plans: Sequence[Plan], callback: Callback | None) -> dict[str, InputError]:
@@ -45,31 +47,138 @@ def execute(plans: Sequence[Plan], callback: Callback | None) -> dict[str, Input
         _begin(plan)
     queue = [(plan, jobs) for plan in plans for jobs in plan.jobs.values()]
     work = sum(_cost(job) * (job.family.steps - job.step) for _, jobs in queue for job in jobs)
-    failed = {}
-    with progress_bar(work, lines=bool(plans[0].spec.flags)) as progress:
-        for plan in plans:
-            try:
-                with _table_written(plan):
-                    _train_all(plan, queue, callback, progress)
-            except InputError as error:
-                failed[plan.name] = error
-            del queue[: len(plan.jobs)]
-    return failed
+    begun: list[_Training] = []
+    try:
+        with progress_bar(work, lines=bool(plans[0].spec.flags)) as bar, lanes() as running:
+            for plan in plans:
+                begun.append(training := _Training(plan, running, callback, bar))
+                for jobs in plan.jobs.values():
+                    compile_ahead(queue)
+                    del queue[0]
+                    training.start(jobs)
+                training.count_down()
+            running.wait_until(lambda: not running.running)
+    finally:
+        for training in (training for training in begun if training.left):
+            with contextlib.suppress(OSError, InputError):  # They must not hide the first error.
+                _write_table(training.plan)
+    return {training.plan.name: training.failure for training in begun if training.failure}
 
 
-def _train_all(
-    plan: Plan, queue: list[tuple[Plan, list[Job]]], callback: Callback | None, progress: tqdm
-) -> None:
-    """`queue` has the jobs of each program that is still to train, from this plan's first."""
-    spec = plan.spec
-    keeps_winners = spec.trials and spec.save_weights and plan.jobs
-    winners = Winners(spec, plan.folder, plan.manifest) if keeps_winners else None
-    for number, jobs in enumerate(plan.jobs.values()):
-        for later, soon in queue[number : number + _AHEAD]:
-            program_for(later.spec, soon[0]).compile_meanwhile()
-        jobs = within_memory(spec, jobs)
-        _record(plan, jobs)
-        _train(plan, jobs, winners, callback, progress)
+class _Training:
+    """One data set's jobs. `_train` runs in a job's own thread, and all else in the main one.
+
+    Attributes:
+        left: The jobs that are running, and one more until the last has started.
+        failure: Why no further job of this data set starts.
+    """
+
+    def __init__(self, plan: Plan, running: Lanes, callback: Callback | None, bar: tqdm) -> None:
+        self.plan, self.left, spec = plan, 1, plan.spec
+        self.failure: InputError | None = None
+        self._lanes, self._callback, self._bar = running, callback, bar
+        keeps_winners = spec.trials and spec.save_weights and plan.jobs
+        self._winners = Winners(spec, plan.folder, plan.manifest) if keeps_winners else None
+        self._warned: set[str] = set()
+        self._pace: dict[Family, int] = {}  # The steps that fill a slice.
+
+    def start(self, jobs: list[Job]) -> None:
+        """A family's jobs, each as soon as a core is free for it."""
+        spec, running = self.plan.spec, self._lanes
+        if self.failure:
+            return
+        with self._failure_noted():
+            for compiling in program_for(spec, jobs[0]).compile_meanwhile():
+                running.wait_for(compiling)
+            if capacity.at_once(spec, jobs[0].family, jobs[0].family.bytes.state) == 1:
+                running.wait_until(lambda: not running.running)  # So that all memory is free.
+            jobs = within_memory(spec, jobs)
+            _record(self.plan, jobs)
+            data, mesh = list[jax.Array](), None
+            for job in jobs:
+                with _memory_explained(job.chunk.slots):
+                    program = program_for(spec, job)
+                    most = capacity.at_once(spec, job.family, program.memory())
+                    running.wait_until(lambda most=most: running.running < most)  # type: ignore[misc]
+                    if self.failure:
+                        return
+                    capacity.check_host_memory(spec, job.family, job.chunk)
+                    if spec.splits.by_seed or program.mesh != mesh:
+                        data = []  # Freed first.
+                        data, mesh = _placed_data(program), program.mesh
+                self.left += 1
+                running.start(functools.partial(self._train, job, program, data), self._ended)
+
+    def count_down(self) -> None:
+        self.left -= 1
+        if not self.left:
+            _write_table(self.plan)
+
+    def _ended(self, outcome: Future) -> None:
+        with self._failure_noted():
+            outcome.result()
+        self.count_down()
+
+    @contextlib.contextmanager
+    def _failure_noted(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            self.failure = self.failure or error
+
+    def _train(self, job: Job, program: Program, data: list[jax.Array]) -> None:
+        on_main, steps = self._lanes.on_main, self._pace.get(job.family, FIRST_SLICE)
+        with _memory_explained(job.chunk.slots):
+            running = trainer.start(job, program, data)
+            save = functools.partial(running.save, job.chunk.path(self.plan.folder), self._winners)
+            next_checkpoint, ends = time.monotonic() + CHECKPOINT_SECONDS, False
+            while not ends:
+                if not running.finished:
+                    began = time.perf_counter()
+                    count = running.train(steps)
+                    took = time.perf_counter() - began
+                    if count == steps or took > SLICE_SECONDS:
+                        self._pace[job.family] = steps = max(int(count * SLICE_SECONDS / took), 1)
+                    if running.between_epochs and (rows := running.end_epoch()):
+                        self._show(job, rows)
+                    self._bar.update(count * _cost(job))
+                ends = running.finished or self._lanes.stopping
+                if ends or time.monotonic() >= next_checkpoint:
+                    began = time.monotonic()
+                    took = on_main(lambda: _seconds(save))
+                    next_checkpoint = began + max(CHECKPOINT_SECONDS, took / CHECKPOINT_SHARE)
+        if running.finished:  # If all its runs diverged, that is early.
+            self._bar.update((job.family.steps - running.step) * _cost(job))
+
+    def _show(self, job: Job, rows: list[Row]) -> None:
+        if freezes(job.family.carry.state.opt_state):
+            idle = {row["arm"] for row in rows if row["frozen_fraction"] < _NOTHING_FROZEN}
+            for arm in sorted(idle - self._warned):
+                self._lanes.on_main(functools.partial(self._warn_of_idle_masks, arm))
+        if self._callback:
+            named = {"dataset": self.plan.name} if self.plan.name else {}
+            self._lanes.on_main(functools.partial(self._callback, [row | named for row in rows]))
+
+    def _warn_of_idle_masks(self, arm: str) -> None:
+        if arm not in self._warned:
+            self._warned.add(arm)
+            warn(
+                f"The masked update of arm {arm!r} freezes practically nothing, so it equals the "
+                "standard one. It needs units that a whole batch drops: use --mask_per=batch "
+                '(per="batch"), a keep below 1, and non-Gaussian noise.'
+            )
+
+
+def _seconds(action: Callable[[], None]) -> float:
+    began = time.monotonic()
+    action()
+    return time.monotonic() - began
+
+
+def compile_ahead(queue: Sequence[tuple[Plan, list[Job]]]) -> None:
+    """`queue` has the jobs of each program that is still to train."""
+    for plan, jobs in queue[:AHEAD]:
+        program_for(plan.spec, jobs[0]).compile_meanwhile()
 
 
 def program_for(spec: Spec, job: Job) -> Program:
@@ -99,75 +208,6 @@ def within_memory(spec: Spec, jobs: list[Job]) -> list[Job]:
             )
         fitting += alike
     return fitting
-
-
-def _train(
-    plan: Plan,
-    jobs: list[Job],
-    winners: Winners | None,
-    callback: Callback | None,
-    progress: tqdm,
-) -> None:
-    spec = plan.spec
-    warned: set[str] = set()
-
-    def on_rows(rows: list[Row]) -> None:
-        if freezes(jobs[0].family.carry.state.opt_state):
-            idle = {row["arm"] for row in rows if row["frozen_fraction"] < _NOTHING_FROZEN}
-            for arm in sorted(idle - warned):
-                warned.add(arm)
-                warn(
-                    f"The masked update of arm {arm!r} freezes practically nothing, so it equals "
-                    "the standard one. It needs units that a whole batch drops: use "
-                    '--mask_per=batch (per="batch"), a keep below 1, and non-Gaussian noise.'
-                )
-        if callback:
-            callback([row | {"dataset": plan.name} for row in rows] if plan.name else rows)
-
-    data: list[jax.Array] = []
-    mesh, pace = None, FIRST_SLICE
-    for job in jobs:
-        capacity.check_host_memory(spec, job.family, job.chunk)
-        with _memory_explained(job.chunk.slots):
-            program = program_for(spec, job)
-            program.memory()  # It waits until all is compiled.
-            if spec.splits.by_seed or program.mesh != mesh:
-                data.clear()
-                data, mesh = _placed_data(program), program.mesh
-            running = trainer.start(job, program, data)
-            save = functools.partial(running.save, job.chunk.path(plan.folder), winners)
-            pace = _train_to_the_end(running, save, pace, on_rows, progress)
-            progress.update((job.family.steps - running.step) * _cost(job))  # If all diverged.
-            del running, save  # Or the next chunk would start beside it.
-
-
-def _train_to_the_end(
-    running: trainer.Trainer,
-    save: Callable[[], None],
-    steps_a_slice: int,
-    on_rows: Callable[[list[Row]], None],
-    progress: tqdm,
-) -> int:
-    """Returns the steps that fill a slice, for the next chunk of the same program."""
-    next_checkpoint = time.monotonic() + CHECKPOINT_SECONDS
-    with signals_deferred() as received:
-        while True:
-            if not running.finished:
-                began = time.perf_counter()
-                count = running.train(steps_a_slice)
-                took = time.perf_counter() - began
-                if count == steps_a_slice or took > SLICE_SECONDS:
-                    steps_a_slice = max(int(count * SLICE_SECONDS / took), 1)
-                if running.between_epochs and (rows := running.end_epoch()):
-                    on_rows(rows)
-                progress.update(count * _cost(running.job))
-            if running.finished or received or time.monotonic() >= next_checkpoint:
-                began = time.monotonic()
-                save()
-                took = time.monotonic() - began
-                next_checkpoint = began + max(CHECKPOINT_SECONDS, took / CHECKPOINT_SHARE)
-            if running.finished or received:
-                return steps_a_slice
 
 
 def _placed_data(program: Program) -> list[jax.Array]:
@@ -219,21 +259,11 @@ def _record(plan: Plan, jobs: list[Job]) -> None:
         path.unlink(missing_ok=True)
 
 
-@contextlib.contextmanager
-def _table_written(plan: Plan) -> Iterator[None]:
-    def write() -> None:
-        stored = StoredRuns(plan.folder, {plan.folder: plan.manifest})
-        stored.write_table()
-        plan.manifest.finished_rows = stored.finished_rows
-        save_manifest(plan.folder, plan.manifest)
-
-    try:
-        yield
-    except BaseException:
-        with contextlib.suppress(OSError, InputError):  # They must not hide the first error.
-            write()
-        raise
-    write()
+def _write_table(plan: Plan) -> None:
+    stored = StoredRuns(plan.folder, {plan.folder: plan.manifest})
+    stored.write_table()
+    plan.manifest.finished_rows = stored.finished_rows
+    save_manifest(plan.folder, plan.manifest)
 
 
 @contextlib.contextmanager

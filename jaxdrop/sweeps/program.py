@@ -2,8 +2,10 @@
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
 import jax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
@@ -16,6 +18,9 @@ from jaxdrop.sweeps.spec import Spec
 from jaxdrop.sweeps.trace import Carry, Family, Inputs
 
 ROWS, EVERYWHERE = PartitionSpec(devices.AXIS), PartitionSpec()
+_SMALL_MODEL = 256 << 10  # Bytes of weights.
+_QUICK = {"xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE"}
+_QUICKER = _QUICK | {"xla_backend_optimization_level": 1, "xla_cpu_use_fusion_emitters": False}
 _KEPT = 32  # Compiled functions, so that memory does not grow with their number.
 # By all that they depend on, so that new data of the same shape compiles nothing.
 _COMPILED: dict[tuple, Future] = {}
@@ -54,14 +59,14 @@ class Program:
                 raise
         return self._ready[name]
 
-    def compile_meanwhile(self) -> None:
+    def compile_meanwhile(self) -> list[Future]:
         """Compiles in other threads, while this one goes on tracing.
 
         Not for a GPU, whose autotuner times kernels and allocates memory as it compiles.
         """
-        if devices.on_cpu() and not devices.needs_gspmd(self.mesh):
-            for name in ("start", "train", "draw", "evaluate"):
-                self._compiling(name)
+        if not devices.on_cpu() or devices.needs_gspmd(self.mesh):
+            return []
+        return [self._compiling(name) for name in ("train", "start", "evaluate", "draw")]
 
     def memory(self) -> int:
         """The most bytes that one device needs at a time, by the compiler's own account."""
@@ -126,7 +131,7 @@ class Program:
             name,
             self.family.functions[name].identity,
             layout,
-            self.spec.deterministic,
+            repr(self._options(name)),
             repr(settings),
         )
 
@@ -140,10 +145,27 @@ class Program:
 
     def _submit(self, name: str) -> Future:
         function, shapes = self.vectorised(name)
-        options = {"xla_gpu_deterministic_ops": True} if self.spec.deterministic else None
-        return _COMPILERS[name].submit(function.lower(*shapes).compile, options)
+        return _COMPILERS[name].submit(function.lower(*shapes).compile, self._options(name))
+
+    def _options(self, name: str) -> dict[str, Any]:
+        options = {"xla_gpu_deterministic_ops": True} if self.spec.deterministic else {}
+        if not devices.on_cpu() or self.family.bytes.weights > _SMALL_MODEL:
+            return options
+        # A small model's time goes largely to compiling, and only `train` would repay that.
+        return options | dict(filter(_is_known, (_QUICK if name == "train" else _QUICKER).items()))
 
 
+@functools.cache
+def _is_known(option: tuple[str, Any]) -> bool:
+    """XLA's options come and go with its versions."""
+    try:
+        jax.jit(lambda: 0).lower().compile(dict([option]))
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
+
+
+@functools.lru_cache(_KEPT)
 def memory_needed(compiled: jax.stages.Compiled) -> int:
     needs: Tree = compiled.memory_analysis()
     held = needs.argument_size_in_bytes + needs.output_size_in_bytes + needs.temp_size_in_bytes

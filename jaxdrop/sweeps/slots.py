@@ -47,6 +47,8 @@ def slots_of(chunk: Chunk) -> Slots:
 
 
 def shards(array: jax.Array) -> list[np.ndarray]:
+    if array.sharding.num_devices == 1:
+        return [np.asarray(array)]
     ordered = sorted(array.addressable_shards, key=lambda shard: shard.index[0].start or 0)
     return [np.asarray(shard.data) for shard in ordered]
 

@@ -17,7 +17,7 @@ from jaxdrop.store.points import Point
 from jaxdrop.store.stored import StoredRuns
 from jaxdrop.sweeps import suite
 from jaxdrop.sweeps.capacity import check_disk
-from jaxdrop.sweeps.execute import Callback, execute
+from jaxdrop.sweeps.execute import AHEAD, Callback, compile_ahead, execute
 from jaxdrop.sweeps.plan import Plan, plan
 from jaxdrop.sweeps.points import Static, check_names
 from jaxdrop.sweeps.spec import Build, spec_of
@@ -122,7 +122,7 @@ def sweep(
         old = [] if dry_run else [f for f in (*own, *folders.values()) if f.exists()]
         for folder in old:
             locks.enter_context(locked(folder))
-        plans, failed = _plan_each(by_name, folders)
+        plans, failed = _plan_each(by_name, folders, compiles=not dry_run)
         if is_suite:
             suite.check_together(root, plans, baseline)
         for made in plans if on_plan else ():
@@ -165,9 +165,9 @@ def _each_data_set(shared: Arguments) -> dict[str, Arguments | InputError]:
 
 
 def _plan_each(
-    by_name: Mapping[str, Arguments | InputError], folders: Mapping[str, Path]
+    by_name: Mapping[str, Arguments | InputError], folders: Mapping[str, Path], compiles: bool
 ) -> tuple[list[Plan], dict[str, Exception]]:
-    """The plans, and why each data set that has none failed."""
+    """The plans, and why each data set that has none failed. The first ones compile meanwhile."""
     plans, failed = [], dict[str, Exception]()
     for name, arguments in by_name.items():
         if isinstance(arguments, InputError):
@@ -182,6 +182,8 @@ def _plan_each(
             raise
         except Exception as error:  # A user's code may fail on some data only.
             failed[name] = error
+        if compiles and len(by_name) > AHEAD:
+            compile_ahead([(plan, jobs) for plan in plans for jobs in plan.jobs.values()])
     _go_on_without(failed, others=bool(plans))
     return plans, failed
 
