@@ -30,10 +30,9 @@ def shortened(word):
     if not word.startswith("--suite="):
         return word
     lines = bundled.suite_file(word.removeprefix("--suite=")).read_text().splitlines()
-    lines = [
-        f"{line} --folds=2 --epochs=2 --min_steps=none" for line in lines if line[:1].isalpha()
-    ]
-    Path("short.suite").write_text("\n".join(lines[:3]))
+    shared = [line for line in lines if line.startswith("--")]
+    quick = [f"{line} --folds=2 --epochs=2 --min_steps=none" for line in lines if "--data" in line]
+    Path("short.suite").write_text("\n".join(shared + quick[:3]))
     return "--suite=short.suite"
 
 

@@ -13,38 +13,54 @@ from scipy import stats
 import jaxdrop as jd
 from jaxdrop.analysis.effects import new_data_set
 
+GUESS = 0.6
+
 
 def study(folder, number, **errors):
     (folder / str(number)).mkdir()
     rows = [({"arm": arm}, 0.1, around(error)) for arm, error in errors.items()]
-    results = made_up(folder / str(number), *rows)
+    results = made_up(folder / str(number), *rows, trivial={"1": {"test_error": GUESS}})
     unique = dict.fromkeys(("name", "checksum", "raw_checksum"), f"set{number}")
     results.stored.name = f"set{number}"
     results.stored.manifest.data = dataclasses.replace(results.stored.manifest.data, **unique)
     return results
 
 
-def test_the_pooled_difference_is_a_t_interval_of_relative_differences_with_holm(tmp_path):
-    a, b = np.array([0.1, 0.2, 0.4, 0.05]), np.array([0.08, 0.19, 0.3, 0.01])
+def test_the_pooled_effect_is_a_t_interval_of_log_ratios_with_holm(tmp_path):
+    a, b = np.array([0.1, 0.2, 0.4, 0.05]), np.array([0.08, 0.21, 0.3, 0.01])
     studies = [
         study(tmp_path, k, a=a[k], b=b[k], **({"c": 1.1 * a[k]} if k else {})) for k in range(4)
     ]
-    report, r = jd.pool(studies, output=tmp_path / "pooled"), (b - a) / ((a + b) / 2)
+    report, folder = jd.pool(studies, output=tmp_path / "pooled"), tmp_path / "pooled"
+    r = np.log((1.03 * b + 0.05 * GUESS) / (1.03 * a + 0.05 * GUESS))
     found, test = report.comparisons[0], stats.ttest_1samp(r, 0)
-    assert_allclose(
-        [found.difference.low, found.difference.high], test.confidence_interval(), rtol=1e-4
-    )
-    assert found.p_value == pytest.approx(2 * test.pvalue, rel=1e-4)
-    low, high = stats.t(3, r.mean(), r.std(ddof=1) * np.sqrt(1.25)).interval(0.95)
+    ends = test.confidence_interval()
+    assert_allclose([found.difference.low, found.difference.high], ends, rtol=1e-4)
+    assert found.p_value == pytest.approx(test.pvalue, rel=1e-4)  # The larger of two.
+    low, high = np.expm1(stats.t(3, r.mean(), r.std(ddof=1) * np.sqrt(1.25)).interval(0.95))
     for expected in (
         f"expect {low:+.1%} to {high:+.1%}",
-        "over 100% on set3",
+        "Any gain is under {:.1%}, and any loss is under {:.1%}".format(*abs(np.expm1(ends))),
+        "More data sets would narrow that",
         "c is not compared on set0",
     ):
         assert expected in report.text
     assert report.to_dataframe()["pairs"].tolist() == [4, 3]
-    assert (tmp_path / "pooled/figures/forest.pdf").exists()
     assert {c.verdict for c in jd.pool(studies[1:3], figures=False).comparisons} == {"none"}
+
+    rows = [line.split(" | ") for line in (folder / "table.md").read_text().splitlines()[2:]]
+    assert [(row[0], *row[3:7]) for row in rows] == [
+        ("| b", "3", "1", "4", "1.2"),
+        ("| a", "", "", "", "1.8"),
+        ("| c", "0", "3", "3", "3.0"),
+    ]
+    scores = pd.read_csv(folder / "by_dataset.csv").query("arm == 'b'")
+    assert_allclose(scores[["mean", "trivial", "effect"]].T, [1.03 * b, [GUESS] * 4, r], rtol=1e-4)
+    assert r"set1 & error (\%) & \textbf{20.60} & 21.63" in (folder / "by_dataset.tex").read_text()
+    pair = pd.read_csv(folder / "pairs.csv").query("arm == 'b' and baseline == 'c'")
+    against_c = np.log((1.03 * b + 0.05 * GUESS) / (1.133 * a + 0.05 * GUESS))[1:]
+    assert_allclose(pair[["pairs", "mean"]], [[3, against_c.mean()]], rtol=1e-4)
+    assert {"forest.pdf", "leaderboard.pdf"} < {path.name for path in folder.glob("figures/*")}
 
 
 def test_the_pooled_interval_and_that_of_a_new_data_set_cover_effects_that_vary(rng, tmp_path):
@@ -52,7 +68,7 @@ def test_the_pooled_interval_and_that_of_a_new_data_set_cover_effects_that_vary(
         return np.exp(rng.normal(-0.1, 0.2, count) + rng.normal(0, rng.uniform(0.01, 0.1, count)))
 
     def effects(ratios):
-        return 2 * (ratios - 1) / (ratios + 1)
+        return np.log((0.103 * ratios + 0.05 * GUESS) / (0.103 + 0.05 * GUESS))
 
     def pooled(ratios):
         for results, ratio in zip(studies, ratios, strict=True):

@@ -100,11 +100,13 @@ def test_a_folder_of_format_1_predicts_and_older_folders_pool(fixtures):
     assert found == jd.report(jd.load_results("release_3/suite"), figures=False).comparisons[0]
 
 
-def test_a_suite_of_format_3_has_the_verdict_that_its_release_gave(fixtures, command):
+def test_a_suite_of_format_3_is_pooled_from_the_means_that_its_release_had(fixtures, command):
     saved = pd.read_csv("release_3/suite/comparisons.csv")
     status, output = command("report", "release_3/suite", "--nofigures", "--output=again")
     assert (status, "It lacks lost, which failed" in output) == (0, True)
-    pd.testing.assert_frame_equal(pd.read_csv("again/comparisons.csv")[saved.columns], saved)
+    means = pd.read_csv("again/by_dataset.csv").pivot(index="dataset", columns="arm", values="mean")
+    a, b = means[saved["arm"].item()], means[saved["baseline"].item()]
+    assert_allclose((2 * (a - b) / (a + b)).mean(), saved["mean"].item(), rtol=1e-5)  # Its effect.
 
 
 @pytest.mark.parametrize(

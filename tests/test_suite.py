@@ -59,7 +59,7 @@ def test_python_runs_a_suite_with_the_rows_of_its_data_sets_alone():
     assert table.groupby("dataset")["epoch"].max().to_dict() == {"a": 2, "b": 2, "c": 3}
     assert [row["dataset"] for row in rows] == table["dataset"].tolist()
     own = table.query("dataset == 'b'").drop(columns="dataset").reset_index(drop=True)
-    pd.testing.assert_frame_equal(own, sweep(None, DATA["b"]).to_dataframe())
+    pd.testing.assert_frame_equal(own, sweep(None, DATA["b"], metric="brier").to_dataframe())
     assert results.run(dataset="b", arm="noisy", seed=2).folder.name == "b"
     with pytest.raises(jd.InputError, match="Pick one by epochs, dataset"):
         results.run(arm="noisy", seed=2)
@@ -347,3 +347,10 @@ def test_a_file_that_a_line_names_is_found_beside_the_suite(command):
     status, output = command(*SUITE, "--suite=away/s.suite")
     assert status == 0, output
     assert set(jd.load_results("w").to_dataframe()["arm"]) == {"plain", "mine"}
+
+
+def test_a_line_without_a_name_holds_for_the_later_ones(command):
+    Path("s.suite").write_text("a --dataset=t0.csv\n--momentum=0.5\nb --dataset=t1.csv\n")
+    command(*SUITE)
+    table = jd.load_results("w").to_dataframe()
+    assert table.groupby("dataset")["momentum"].first().to_dict() == {"a": 0.9, "b": 0.5}

@@ -1,6 +1,7 @@
 """Copying what a finished study's figures rest on into `experiments/results/`."""
 
 import shutil
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from experiments.publishing import extras, regularisers
 from experiments.publishing.tables import RESULTS
 from jaxdrop.analysis import style
 from jaxdrop.analysis.effects import pooled
+from jaxdrop.analysis.page import Report
 from jaxdrop.analysis.study import Study
 from jaxdrop.store.run import KEPT_SCORES, Run
 from jaxdrop.store.stored import StoredRuns
@@ -23,26 +25,28 @@ FIGURES = {
     "dropout_mnist": ("curves",),
     "searched_2015": ("trials",),
     "best_mnist": ("curves",),
-    "own_trick": ("forest",),
+    "own_trick": ("leaderboard",),
     "searched_regularisers": ("forest",),
 }
 
 
 def keep(workdir: Path) -> None:
+    """Given a suite that is already kept, it judges that again."""
     kept, results = RESULTS / workdir.name, jd.load_results(workdir)
-    if results.suite:
-        _keep_suite(results, kept)
-    else:
-        _keep_runs(results.stored, kept)
-        jd.report(results)
-        if extra := extras.BY_STUDY.get(workdir.name):
-            with matplotlib.rc_context(style.RC):
-                extra(results, kept).savefig(kept / "figure.png")
-    for name in FIGURES.get(workdir.name, ()):
-        shutil.copy(workdir / f"figures/{name}.png", kept)
+    with tempfile.TemporaryDirectory() as scratch:
+        report = jd.report(results, output=scratch)
+        if results.suite:
+            _keep_suite(results, report, kept)
+        else:
+            _keep_runs(results.stored, kept)
+            if extra := extras.BY_STUDY.get(workdir.name):
+                with matplotlib.rc_context(style.RC):
+                    extra(results, kept).savefig(kept / "figure.png")
+        for name in FIGURES.get(workdir.name, ()):
+            shutil.copy(f"{scratch}/figures/{name}.png", kept)
 
 
-def _keep_runs(stored: StoredRuns, kept: Path) -> Study:
+def _keep_runs(stored: StoredRuns, kept: Path) -> None:
     study, workdir = Study(stored), stored.workdir
     if any(run.status == "unfinished" for run in stored.runs):
         raise SystemExit(f"error: {workdir} is unfinished. Run its study again first.")
@@ -53,21 +57,26 @@ def _keep_runs(stored: StoredRuns, kept: Path) -> Study:
     (kept / "manifest.json").write_text(manifest)
     chosen = [run for group in study.groups for run in group.runs]
     write_kept_scores(kept, chosen, study.criterion.metric)
-    return study
 
 
-def _keep_suite(results: jd.Results, kept: Path) -> None:
+def _keep_suite(results: jd.Results, report: Report, kept: Path) -> None:
     """`jaxdrop report` can pool the copy again. The docs read its summaries, which is quicker."""
     if results.failed:
         raise SystemExit(f"error: {results.workdir} lacks {', '.join(results.failed)}.")
-    studies = {name: _keep_runs(one, kept / name) for name, one in results.datasets.items()}
-    report = jd.report(results)
-    for name in ("manifest.json", "comparisons.csv"):
-        shutil.copy(results.workdir / name, kept)
+    studies = {name: Study(stored) for name, stored in results.datasets.items()}
+    if results.workdir.resolve() != kept.resolve():
+        for name, stored in results.datasets.items():
+            _keep_runs(stored, kept / name)
+            # A suite draws no curves, so each run's last row is enough.
+            rows = pd.read_csv(table := kept / name / "results.csv", dtype=str, na_filter=False)
+            rows.query("epoch == epochs or status != 'ok'").to_csv(table, index=False)
+        shutil.copy(results.workdir / "manifest.json", kept)
+    shutil.copy(report.path.with_name("comparisons.csv"), kept)
     (kept / "report.txt").write_text(report.text + "\n")
     effects = [
         {"arm": e.group.arm, "data": e.data, "effect": e.value, "low": e.low, "high": e.high}
         | {"pairs": len(e.comparison.differences), "verdict": e.comparison.verdict}
+        | {"diverged": e.comparison.diverged[0]}
         for arm in pooled(studies, None)
         for e in arm.effects
     ]

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -20,11 +21,11 @@ def pooled_table(results: Path) -> Table:
     rows = [
         ["regulariser", "searched", "better/worse/of", "untuned", "better/worse/of", "diverged"]
     ]
-    searched, untuned = (_read(results, study, "effects") for study in STUDIES)
-    for arm in searched["arm"].unique():
-        asked, finished = (e.loc[e["arm"] == arm, "pairs"].sum() for e in (searched, untuned))
+    for arm, untuned in _read(results, "untuned", "effects").groupby("arm", sort=False):
         cells = [cell for study in STUDIES for cell in _judged(results, study, arm)]
-        rows.append([in_words(arm), *cells, f"{asked - finished}/{asked}"])
+        rows.append(
+            [in_words(arm), *cells, f"{untuned['diverged'].sum()}/{untuned['pairs'].sum()}"]
+        )
     return rows
 
 
@@ -32,7 +33,7 @@ def _judged(results: Path, study: str, arm: str) -> list[str]:
     """The pooled verdict, and the count of those on single data sets."""
     pooled = _read(results, study, "comparisons").set_index("arm").loc[arm]
     each = list(_read(results, study, "effects").set_index("arm").loc[arm, "verdict"])
-    mean, low, high = (f"{100 * pooled[name]:+.0f}" for name in ("mean", "low", "high"))
+    mean, low, high = (f"{100 * np.expm1(pooled[name]):+.0f}" for name in ("mean", "low", "high"))
     counts = each.count("better"), each.count("worse"), len(each)
     return [f"{mean}% ({low} to {high}), {pooled['verdict']}", "/".join(map(str, counts))]
 
@@ -43,8 +44,9 @@ def figure(results: Path) -> Figure:
     for index, study in enumerate(STUDIES):
         pooled, look = _read(results, study, "comparisons"), style.look(index)
         y = pooled.index + 0.3 * (index - 0.5)
-        panel.hlines(y, 100 * pooled["low"], 100 * pooled["high"], color=look["color"])
-        (lines[study],) = panel.plot(100 * pooled["mean"], y, linestyle="", **look)
+        low, mean, high = (100 * np.expm1(pooled[name]) for name in ("low", "mean", "high"))
+        panel.hlines(y, low, high, color=look["color"])
+        (lines[study],) = panel.plot(mean, y, linestyle="", **look)
     panel.axvline(0, color="#555555", linewidth=0.8)
     panel.set_yticks(pooled.index, map(in_words, pooled["arm"]))
     panel.set_xlabel("difference from plain (%; left is better)")

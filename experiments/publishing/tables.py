@@ -3,7 +3,6 @@
 import functools
 import json
 import re
-import textwrap
 from collections.abc import Callable
 from pathlib import Path
 
@@ -69,11 +68,9 @@ def _ours(group: Group, metric: str) -> str:
 
 
 def _own_trick() -> str:
-    """The verdicts, as the command printed them."""
-    _, _, verdicts, _ = (RESULTS / "own_trick/report.txt").read_text().split("\n\n")
-    return (
-        "```text\n" + "".join(f"{textwrap.fill(v, 100)}\n" for v in verdicts.splitlines()) + "```\n"
-    )
+    """The leaderboard, as the command printed it."""
+    parts = (RESULTS / "own_trick/report.txt").read_text().split("\n\n")
+    return f"```text\n{next(part for part in parts if 'mean rank' in part)}\n```\n"
 
 
 def _headline() -> Table:

@@ -1,6 +1,7 @@
 """An arm's effect on each of several data sets, and the mean of those effects."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -12,23 +13,29 @@ from jaxdrop.analysis.compare import Comparison, judge
 from jaxdrop.analysis.groups import Group
 from jaxdrop.analysis.statistics import ALPHA, Estimate, summarize
 from jaxdrop.analysis.study import Study
+from jaxdrop.core.metrics import BUILT_IN
 from jaxdrop.errors import InputError
 
 FEWEST_DATA_SETS = 3
+_FLOOR = 0.05  # Of the trivial guess's score. It keeps a nearly solved table from deciding all.
+_OURS = ("error", "loss", "rmse", "perplexity", *BUILT_IN)
 
 
 class Effect(NamedTuple):
     """One comparison on one data set, relative to the size of its metric there.
 
     Attributes:
-        value: `(a - b) / ((a + b) / 2)`, for the arm's mean `a` and the baseline's `b`.
+        value: `log((a + 0.05 t) / (b + 0.05 t))`, for the arm's mean `a`, the baseline's `b`, and
+            the trivial guess's score `t`.
         low, high: The comparison's interval on that scale.
+        noise: The standard error that the seeds alone give it.
     """
 
     data: str
     value: float
     low: float
     high: float
+    noise: float
     comparison: Comparison
     group: Group
     base: Group
@@ -42,29 +49,43 @@ class Pooled(NamedTuple):
 
 
 def pooled(studies: Mapping[str, Study], margin: float | None) -> list[Pooled]:
-    """`margin` is a fraction, like the effects."""
+    """`margin` is on the scale of the effects."""
     by_label: dict[tuple[str, str], list[Effect]] = {}
     for name, study in studies.items():
         for c, (group, base) in zip(study.comparisons, study.pairs, strict=True):
             effects = by_label.setdefault((c.label, c.baseline), [])
             if c.differences:
-                effects.append(_effect(name, c, group, base))
+                effects.append(_effect(name, study, c, group, base))
     positions, unjudged = {name: i for i, name in enumerate(studies)}, []
     for (label, baseline), effects in by_label.items():
         values = {positions[effect.data]: effect.value for effect in effects}
-        mean = summarize(values) if len(values) >= FEWEST_DATA_SETS else None
-        unjudged.append(
-            Comparison(
-                label=label,
-                baseline=baseline,
-                differences=values,
-                difference=mean,
-                covers="data sets",
-                cost=float(np.median([e.comparison.cost for e in effects] or math.nan)),
-            )
-        )
+        costs = [effect.comparison.cost for effect in effects] or [math.nan]
+        unjudged.append(_over_data_sets(label, baseline, values, float(np.median(costs))))
     judged = (dataclasses.replace(c, seeds_needed=None) for c in judge(unjudged, margin))
     return list(map(Pooled, judged, by_label.values()))
+
+
+def every_pair(found: Sequence[Pooled]) -> list[Comparison]:
+    """Of the arms and their baseline. The verdicts are adjusted for the number of pairs."""
+    pairs = [c for c, _ in found]
+    for ours, theirs in itertools.combinations(pairs.copy(), 2):
+        if ours.baseline == theirs.baseline:
+            a, b = ours.differences, theirs.differences
+            values = {k: a[k] - b[k] for k in a if k in b}
+            pairs.append(_over_data_sets(ours.label, theirs.label, values, ours.cost / theirs.cost))
+    return judge(pairs, None)
+
+
+def _over_data_sets(label: str, baseline: str, values: dict[int, float], cost: float) -> Comparison:
+    mean = summarize(values) if len(values) >= FEWEST_DATA_SETS else None
+    return Comparison(
+        label=label,
+        baseline=baseline,
+        differences=values,
+        difference=mean,
+        covers="data sets",
+        cost=cost,
+    )
 
 
 def new_data_set(mean: Estimate) -> Sequence[float]:
@@ -73,19 +94,25 @@ def new_data_set(mean: Estimate) -> Sequence[float]:
     return mean.mean - half, mean.mean + half
 
 
-def _effect(name: str, c: Comparison, group: Group, base: Group) -> Effect:
+def _effect(name: str, study: Study, c: Comparison, group: Group, base: Group) -> Effect:
     criterion = group.criterion
     finals = [side.final(f"test_{criterion.metric}") for side in (group, base)]
     values = np.array([[final[seed] for seed in c.differences] for final in finals])
+    trivial = study.guess() or 0 if criterion.metric.partition("_")[0] in _OURS else 0
     if criterion.metric == "auc":
-        values = 1 - values
+        values, trivial = 1 - values, 0.5
     elif criterion.higher_is_better or values.min() < 0:
         raise InputError(
             f"The metric of {name}, {criterion.name}, can be negative or is better when higher, so "
             "its changes are no share of its size. Pool one that is 0 at best, such as an error."
         )
-    a, b = values.mean(axis=1).tolist()
-    size = (a + b) / 2 or 1
-    ends = (c.difference.low, c.difference.high) if c.difference else (math.nan, math.nan)
-    low, high = sorted(criterion.sign * end / size for end in ends)
-    return Effect(name, (a - b) / size, low, high, c, group, base)
+    means = values.mean(axis=1)
+    if not (trivial or means.all()):  # A side is perfect, and a ratio needs some floor.
+        trivial = means.max() or 1
+    a, b = (means + _FLOOR * trivial).tolist()
+    low = high = noise = math.nan
+    if d := c.difference:
+        ends = sorted(a + criterion.sign * (end - d.mean) for end in (d.low, d.high))
+        low, high = (math.log(max(end / b, 1e-9)) for end in ends)
+        noise = d.sd / math.sqrt(d.n) / b
+    return Effect(name, math.log(a / b), low, high, noise, c, group, base)

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from jaxdrop.analysis import search_figures, style
 from jaxdrop.analysis.groups import Group
-from jaxdrop.analysis.statistics import Estimate, summarize
+from jaxdrop.analysis.statistics import Estimate, summarize, within_reach
 from jaxdrop.analysis.study import Study
 from jaxdrop.analysis.style import Figures
 from jaxdrop.analysis.wording import coverage
@@ -46,7 +46,7 @@ def _shown(study: Study, most: int) -> tuple[list[Group], str]:
 
 
 def _mean_and_interval(values: list[float]) -> Sequence[float]:
-    mean = summarize(values)
+    mean = within_reach(summarize(values), values)
     return mean.low, mean.mean, mean.high
 
 
@@ -217,7 +217,7 @@ def along_axes(study: Study) -> Figures:
             lines = {}
             for arm in arms:
                 found: dict[float, Estimate] = {
-                    places[values.index(group.point.get(name))]: error
+                    places[values.index(group.point.get(name))]: within_reach(error, [error.mean])
                     for group in slices[arm][0]
                     if (error := group.on(split))
                 }

@@ -1,42 +1,106 @@
-"""The forest plot of a pooled report."""
+"""The figures of a pooled report: the arms in order, and a forest plot of each."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
 from jaxdrop.analysis import style
 from jaxdrop.analysis.effects import Pooled, new_data_set
+from jaxdrop.analysis.leaderboard import best_first
 from jaxdrop.analysis.style import Figures
 
 _ARMS = 12
-_STACKED = 3  # More arms stand side by side, so many to a row, across both columns of a paper.
+_COLUMNS = 4
+_X_TITLE = "effect (%; left is better)"
 
 
-def forest(found: Sequence[Pooled]) -> Figures:
-    if not (shown := [one for one in found if one.effects][:_ARMS]):
-        return
-    names = dict.fromkeys(effect.data for one in shown for effect in one.effects)
-    rows = [*names, "pooled", "a new data set"]
-    columns = 1 if len(shown) <= _STACKED else _STACKED
-    figure, panels = style.panels(len(shown), 0.6 + 0.17 * len(rows), columns=columns)
-    figure.set_figwidth(style.COLUMN_INCHES * min(columns, 2))
-    for index, (panel, (c, effects)) in enumerate(zip(panels, shown, strict=True)):
-        look, y = style.look(index), [rows.index(effect.data) for effect in effects]
-        value, low, high = 100 * np.array([(e.value, e.low, e.high) for e in effects]).T
-        panel.hlines(y, low, high, color=look["color"], linewidth=1)
-        panel.plot(value, y, linestyle="", **look)
-        if mean := c.difference:
-            pooled, new = len(names), len(names) + 1
-            panel.hlines(new, *100 * np.array(new_data_set(mean)), color="#bbbbbb", linewidth=5)
-            panel.hlines(pooled, 100 * mean.low, 100 * mean.high, color="black", linewidth=1.6)
-            panel.plot(100 * mean.mean, pooled, "D", color="black", markersize=4)
-        panel.axvline(0, color="#555555", linewidth=0.8)
-        panel.set_yticks(range(len(rows)), [style.short(name, 16) for name in rows])
-        title = style.short(f"{c.label} against {c.baseline}", 40 if columns == 1 else 30)
-        panel.set(ylim=(len(rows) - 0.4, -0.6), title=title)
-    figure.supxlabel("relative difference (%; left is better)", fontsize="medium")
+def pooled_figures(found: Sequence[Pooled]) -> Figures:
+    if shown := [one for one in best_first(found) if one.effects]:
+        yield from _leaderboard(shown)
+        yield from _forest(sorted(shown, key=lambda one: not _is_own(one))[:_ARMS])
+
+
+def _leaderboard(found: Sequence[Pooled]) -> Figures:
+    figure, (panel,) = style.panels(1, 0.7 + 0.26 * max(len(found), 2))
+    reach = _reach(found)
+    for y, one in enumerate(found):
+        values = _percent([effect.value for effect in one.effects])
+        spread = np.linspace(-0.28, 0.28, len(values) + 2)[1:-1]
+        colour = style.COLOURS[_is_own(one)]
+        _dots(panel, values, y + spread, reach, color=colour, alpha=0.45, markersize=2.5)
+        _pooled_mean(panel, one, y)
+    panel.set_yticks(range(len(found)), [style.short(one.comparison.label) for one in found])
+    for label, one in zip(panel.get_yticklabels(), found, strict=True):
+        label.set(**{"color": style.COLOURS[1], "weight": "bold"} if _is_own(one) else {})
+    _frame(panel, len(found), reach)
+    panel.set(xlabel=f"against {style.short(found[0].comparison.baseline)}: {_X_TITLE}")
     caption = (
-        "Each data set's difference and the pooled one, with 95% intervals. The grey bar is "
-        "where a new data set would fall."
+        "Each arm's pooled effect with its 95% interval, and a dot for each data set. Your own "
+        "tricks are in orange. A triangle stands for a dot beyond the axis."
+    )
+    yield "leaderboard", caption, figure
+
+
+def _forest(found: Sequence[Pooled]) -> Figures:
+    names = list(dict.fromkeys(effect.data for one in found for effect in one.effects))
+    rows, reach = [*names, "pooled", "a new data set"], _reach(found)
+    figure, panels = style.panels(len(found), 0.7 + 0.125 * len(rows), columns=_COLUMNS)
+    figure.set_figwidth(style.COLUMN_INCHES * (1 if len(found) <= 2 else 2))
+    for panel, one in zip(panels, found, strict=True):
+        colour, y = style.COLOURS[_is_own(one)], np.array([rows.index(e.data) for e in one.effects])
+        values, low, high = _percent([(e.value, e.low, e.high) for e in one.effects]).T
+        panel.hlines(y, low, np.minimum(high, 2 * reach[1]), color=colour, linewidth=0.8)
+        _dots(panel, values, y, reach, color=colour)
+        _pooled_mean(panel, one, len(names))
+        if mean := one.comparison.difference:
+            panel.hlines(len(rows) - 1, *_percent(new_data_set(mean)), color="#bbb", linewidth=4)
+        panel.set_yticks(range(len(rows)), [style.short(name, 20) for name in rows], fontsize=6)
+        panel.set_title(style.short(one.comparison.label, 16))
+        _frame(panel, len(rows), reach)
+    figure.supxlabel(_X_TITLE, fontsize="medium")
+    caption = (
+        f"Each data set's effect against {found[0].comparison.baseline} and the pooled one, with "
+        "95% intervals. The grey bar is where a new data set would fall."
     )
     yield "forest", caption, figure
+
+
+def _is_own(one: Pooled) -> bool:
+    return ".py:" in str(one.effects[0].group.point.get("trick"))
+
+
+def _percent(effects: Sequence) -> np.ndarray:
+    return 100 * np.expm1(np.minimum(effects, 100))
+
+
+def _reach(found: Sequence[Pooled]) -> tuple[float, float]:
+    """Of the axis that all panels share. It holds every pooled interval, and nearly all dots."""
+    values = [effect.value for one in found for effect in one.effects]
+    means = [mean for one in found if (mean := one.comparison.difference)]
+    ends = [0, *np.quantile(values, [0.02, 0.98], method="nearest")]
+    ends += [end for mean in means for end in (mean.low, mean.high) if np.isfinite(end)]
+    low, high = _percent([min(ends), max(ends)])
+    room = 0.06 * (high - low) or 1
+    return low - room, high + room
+
+
+def _dots(panel: Axes, x: np.ndarray, y: np.ndarray, reach: Sequence[float], **look: Any) -> None:
+    side = np.searchsorted(reach, x)
+    for number, marker in enumerate("<o>"):
+        at = x.clip(reach[0], reach[1])[side == number], y[side == number]
+        panel.plot(*at, marker, markeredgewidth=0, clip_on=False, in_layout=False, **look)
+
+
+def _pooled_mean(panel: Axes, one: Pooled, y: int) -> None:
+    if mean := one.comparison.difference:
+        panel.hlines(y, *_percent([mean.low, mean.high]), color="black", linewidth=1.6, zorder=3)
+        panel.plot(_percent([mean.mean]), y, "D", color="black", markersize=3.5)
+
+
+def _frame(panel: Axes, rows: int, reach: tuple[float, float]) -> None:
+    panel.axvline(0, color="#555555", linewidth=0.8)
+    panel.set(xlim=reach, ylim=(rows - 0.4, -0.6))
+    panel.xaxis.set_major_locator(MaxNLocator(4))

@@ -109,7 +109,7 @@ def _choices(study: Study) -> Iterator[str]:
     criterion, searched = study.criterion, [group for group in study.groups if group.budget]
     yield from (f"{text[0].upper()}{text[1:]}." for text in study.data.done)
     if criterion.metric == study.data.metric == "brier":
-        yield "The metric is the Brier score, since one class is so common that errors tell little."
+        yield "The metric is the Brier score: the default in a suite, and for rare classes."
     if (guess := study.guess()) is not None and criterion.metric != "calibration":
         yield f"Always guessing the {_guessed(study, guess)}."
     if tuned := dict.fromkeys(name for group in study.groups for name in group.tuned):

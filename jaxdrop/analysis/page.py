@@ -2,6 +2,7 @@
 
 import base64
 import dataclasses
+import html
 import io
 import warnings
 from collections.abc import Iterable, Sequence
@@ -14,6 +15,8 @@ from jaxdrop.analysis.compare import Comparison
 from jaxdrop.analysis.tables import COMPARISON_COLUMNS, Table, as_text
 from jaxdrop.store.files import write_atomically
 from jaxdrop.store.points import Row
+
+_DETAILS_ON_SCREEN = 16
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -34,6 +37,11 @@ class Report:
     def __str__(self) -> str:
         return f"{self.text}\n\nreport: {self.path}"
 
+    def _repr_html_(self) -> str:
+        """A notebook shows the page, in a frame that keeps its styles to itself."""
+        page = html.escape(self.path.read_text("utf-8"))
+        return f'<iframe srcdoc="{page}" style="width: 100%; height: 40rem; border: 0"></iframe>'
+
     def to_dataframe(self) -> pd.DataFrame:
         """A row for each comparison, as in `comparisons.csv`. Errors are fractions."""
         return pd.DataFrame(self.rows, columns=COMPARISON_COLUMNS)
@@ -53,8 +61,9 @@ class Page:
 
     @property
     def text(self) -> str:
+        is_short = 0 < len(self.details) <= _DETAILS_ON_SCREEN
         parts = [
-            f"{self.details_title}:\n{as_text(self.details)}" if self.details else "",
+            f"{self.details_title}:\n{as_text(self.details)}" if is_short else "",
             as_text(self.table),
             *map("\n".join, (self.verdicts, self.notes)),
         ]

@@ -1,6 +1,5 @@
 """One verdict from the same study on several data sets."""
 
-import collections
 import dataclasses
 import math
 import os
@@ -8,11 +7,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxdrop.analysis import tables, wording
+import numpy as np
+
+from jaxdrop.analysis import leaderboard, tables, wording
 from jaxdrop.analysis.effects import FEWEST_DATA_SETS, Effect, Pooled, new_data_set, pooled
+from jaxdrop.analysis.groups import Group
+from jaxdrop.analysis.leaderboard import in_percent
 from jaxdrop.analysis.page import Page, Report, remove_figures, with_figures, write_page
 from jaxdrop.analysis.poolable import check_poolable
 from jaxdrop.analysis.results import Results
+from jaxdrop.analysis.statistics import Estimate
 from jaxdrop.analysis.study import Study, check_options
 from jaxdrop.errors import InputError, listed
 from jaxdrop.store import formats
@@ -20,7 +24,8 @@ from jaxdrop.store.folder import given_or_temporary
 from jaxdrop.store.points import Row
 from jaxdrop.store.stored import StoredRuns
 
-_CAPTION = "Relative differences from the baseline, in percent, pooled over data sets."
+_SENTENCES = 4
+_CAPTION = "Effects against the baseline, in percent, pooled over data sets. Below zero is better."
 
 
 def pool(
@@ -33,9 +38,9 @@ def pool(
 ) -> Report:
     """Judges each arm over several data sets, each of which has a study of its own.
 
-    On one data set the effect is `(a - b) / ((a + b) / 2)`, for the mean test metrics of the arm
-    and the baseline, with AUC as `1 - AUC`. The verdict is on the mean of those effects, with a t
-    interval over data sets, and needs at least three.
+    On one data set the effect is `log((a + 0.05 t) / (b + 0.05 t))`, for the mean test metrics of
+    the arm and the baseline and the trivial guess's `t`, with AUC as `1 - AUC`. The verdict is on
+    the mean of those effects, with a t interval over data sets, and needs at least three.
 
     Args:
         baseline, figures: As in `report`.
@@ -77,30 +82,30 @@ def pooled_report(
     }
     check_poolable(whole, baseline)
     studies = {name: Study(stored, baseline=baseline, **options) for name, stored in named.items()}
-    found = pooled(studies, margin and margin / 100)
+    found = pooled(studies, _as_effect(margin))
 
-    table, rows = _table(found), [_row(one, margin) for one in found]
+    table, rows = leaderboard.leaderboard(found), [_row(one, margin) for one in found]
     absent = listed(name for name in failed if name not in named)
     lacks = f" It lacks {absent}, which failed." if absent else ""
     page = Page(
         title=f"{len(studies)} data sets",
-        verdicts=[_sentence(one, margin) + lacks for one in found]
-        or ["No verdict: no arm meets the baseline."],
+        verdicts=[sentence + lacks for sentence in _verdicts(found, margin)],
         notes=[
             *(f"Warning: {name} failed: {why}" for name, why in failed.items()),
             *_notes(studies, found),
         ],
         table=table,
-        details=_by_data_set(found),
+        details=leaderboard.each_data_set(found),
         details_title="Each data set",
     )
     folder.mkdir(parents=True, exist_ok=True)
     tables.write(folder, table, _CAPTION, rows)
+    leaderboard.write(folder, studies, found)
     remove_figures(folder)
     if figures:
-        from jaxdrop.analysis.forest import forest
+        from jaxdrop.analysis.forest import pooled_figures
 
-        page = with_figures(page, forest(found), folder, list(studies))
+        page = with_figures(page, pooled_figures(found), folder, list(studies))
     comparisons = [one.comparison for one in found]
     return Report(comparisons=comparisons, text=page.text, path=write_page(page, folder), rows=rows)
 
@@ -113,17 +118,18 @@ def _names(every: Sequence[StoredRuns]) -> list[str]:
     return [str(one.workdir) for one in every]
 
 
-def _percent(mean: float, low: float, high: float) -> str:
-    ends = f" ({100 * low:+.1f} to {100 * high:+.1f})" if math.isfinite(high) else ""
-    return f"{100 * mean:+.1f}%{ends}"
+def _as_effect(percent: float | None) -> float | None:
+    return percent and math.log1p(percent / 100)
 
 
-def _counts(effects: Sequence[Effect]) -> str:
-    tally = collections.Counter(effect.comparison.verdict for effect in effects)
-    counts = {verdict: tally[verdict] for verdict in ("better", "worse", "undecided")} | tally
-    return ", ".join(
-        f"{n} {verdict.replace('none', 'without one')}" for verdict, n in counts.items()
-    )
+def _verdicts(found: Sequence[Pooled], margin: float | None) -> list[str]:
+    """With many arms, the leaderboard speaks for them, and the notes say how they differ."""
+    if len(found) <= _SENTENCES:
+        return [_sentence(one, margin) for one in found] or [
+            "No verdict: no arm meets the baseline."
+        ]
+    effects = [effect for one in found for effect in one.effects]
+    return [f"The leaderboard has {len(found)} verdicts, {_effort(effects)}."]
 
 
 def _effort(effects: Sequence[Effect]) -> str:
@@ -139,59 +145,46 @@ def _sentence(one: Pooled, margin: float | None) -> str:
             f"No pooled verdict on {c.label} against {c.baseline}, which needs {FEWEST_DATA_SETS} "
             f"data sets and has {count}."
         )
-    low, high = (f"{100 * end:+.1f}%" for end in new_data_set(mean))
-    narrow = [
-        e.data
-        for e in one.effects
-        if any(wording.too_narrow(e.group)) or any(wording.too_narrow(e.base))
+    low, high = map(in_percent, new_data_set(mean))
+    sentences = [
+        f"{wording.claim(c, f'{margin or 0:g}%')}: {in_percent(mean.mean, mean.low, mean.high)} "
+        f"over {count} data sets, {_effort(one.effects)}",
+        *(_what_is_known(mean, one.effects) if c.verdict == "undecided" else ()),
+        f"On a new data set, expect {low} to {high}",
+        *wording.its_cost(c),
+        wording.what_differs(one.effects[0].group, one.effects[0].base),
     ]
-    return (
-        f"{wording.claim(c, f'{margin or 0:g}%')}: {_percent(mean.mean, mean.low, mean.high)} over "
-        f"{count} data sets, {_effort(one.effects)}. On a new data set, expect {low} to {high}."
-        + "".join(f" {text}." for text in wording.its_cost(c))
-        + f" {wording.what_differs(one.effects[0].group, one.effects[0].base)}."
-        + (f" But a range is too narrow on {listed(narrow)}." if narrow else "")
+    return ". ".join(sentences) + "."
+
+
+def _what_is_known(mean: Estimate, effects: Sequence[Effect]) -> Iterator[str]:
+    gain, loss = (in_percent(end).lstrip("+-") for end in (mean.low, mean.high))
+    bounds = [f"gain is under {gain}"] * (mean.low < 0) + [f"loss is under {loss}"] * (
+        mean.high > 0
     )
-
-
-def _table(found: Sequence[Pooled]) -> tables.Table:
-    rows = [["arm", "data sets", "verdicts on each", "mean difference (95% interval)", "verdict"]]
-    for c, effects in found:
-        mean = _percent(d.mean, d.low, d.high) if (d := c.difference) else ""
-        rows.append([c.label, str(len(effects)), _counts(effects), mean, c.verdict])
-    return rows
-
-
-def _by_data_set(found: Sequence[Pooled]) -> tables.Table:
-    return [["arm", "data", "metric", "pairs", "difference (95% interval)", "verdict"]] + [
-        [
-            c.label,
-            e.data,
-            e.group.criterion.name,
-            str(len(e.comparison.differences)),
-            _percent(e.value, e.low, e.high),
-            e.comparison.verdict,
-        ]
-        for c, effects in found
-        for e in effects
-    ]
+    yield f"Any {', and any '.join(bounds)}"
+    # Whether the seeds' luck explains half of the variance between the data sets.
+    is_luck = np.mean([effect.noise**2 for effect in effects]) > mean.sd**2 / 2
+    yield f"More {'seeds or more ' * bool(is_luck)}data sets would narrow that"
 
 
 def _row(one: Pooled, margin: float | None) -> Row:
     c, first = one.comparison, next(iter(one.effects), None)
     arms = (first.group.arm, first.base.arm) if first else (c.label, c.baseline)
-    return tables.comparison_row(
-        c, *arms, "relative", margin and margin / 100, _effort(one.effects)
-    )
+    return tables.comparison_row(c, *arms, "relative", _as_effect(margin), _effort(one.effects))
+
+
+def _is_too_narrow(group: Group) -> bool:
+    return any(wording.too_narrow(group))
 
 
 def _notes(studies: Mapping[str, Study], found: Sequence[Pooled]) -> Iterator[str]:
     for c, effects in found:
-        if large := [effect.data for effect in effects if abs(effect.value) > 1]:
-            yield (
-                f"Warning: {c.label} differs by over 100% on {listed(large)}, which may rest on a "
-                "handful of errors."
-            )
+        narrow = [e.data for e in effects if any(map(_is_too_narrow, (e.group, e.base)))]
+        if narrow:
+            yield f"Warning: for {c.label} or {c.baseline} a range is too narrow: {listed(narrow)}."
+        if effects and len(found) > _SENTENCES:
+            yield f"{c.label}: {wording.what_differs(effects[0].group, effects[0].base)}."
         if lacking := [name for name in studies if name not in {effect.data for effect in effects}]:
             yield (
                 f"{c.label} is not compared on {listed(lacking)}: it was skipped there, or has no "
@@ -206,7 +199,9 @@ def _notes(studies: Mapping[str, Study], found: Sequence[Pooled]) -> Iterator[st
         k for k, s in studies.items() if any(run.status == "unfinished" for run in s.stored.runs)
     ]:
         yield f"Warning: unfinished runs of {listed(busy)} are left out."
-    yield "A difference is relative to the mean of the two sides' metrics. Below zero is better."
+    if grouped := [name for name, study in studies.items() if study.data.done]:
+        yield f"Rows that belong together stay on one side of every split in {listed(grouped)}."
+    yield "An effect is the change in a data set's metric, in percent. Below zero is better."
     yield "All this holds for data sets like these: the interval takes them as a random sample."
     if found[1:]:
         yield "Verdicts are adjusted for their number (Holm); intervals are not."

@@ -3,7 +3,7 @@
 import bisect
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -213,6 +213,11 @@ def _one_sided(distance: float, se: float, df: float, n: int) -> float:
 def equivalence_p(d: Estimate, margin: float) -> float:
     """Two one-sided tests that the mean lies within `margin` of zero: the larger p-value."""
     return _one_sided(margin - _sizes(d.mean, d.bias)[1], d.se, d.df, d.n)
+
+
+def within_reach(mean: Estimate, values: Iterable[float]) -> Estimate:
+    """To be shown: the interval of a mean of errors, or the like, does not go below zero."""
+    return dataclasses.replace(mean, low=max(mean.low, 0)) if min(values) >= 0 else mean
 
 
 def holm(p_values: Sequence[float]) -> np.ndarray:

@@ -3,6 +3,7 @@
 import math
 import re
 import textwrap
+from collections.abc import Collection
 from pathlib import Path
 
 import pandas as pd
@@ -13,7 +14,7 @@ from jaxdrop.analysis.groups import Group
 from jaxdrop.analysis.study import Study
 from jaxdrop.analysis.wording import coverage, effort
 from jaxdrop.store.files import write_atomically
-from jaxdrop.store.points import Row, describe, in_words
+from jaxdrop.store.points import Row, describe
 from jaxdrop.store.tidy import cell
 
 Table = list[list[str]]  # The first row is the header.
@@ -164,11 +165,11 @@ def as_markdown(table: Table) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))
 
 
-def as_latex(table: Table, caption: str) -> str:
-    """A float that needs only booktabs. With graphicx too, a wide one shrinks to fit."""
+def as_latex(table: Table, caption: str, bold: Collection[tuple[int, int]] = ()) -> str:
+    """A float that needs only booktabs. `bold` has the row and column of some cells."""
 
     def escaped(text: str) -> str:
-        text = in_words(text).translate(str.maketrans(_LATEX))
+        text = text.translate(str.maketrans(_LATEX))
         return re.sub(r"(?<![\w.])-(?=\d)", "$-$", text)
 
     def stacked(text: str) -> str:
@@ -176,6 +177,8 @@ def as_latex(table: Table, caption: str) -> str:
         return r"\begin{tabular}[b]{@{}l@{}}" + r"\\".join(lines) + r"\end{tabular}"
 
     rows = [[escaped(re.sub(r" \(needs .*", "", text)) for text in row] for row in table[1:]]
+    for row, column in bold:
+        rows[row - 1][column] = rf"\textbf{{{rows[row - 1][column]}}}"
     header, *body = (" & ".join(row) + r" \\" for row in ([*map(stacked, table[0])], *rows))
     lines = [
         r"% Needs \usepackage{booktabs}. With graphicx, a wide table shrinks to fit.",

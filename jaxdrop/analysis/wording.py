@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from jaxdrop.analysis import tuning
 from jaxdrop.analysis.compare import Comparison
 from jaxdrop.analysis.groups import Group
+from jaxdrop.analysis.statistics import within_reach
 from jaxdrop.analysis.study import Study
 from jaxdrop.errors import listed
 from jaxdrop.store.points import in_words, rounded, setting_names, spell
@@ -82,6 +83,7 @@ def _without_a_verdict(study: Study) -> str:
     )
     seeds = "one seed"
     if mean.n > 1:
+        mean = within_reach(mean, best.final(f"test_{criterion.metric}").values())
         seeds = f"95% interval {criterion.ends(mean, mean.mean)}, over {mean.n} seeds alone"
     narrow = "".join(f" But {text}." for text in too_narrow(best))
     return f"{who} {amount} ({seeds}), {effort(best)}.{narrow} {why}"
@@ -167,12 +169,12 @@ def what_differs(group: Group, base: Group) -> str:
 
 def _what_would_decide(study: Study, c: Comparison) -> str:
     if c.seeds_needed:
-        return f"About {c.seeds_needed:,} seeds would decide it"
+        return f"About {c.seeds_needed:,} seeds would decide it, if the difference holds"
     if not (c.difference and c.difference.se_floor):
         return f"Only a {'wider ' if study.margin else ''}margin would decide it"
     if study.folds and c.difference.n == study.folds:
         return f"More shuffles may decide it: try {4 * study.folds} seeds. Else it needs more data"
-    needs = "more data" if study.folds else "more test data, or --folds"
+    needs = "more data" if study.folds else "more test data, or --folds in a new workdir"
     if c.difference.n < _ENOUGH_SEEDS:
         return f"More seeds may decide it: try 20. If they do not, it needs {needs}"
     return f"No number of seeds would decide it at this size: it needs {needs}"

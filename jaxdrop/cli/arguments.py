@@ -59,7 +59,7 @@ def checked(options: Options) -> Arguments:
     )
 
 
-def with_data(options: Options, arguments: Arguments) -> Arguments:
+def with_data(options: Options, arguments: Arguments, in_suite: bool = False) -> Arguments:
     data = load_dataset(options.dataset, **{name: getattr(options, name) for name in DATA_FLAGS})
     points = clean_points([fit_to_data(point, data) for point in arguments["points"]], None)
     arms = dict(map(split_arm, options.arm))
@@ -67,7 +67,8 @@ def with_data(options: Options, arguments: Arguments) -> Arguments:
         for point in (point for point in points if point["trick"]):
             discarding.check(point, {*options.given, *arms.get(point["arm"], ())}, data)
     flags = [*options.replay(), *versions_of(arguments["sources"]), DEFAULTS]
-    flags += _defaults(options, points, data, len(arguments["seeds"]))
+    metric = default_metric(data, in_suite)
+    flags += _defaults(options, points, data, len(arguments["seeds"]), metric)
     return arguments | {
         "data": data,
         "points": points,
@@ -80,13 +81,15 @@ def versions_of(files: Files) -> list[str]:
     return [f"--source={file}={version_of(file, content)}" for file, content in files.items()]
 
 
-def _defaults(options: Options, points: list[Point], data: Dataset, seeds: int) -> list[str]:
+def _defaults(
+    options: Options, points: list[Point], data: Dataset, seeds: int, metric: str
+) -> list[str]:
     """All that the flags leave open, so that a later change of a default cannot change a replay."""
     unset = options.defaults.keys() - {*options.given, *LOCAL, *SETTINGS, "arm"}
     values = {name: getattr(options, name) for name in sorted(unset)}
     settled: Arguments = {
         "scale": data.preprocessing.scale,
-        "metric": default_metric(data),
+        "metric": metric,
         "task": data.task,
     }
     settled |= {} if options.seeds else {"num_seeds": seeds}

@@ -45,7 +45,14 @@ def _sweep(options: Options, root: Path | None) -> tuple[Path, Results, list[str
     arguments = (suite_arguments if options.suite else sweep_arguments)(options)
     workdir = root or Path(options.workdir or derived_workdir(options, arguments)).expanduser()
 
+    shown: list[Plan] = []
+
     def show(plan: Plan) -> None:
+        shown.append(plan)
+        if plan.name and not options.dry_run:
+            if not shown[1:]:
+                terminal.show_suite(plan, arguments["data"], workdir)
+            return
         if options.replays:
             _check_replay(options, plan.manifest)
         is_new = not (options.workdir or plan.manifest.chunks or plan.name)

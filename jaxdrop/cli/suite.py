@@ -26,7 +26,7 @@ def suite_arguments(options: Options) -> Arguments:
     for name, (_, study, arguments) in lines.items():
         files |= arguments["sources"]
         try:
-            by_name[name] = loaded = with_data(study, arguments)
+            by_name[name] = loaded = with_data(study, arguments, in_suite=True)
             defaults[name] = loaded["flags"][loaded["flags"].index(DEFAULTS) + 1 :]
         except InputError as error:
             by_name[name] = error

@@ -1,6 +1,7 @@
 """What the command prints."""
 
 import sys
+from collections.abc import Collection
 from pathlib import Path
 
 import jax
@@ -19,6 +20,7 @@ from jaxdrop.sweeps.capacity import disk, host_needs
 from jaxdrop.sweeps.devices import device_kind, unused_gpu
 from jaxdrop.sweeps.execute import program_for, within_memory
 from jaxdrop.sweeps.plan import Plan
+from jaxdrop.sweeps.spec import Spec
 
 
 def show_warning(message: object, *_: object, **__: object) -> None:
@@ -30,15 +32,39 @@ def _field(name: str, text: str) -> None:
 
 
 def show_study(plan: Plan, shorter: Path | None = None) -> None:
-    spec, data = plan.spec, plan.manifest.data
     if plan.name:
         print(f"\n{plan.name}")
+    _show_device(plan.spec)
+    _show_data(plan)
+    _show_arms(plan.spec)
+    longer = sum(len(job.saved) for jobs in plan.jobs.values() for job in jobs if job.lengthens)
+    continued = f", {longer:,} of them on from shorter runs" if longer else ""
+    asked, left = len(plan.spec.points) * len(plan.spec.seeds), sum(plan.runs_left.values())
+    _field("runs", f"{asked:,}, with {left:,} left to train{continued}")
+    _field("workdir", str(plan.folder))
+    if shorter:
+        _field("note", f"A shorter study exists. To continue its runs, add --workdir={shorter}")
+
+
+def show_suite(first: Plan, names: Collection[str], workdir: Path) -> None:
+    """The arms are as on the first data set. `--dry_run` shows each."""
+    _show_device(first.spec)
+    _field("suite", f"{len(names)} data sets: {listed(names)}")
+    _show_arms(first.spec)
+    _field("workdir", str(workdir))
+
+
+def _show_device(spec: Spec) -> None:
     _field("device", f"{jax.local_device_count()} x {device_kind()}, {spec.precision}")
     if gpu := unused_gpu():
         show_warning(
             f"THE GPU IS NOT BEING USED ({gpu}). Install jaxdrop's cuda12 or cuda13 extra, as "
             "./launch.sh setup does, and check JAX_PLATFORMS and CUDA_VISIBLE_DEVICES."
         )
+
+
+def _show_data(plan: Plan) -> None:
+    spec, data = plan.spec, plan.manifest.data
     sizes = ", ".join(f"{count:,} {split}" for split, count in data.sizes.items())
     classes = data.classes if TASKS[data.task].stratified else ()
     task = TASKS[data.task].about(spec.splits.data.num_classes)
@@ -49,6 +75,9 @@ def show_study(plan: Plan, shorter: Path | None = None) -> None:
         for name, line in (dict(examples.account) | {"classes": listed(classes)}).items():
             if line:
                 _field(name, line)
+
+
+def _show_arms(spec: Spec) -> None:
     untried = [p | {"trial": 1} for p in spec.points if p.get("trial", 1) == 1]
     for arm in dict.fromkeys(point["arm"] for point in spec.points):
         points = [point for point in untried if point["arm"] == arm]
@@ -76,15 +105,8 @@ def show_study(plan: Plan, shorter: Path | None = None) -> None:
     _field(
         "seeds", listed(spec.seeds) + (f", each with {spec.trials} trials" if spec.trials else "")
     )
-    longer = sum(len(job.saved) for jobs in plan.jobs.values() for job in jobs if job.lengthens)
-    continued = f", {longer:,} of them on from shorter runs" if longer else ""
-    asked, left = len(spec.points) * len(spec.seeds), sum(plan.runs_left.values())
-    _field("runs", f"{asked:,}, with {left:,} left to train{continued}")
     if spec.sources:
         _field("source", listed(user_files.path_of(f"{file}:") for file in spec.sources))
-    _field("workdir", str(plan.folder))
-    if shorter:
-        _field("note", f"A shorter study exists. To continue its runs, add --workdir={shorter}")
 
 
 def show_needs(plan: Plan) -> None:

@@ -271,11 +271,13 @@ def reported_targets(data: Dataset | DataInfo) -> dict[str, int]:
     return {f"{TASKS[data.task].metric}_{name}": i for i, name in enumerate(data.target_names)}
 
 
-def default_metric(data: Dataset) -> str:
-    """The task's. But where always guessing is nearly always right, the error tells little."""
+def default_metric(data: Dataset, in_suite: bool = False) -> str:
+    """The task's. But errors are too few to pool, or to tell much where a guess is mostly right."""
     task, labels = TASKS[data.task], np.asarray(data.train.labels)
     if task.metric != "error":
         return task.metric
+    if in_suite and task.stratified:
+        return "brier"
     labels = labels if data.examples is None else data.examples.targets
     return "brier" if task.guess(labels, labels)["error"] <= _RARE + 1e-9 else "error"
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from jaxdrop.analysis.study import check_options
 from jaxdrop.choices import PRECISIONS
-from jaxdrop.data.dataset import Dataset
+from jaxdrop.data.dataset import Dataset, default_metric
 from jaxdrop.data.splits import Splits, splits_of
 from jaxdrop.errors import InputError, check_choice
 from jaxdrop.store.manifest import Choices
@@ -114,6 +114,7 @@ class Spec:
 
 
 def spec_of(
+    in_suite: bool,
     *,
     points: Iterable[Mapping[str, Any]],
     data: Dataset,
@@ -126,6 +127,7 @@ def spec_of(
 ) -> Spec:
     """From the arguments of `sweep`."""
     splits, trials = splits_of(data, folds), others["trials"]
+    splits.info = dataclasses.replace(splits.info, metric=default_metric(splits.data, in_suite))
     cleaned = with_trials(clean_points(points, epochs), trials)
     if (seeds := default_seeds(splits.round_size, trials) if seeds is None else seeds) is None:
         raise InputError("sweep needs seeds. Give their number, or list them.")

@@ -174,7 +174,7 @@ def _plan_each(
             failed[name] = arguments
             continue
         try:
-            spec = spec_of(**arguments)
+            spec = spec_of(bool(name), **arguments)
             for point in spec.points if name else ():
                 check_names(point, ["dataset"])
             plans.append(plan(name, spec, folders[name]))

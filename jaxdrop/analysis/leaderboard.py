@@ -1,0 +1,105 @@
+"""The tables of a pooled report: the arms in order, and each arm on each data set."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from jaxdrop.analysis import tables
+from jaxdrop.analysis.effects import Pooled, every_pair
+from jaxdrop.analysis.study import Study
+from jaxdrop.store.files import write_atomically
+
+_CAPTION = "Mean test scores of the chosen runs. The best of each row is in bold."
+_COLUMNS = ["dataset", "arm", "metric", "mean", "sd", "trivial", "effect"]
+
+
+def in_percent(mean: float, low: float = math.nan, high: float = math.nan) -> str:
+    """An effect and its interval, which are logarithms of ratios."""
+    mean, low, high = (100 * math.expm1(min(r, 100)) for r in (mean, low, high))
+    return f"{mean:+.1f}%" + (f" ({low:+.1f} to {high:+.1f})" if high < 1e40 else "")
+
+
+def best_first(found: Sequence[Pooled]) -> list[Pooled]:
+    """Those with too few data sets for a mean come last."""
+    return sorted(found, key=lambda one: getattr(one.comparison.difference, "mean", math.inf))
+
+
+def leaderboard(found: Sequence[Pooled]) -> tables.Table:
+    """A win is a data set on which the arm's mean is better than the baseline's."""
+    baselines = dict.fromkeys(one.comparison.baseline for one in found)
+    effects = {c.label: c.differences for c, _ in found}
+    ranks = pd.DataFrame(effects).assign(**dict.fromkeys(baselines, 0.0)).rank(axis=1).mean()
+    rows = {
+        name: (0.0, [name, "", "baseline", "", "", "", f"{ranks[name]:.1f}", "1.0"])
+        for name in baselines
+    }
+    for c, of_arm in found:
+        d, values = c.difference, [effect.value for effect in of_arm]
+        counts = sum(r < 0 for r in values), sum(r > 0 for r in values), len(values)
+        figures = (f"{x:.1f}" if math.isfinite(x) else "" for x in (ranks[c.label], c.cost))
+        label = f"{c.label} against {c.baseline}" if len(baselines) > 1 else c.label
+        row = [label, in_percent(d.mean, d.low, d.high) if d else "", c.verdict, *map(str, counts)]
+        rows[label] = d.mean if d else math.inf, [*row, *figures]
+    header = [
+        "arm",
+        "effect (95% interval)",
+        "verdict",
+        "wins",
+        "losses",
+        "of",
+        "mean rank",
+        "cost",
+    ]
+    return [header, *(row for _, row in sorted(rows.values(), key=lambda entry: entry[0]))]
+
+
+def each_data_set(found: Sequence[Pooled]) -> tables.Table:
+    return [["arm", "data", "metric", "pairs", "effect (95% interval)", "verdict"]] + [
+        [
+            *(c.label, e.data, e.group.criterion.name, str(len(e.comparison.differences))),
+            *(in_percent(e.value, e.low, e.high), e.comparison.verdict),
+        ]
+        for c, effects in found
+        for e in effects
+    ]
+
+
+def write(folder: Path, studies: Mapping[str, Study], found: Sequence[Pooled]) -> None:
+    """`by_dataset.csv`, `by_dataset.tex` and `pairs.csv`."""
+    effects = {(e.data, c.label): e.value for c, of_arm in found for e in of_arm}
+    effects |= {(e.data, c.baseline): 0.0 for c, of_arm in found for e in of_arm}
+    rows = [
+        (
+            *(name, group.label, study.criterion.metric, study.mean(group, "test"), score.sd),
+            *(study.guess(), effects.get((name, group.label))),
+        )
+        for name, study in studies.items()
+        for group in study.groups
+        if (score := group.on("test"))
+    ]
+    scores = pd.DataFrame(rows, columns=_COLUMNS)
+    write_atomically(folder / "by_dataset.csv", scores.to_csv(index=False))
+    write_atomically(folder / "by_dataset.tex", _as_latex(scores, studies))
+    pairs = [
+        tables.comparison_row(c, c.label, c.baseline, "relative", None, "")
+        for c in every_pair(found)
+    ]
+    kept = ["arm", "baseline", "pairs", "mean", "low", "high", "p_value", "verdict"]
+    write_atomically(folder / "pairs.csv", pd.DataFrame(pairs, columns=kept).to_csv(index=False))
+
+
+def _as_latex(scores: pd.DataFrame, studies: Mapping[str, Study]) -> str:
+    arms = list(scores["arm"].unique())
+    table, bold = [["data set", "metric", *arms]], set()
+    for name, rows in scores.groupby("dataset", sort=False):
+        criterion, means = (
+            studies[name].criterion,
+            dict(zip(rows["arm"], rows["mean"], strict=True)),
+        )
+        best = min(means.values(), key=lambda mean: criterion.sign * mean)
+        bold |= {(len(table), 2 + arms.index(arm)) for arm in means if means[arm] == best}
+        cells = [criterion.number(means[arm], best) if arm in means else "" for arm in arms]
+        table.append([name, criterion.title("test").removeprefix("test "), *cells])
+    return tables.as_latex(table, _CAPTION, bold)

@@ -1,0 +1,35 @@
+"""The real tables that come with the installation, and their suite."""
+
+import collections
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxdrop as jd
+from jaxdrop.cli import flags, suite
+from jaxdrop.data import collection
+
+
+@pytest.mark.filterwarnings("ignore:Column 'TotalHours' holds 1e.06")
+def test_every_table_of_the_suite_loads_and_meets_its_rule():
+    arguments = suite.suite_arguments(flags.parse("run", ["--suite=tables", "--arm=dropout"]))
+    tasks = collections.Counter()
+    for name, own in arguments["data"].items():
+        data, arms = own["data"], {point["arm"] for point in own["points"]}
+        rows = pd.DataFrame(np.reshape(x := data.examples.xs["train"], (len(x), -1)))
+        assert (len(rows.drop_duplicates()) >= 200, data.features <= 150) == (True, True), name
+        assert (own["baseline"], arms) == ("plain", {"plain", "dropout"})
+        tasks[data.task] += 1
+    assert tasks == {"classification": 31, "regression": 25}
+    assert set(collection.entries()) < set(arguments["data"])
+
+
+@pytest.mark.parametrize(
+    ("change", "said"), [({"sha256": "0123"}, "has been changed"), ({"file": "gone"}, "is missing")]
+)
+def test_a_table_that_is_changed_or_missing_is_refused_by_name(monkeypatch, change, said):
+    entry = collection.entries()["pima"] | change
+    monkeypatch.setattr(collection, "entries", lambda: {"pima": entry})
+    with pytest.raises(jd.InputError, match=f"table pima .*{said}.*pip install"):
+        jd.load_dataset("table:pima")
