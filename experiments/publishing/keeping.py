@@ -1,5 +1,6 @@
 """Copying what a finished study's figures rest on into `experiments/results/`."""
 
+import dataclasses
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -17,6 +18,8 @@ from jaxdrop.analysis import style
 from jaxdrop.analysis.effects import pooled
 from jaxdrop.analysis.page import Report
 from jaxdrop.analysis.study import Study
+from jaxdrop.store.formats import load_manifest
+from jaxdrop.store.manifest import save_manifest
 from jaxdrop.store.run import KEPT_SCORES, Run
 from jaxdrop.store.stored import StoredRuns
 
@@ -67,9 +70,7 @@ def _keep_suite(results: jd.Results, report: Report, kept: Path) -> None:
     if results.workdir.resolve() != kept.resolve():
         for name, stored in results.datasets.items():
             _keep_runs(stored, kept / name)
-            # A suite draws no curves, so each run's last row is enough.
-            rows = pd.read_csv(table := kept / name / "results.csv", dtype=str, na_filter=False)
-            rows.query("epoch == epochs or status != 'ok'").to_csv(table, index=False)
+            _keep_last_rows(kept / name)
         shutil.copy(results.workdir / "manifest.json", kept)
     shutil.copy(report.path.with_name("comparisons.csv"), kept)
     (kept / "report.txt").write_text(report.text + "\n")
@@ -85,6 +86,14 @@ def _keep_suite(results: jd.Results, report: Report, kept: Path) -> None:
     if kept in both and all(folder.exists() for folder in both):
         with matplotlib.rc_context(style.RC):
             regularisers.figure(RESULTS).savefig(both[0] / "figure.png")
+
+
+def _keep_last_rows(kept: Path) -> None:
+    """A suite draws no curves, so each run's last row is enough."""
+    rows = pd.read_csv(kept / "results.csv", dtype=str, na_filter=False)
+    rows = rows.query("epoch == epochs or status != 'ok'")
+    rows.to_csv(kept / "results.csv", index=False)
+    save_manifest(kept, dataclasses.replace(load_manifest(kept), finished_rows=len(rows)))
 
 
 def write_kept_scores(folder: Path, runs: Sequence[Run], metric: str) -> None:

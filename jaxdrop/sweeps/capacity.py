@@ -45,13 +45,14 @@ def first_guess(spec: Spec, family: Family, runs: int) -> int:
     return min(each * jax.local_device_count(), max(savable, 1))
 
 
-def at_once(spec: Spec, family: Family, needed: int) -> int:
-    """How many jobs train side by side, if each needs so many bytes."""
+def at_once(spec: Spec, family: Family, needed: int, runs: int = 1) -> int:
+    """How many jobs train side by side, if each has so many bytes and runs."""
     examples = len(spec.points) * len(spec.seeds) * family.steps * family.batch_size
     if examples * family.bytes.weights < _WORTH_SHARING:
         return 1
     fitting = int(SAFE_SHARE * devices.free_memory() // max(needed, 1))
-    return max(min(devices.cores(), _JOBS, spec.max_parallel or _JOBS, fitting), 1)
+    allowed = spec.max_parallel // runs if spec.max_parallel else _JOBS
+    return max(min(devices.cores(), _JOBS, allowed, fitting), 1)
 
 
 def _in_equal_shares(spec: Spec, runs: int, most: int, jobs: int) -> int:

@@ -98,7 +98,7 @@ class _Training:
             for job in jobs:
                 with _memory_explained(job.chunk.slots):
                     program = program_for(spec, job)
-                    most = capacity.at_once(spec, job.family, program.memory())
+                    most = capacity.at_once(spec, job.family, program.memory(), job.chunk.slots)
                     running.wait_until(lambda most=most: running.running < most)  # type: ignore[misc]
                     if self.failure:
                         return
