@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import jax
 import numpy as np
@@ -22,7 +23,7 @@ from experiments.benchmarks.ours import arguments_for, plan_of
 from experiments.benchmarks.work import ROOT, Work
 from jaxdrop.analysis.tables import Table, as_markdown
 from jaxdrop.errors import InputError
-from jaxdrop.sweeps.devices import AXIS
+from jaxdrop.sweeps import devices
 from jaxdrop.sweeps.plan import Plan
 from jaxdrop.sweeps.program import Program, memory_needed
 
@@ -76,7 +77,9 @@ def _mesh() -> jax.sharding.Mesh:
         'dnn_version_info { major: 9 minor: 10 } device_description_str: "NVIDIA H100 80GB HBM3"'
     )
     found = topologies.get_topology_desc(platform="cuda", target_config=target, topology="1x1x1")
-    return jax.make_mesh((1,), (AXIS,), (jax.sharding.AxisType.Auto,), devices=found.devices)
+    return jax.make_mesh(
+        (1,), (devices.AXIS,), (jax.sharding.AxisType.Auto,), devices=found.devices
+    )
 
 
 def _plan(flags: list[str]) -> Plan:
@@ -110,7 +113,8 @@ def _own_vmap(plan: Plan, mesh: jax.sharding.Mesh) -> Any:
 
 def _search(mesh: jax.sharding.Mesh) -> Table:
     """A search of small nets, as one chunk. Its time is that of its launches."""
-    with tempfile.TemporaryDirectory() as scratch:
+    as_on_a_gpu = mock.patch.object(devices, "cores", lambda: 1)
+    with tempfile.TemporaryDirectory() as scratch, as_on_a_gpu:
         search.write_table(table := Path(scratch, "table.csv"))
         plan = plan_of(
             arguments_for([*search.STUDY, f"--dataset={table}", "--max_parallel=320"]),

@@ -149,7 +149,9 @@ class Program:
 
     def _options(self, name: str) -> dict[str, Any]:
         options = {"xla_gpu_deterministic_ops": True} if self.spec.deterministic else {}
-        if not devices.on_cpu() or self.family.bytes.weights > _SMALL_MODEL:
+        is_small = self.family.bytes.weights <= _SMALL_MODEL
+        is_open = not jax.config.values["jax_disable_most_optimizations"]
+        if not (is_small and is_open and self.mesh.devices.flat[0].platform == "cpu"):
             return options
         # A small model's time goes largely to compiling, and only `train` would repay that.
         return options | dict(filter(_is_known, (_QUICK if name == "train" else _QUICKER).items()))
