@@ -25,7 +25,7 @@ def unbroken(tmp_path_factory):
 
 # Checkpoints after every slice of two steps, and signals itself at the Nth call of a function.
 KILLED = """
-import os, signal, sys, toy
+import os, signal, sys, time, toy
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits "ignore".
 from jaxdrop.sweeps import execute, trainer
 folder, where, count, number = sys.argv[1:3] + [int(n) for n in sys.argv[3:]]
@@ -40,6 +40,7 @@ def fatal(*arguments):
         if where == "fsync":
             os.ftruncate(arguments[0], 100)
         os.kill(os.getpid(), number)
+        time.sleep(0.3)  # For the main thread, which handles signals.
     return original(*arguments)
 setattr(owner, where, fatal)
 toy.sweep(folder, seeds=3, max_parallel=4)
