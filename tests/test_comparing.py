@@ -266,3 +266,11 @@ def test_a_line_of_a_flag_file_that_cannot_be_meant_is_refused(command, line, sa
     Path("f.flags").write_text(f"{line}\n")
     status, output = command(*SMALL, "--trials=2", "--flagfile=f.flags")
     assert (status, said in output) == (2, True), output
+
+
+def test_xlas_own_caches_are_kept_out_of_a_folder_that_hosts_may_share(command, monkeypatch):
+    setting = "jax_persistent_cache_enable_xla_caches"
+    monkeypatch.delenv(setting.upper(), raising=False)
+    jax.config.update(setting, "all")
+    command(*SMALL, "--dataset=absent.csv")
+    assert jax.config.values[setting] == "none"

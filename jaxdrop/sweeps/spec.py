@@ -127,7 +127,8 @@ def spec_of(
 ) -> Spec:
     """From the arguments of `sweep`."""
     splits, trials = splits_of(data, folds), others["trials"]
-    splits.info = dataclasses.replace(splits.info, metric=default_metric(splits.data, in_suite))
+    if in_suite:
+        splits.info = dataclasses.replace(splits.info, metric=default_metric(data, in_suite))
     cleaned = with_trials(clean_points(points, epochs), trials)
     if (seeds := default_seeds(splits.round_size, trials) if seeds is None else seeds) is None:
         raise InputError("sweep needs seeds. Give their number, or list them.")

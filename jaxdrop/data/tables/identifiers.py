@@ -10,7 +10,7 @@ from jaxdrop.data.tables.encoding import is_categorical
 
 _ID = re.compile(
     r"(?i:unnamed: \d+(\.\d+)?|level_0|index|idx|row|#|no\.?|nr\.?|number|(.*[ _.-])?(uu|gu)?id"
-    r"|id[ _.-].*)|.*[a-z]I[dD]|"
+    r"|id[ _.-].*)|.*[a-z]I[dD]"
 )
 _NUMBER = r"[ _.-]?(id|no\.?|nr|nbr|num|number|name|code|key|#)"
 _PEOPLE = (
@@ -43,7 +43,7 @@ def identifier_in(name: str, column: pd.Series) -> Identifier | None:
     # With more distinct values than this, it is an id.
     if _SOMEONE.fullmatch(name) or (name.lower() == "subject" and _are_numbered(column)):
         most = _FEW // 2
-    elif _ID.fullmatch(name) and name:
+    elif _ID.fullmatch(name):
         most = _FEW
     elif re.fullmatch(_THINGS, name.lower()) or (_are_codes(column) and not _KIND.fullmatch(name)):
         most = 3 * _FEW
