@@ -1,21 +1,17 @@
 """`jaxdrop run`: from its flags to a sweep and its report."""
 
-import re
 from pathlib import Path
 
 from jaxdrop.analysis.report import report, report_on
 from jaxdrop.analysis.results import Results
 from jaxdrop.analysis.study import Study
-from jaxdrop.cli import terminal
-from jaxdrop.cli.arguments import DATA_FLAGS, sweep_arguments
+from jaxdrop.cli import replay, terminal
+from jaxdrop.cli.arguments import sweep_arguments
 from jaxdrop.cli.flags import Options
 from jaxdrop.cli.suite import suite_arguments
 from jaxdrop.cli.workdir import derived_workdir, shorter_study
 from jaxdrop.errors import InputError, listed
 from jaxdrop.settings import user_files
-from jaxdrop.settings.build import KEEPS
-from jaxdrop.store import formats, sources
-from jaxdrop.store.manifest import FORMAT_VERSION, Manifest
 from jaxdrop.sweeps.plan import Plan
 from jaxdrop.sweeps.sweep import sweep
 
@@ -24,7 +20,7 @@ def run_study(options: Options) -> None:
     """A flag file may hold several commands, which grow one folder."""
     root = None
     for command in (*options.earlier, options):
-        with user_files.frozen(_copies(command)):
+        with user_files.frozen(replay.kept_copies(command)):
             root, results, failed = _sweep(command, root)
     if not options.dry_run:
         print(f"\n{_answer(options, root, results)}")
@@ -59,7 +55,7 @@ def _sweep(options: Options, root: Path | None) -> tuple[Path, Results, list[str
                 terminal.show_suite(plan, workdir)
             return
         if options.replays:
-            _check_replay(options, plan.manifest)
+            replay.check_same_study(options, plan.manifest)
         is_new = not (options.workdir or plan.manifest.chunks or plan.name)
         terminal.show_study(plan, shorter_study(workdir, plan) if is_new else None)
         if options.dry_run:
@@ -68,48 +64,3 @@ def _sweep(options: Options, root: Path | None) -> tuple[Path, Results, list[str
     with user_files.explaining(user_files.paths_read()):
         results = sweep(**arguments, workdir=workdir, on_plan=show, dry_run=options.dry_run)
     return workdir, results, [name for name in results.failed if name in arguments["data"]]
-
-
-def _check_replay(options: Options, new: Manifest) -> None:
-    """An older `flags.txt` leaves out its defaults, and today's may make it another study."""
-    old = options.replays and formats.load(options.replays)
-    if not isinstance(old, Manifest) or old.format_version == FORMAT_VERSION:
-        return
-    typed = {*re.findall(r"--(?:no)?(?:arm=)?(\w+)", " ".join(options.typed))}
-    typed |= {*KEEPS} if typed & {*KEEPS} else set()
-    changed: list[str] = []
-    for point in (point for point in new.settings if point["arm"] not in typed):
-        others = ([k for k in was.keys() - typed if point.get(k) != was[k]] for was in old.settings)
-        changed += [f"{name} in arm {point['arm']!r}" for name in min(others, key=len)]
-    if not typed & {*DATA_FLAGS} and new.data.checksum != old.data.checksum:
-        changed.append("the data's splits or scale")
-    if changed:
-        raise InputError(
-            f"{options.replays} is from an earlier version, and today's defaults would change "
-            f"{listed(sorted({*changed}))}. Add the flags that CHANGELOG.md gives for that."
-        )
-
-
-def _copies(options: Options) -> dict[str, Path]:
-    """A replay runs the code that its folder kept, but for files that the command line names."""
-    if not options.replays:
-        if options.source:
-            raise InputError(
-                "--source is for a run folder's flags.txt. Replay that, with --flagfile."
-            )
-        return {}
-    versions = formats.unnamed_sources(options.replays)
-    versions |= dict(flag.rpartition("=")[::2] for flag in options.source)
-    copies, typed = {}, " ".join(options.typed)
-    for file, version in versions.items():
-        if re.search(rf"[=,+ ]{re.escape(file)}(:| |$)", typed):
-            continue
-        if copy := sources.find(options.replays, version):
-            copies[file] = copy.resolve()
-        elif not sources.is_version(user_files.path_of(f"{file}:"), file, version):
-            raise InputError(
-                f"{options.replays / 'source'} lacks the version of {file} that its runs had, and "
-                f"{file} here may be another. Restore the copy; or to run {file} as it is now, "
-                "type the flags in place of --flagfile."
-            )
-    return copies
