@@ -11,6 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 
 import jaxdrop as jd
+from jaxdrop.core import streams
+from jaxdrop.training.fast_paths import ignores_filler
 
 KEY = jax.random.key(0)
 
@@ -123,6 +125,64 @@ def test_a_last_batch_that_is_filled_up_trains_as_a_smaller_one(per):
     ends = [jd.train(jd.init_state(KEY, r), r, toy.data(), epochs=2) for r in (filled, smaller)]
     assert_trees_close(*ends)
     assert ends[0][1]["frozen_fraction"].min() > 0.1
+
+
+def jitter(key, x):
+    return x + 0.5 * jax.random.normal(jax.random.split(key)[1], x.shape)
+
+
+@pytest.mark.parametrize(
+    ("change", "is_filled"),
+    [
+        (jitter, True),
+        (lambda key, x: x * jax.random.bernoulli(key, 0.7, (len(x), 1)), True),
+        (lambda key, x: jitter(key, x) - x.mean(axis=0), False),
+        (lambda key, x: jitter(key, x) + x[::-1], False),
+        (lambda key, x: jitter(key, x) + 9 / len(x), False),
+        (lambda key, x: jitter(key, x) + np.full(4, 9 / len(x)), False),
+        (jax.jit(lambda key, x: jitter(key, x) + np.full(4, 9 / len(x))), False),
+        (jax.jit(jitter), True),
+        (lambda key, x: jitter(key, x.T).T, False),
+        (lambda key, x: jitter(key, x) if len(x) > 9 else x, False),
+    ],
+)
+def test_a_transform_sees_filler_only_where_that_cannot_change_its_rows(change, is_filled):
+    recipe = dataclasses.replace(
+        toy.build(data := toy.data()),
+        batch_size=29,
+        transform=lambda key, batch: (change(key, batch[0]), batch[1]),
+    )
+    state = jd.init_state(KEY, recipe)
+    assert ignores_filler(state, recipe, data.train) == is_filled
+    trained, _ = jd.train(state, recipe, data, epochs=1)
+    order = streams.permutations(streams.stream(state.key, streams.ORDER, 0), 1, 60)[0]
+    for rows in np.split(np.asarray(order), [29, 58]):
+        batch = data.train.x[rows], data.train.labels[rows]
+        state, _ = jax.jit(jd.train_step)(state, recipe, batch)
+    assert_trees_close(trained, state)
+
+
+def test_a_transform_may_pass_on_plain_values_and_be_debugged_without_jit():
+    def first_half(forward, loss, batch):
+        x, (labels, half) = batch
+        outputs, buffers = forward(x[:half])
+        return loss(outputs, labels[:half]).mean(), buffers
+
+    def halving(key, batch):
+        return jitter(key, batch[0]), (batch[1], len(batch[0]) // 2)
+
+    def looking(_, batch):
+        seen.append(float(abs(batch[0]).sum()))
+        return batch
+
+    seen, data = [], toy.data()
+    recipe = dataclasses.replace(toy.build(data), batch_size=40, noise=None)
+    halved = dataclasses.replace(recipe, transform=halving, objective=first_half)
+    assert jd.train(jd.init_state(KEY, halved), halved, data, epochs=1)[0].step == 2
+    with jax.disable_jit():
+        recipe = dataclasses.replace(recipe, transform=looking)
+        jd.train(jd.init_state(KEY, recipe), recipe, data, epochs=1)
+    assert sum(seen) == pytest.approx(abs(data.train.x).sum(), rel=1e-5)
 
 
 @pytest.mark.parametrize("former", [{"lead": None}, {"lead": np.float32(2)}, {"buffers": ...}])

@@ -23,9 +23,11 @@ def tables(folder: Path) -> Iterator[Table]:
     train = Trainer.train
 
     def timed(trainer: Trainer, most: int) -> int:
-        epoch, began = trainer.step // trainer.job.family.steps_per_epoch, time.perf_counter()
+        first, began = trainer.step, time.perf_counter()
         count = train(trainer, most)
-        epochs[epoch] += time.perf_counter() - began
+        took = time.perf_counter() - began
+        for step in range(first, first + count):  # A call may end in a later epoch.
+            epochs[step // trainer.job.family.steps_per_epoch] += took / count
         return count
 
     with (

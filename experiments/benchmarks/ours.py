@@ -37,21 +37,23 @@ def _arguments(work: Work, *flags: str) -> dict[str, Any]:
 
 
 def command(work: Work, folder: Path) -> Contender:
-    """The command's whole loop, checkpoints included, paused after each epoch."""
+    """The command's whole loop, checkpoints included, paused after each turn's steps."""
     arguments = _arguments(work, "--eval_every=100")
     go: queue.Queue[bool] = queue.Queue()
     done: queue.Queue[None] = queue.Queue()
-    end_epoch = Trainer.end_epoch
+    take_steps = Trainer.train
 
-    def pause(running: Trainer) -> Any:
-        if running.program.spec.splits.data is arguments["data"]:  # The patch outlasts the race.
+    def pausing(running: Trainer, most: int) -> int:
+        if running.program.spec.splits.data is not arguments["data"]:
+            return take_steps(running, most)  # The patch outlasts the race.
+        if running.step and not running.step % work.steps:
             done.put(None)
             go.get()
-        return end_epoch(running)
+        return take_steps(running, min(most, work.steps - running.step % work.steps))
 
     def train() -> None:
         go.get()
-        with mock.patch.object(Trainer, "end_epoch", pause):
+        with mock.patch.object(Trainer, "train", pausing):
             jd.sweep(**arguments, workdir=folder)
 
     def turn() -> None:

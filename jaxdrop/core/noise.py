@@ -117,7 +117,7 @@ def gaussian(keep: Keep, *, per: str = "example") -> Noise:
 
     def draw(bits: jax.Array, shape: tuple[int, ...], keep: Scalar, _: str) -> jax.Array:
         keep = _float32(keep)
-        return 1 + jnp.sqrt((1 - keep) * _reciprocal(keep)) * streams.normal(bits, shape)
+        return 1 + jnp.sqrt((1 - keep) * _reciprocal(keep)) * _stored(streams.normal(bits, shape))
 
     sample = FromBits(_at_every_site(draw, keep, per, "train"))
     return Noise(sample=sample, mean=_means(lambda keep, _: keep, keep, "train"))
@@ -201,10 +201,8 @@ def _means(share: Callable, keep: Keep, scaling: str | None) -> Callable[[Sequen
 
 
 def _stored(draws: jax.Array) -> jax.Array:
-    """A CPU would redo the hash for each run that shares it, in both passes. A GPU should."""
-    if draws.size > _MOST_STORED:
-        return draws
-    return jax.lax.platform_dependent(draws, cpu=jax.lax.optimization_barrier, default=lambda x: x)
+    """A large array of draws costs more to store than to hash again."""
+    return streams.stored(draws) if draws.size <= _MOST_STORED else draws
 
 
 def _scaled(on: jax.Array, keep: Scalar, scaling: str) -> jax.Array:

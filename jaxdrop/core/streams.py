@@ -65,13 +65,18 @@ def normal(bits: jax.Array, shape: tuple[int, ...]) -> jax.Array:
 
 
 def permutations(key: jax.Array, rows: int, size: int) -> jax.Array:
-    """`[rows, size]`: an independent shuffle of `range(size)` in each row.
+    """`[rows, size]`: an independent shuffle of `range(size)` in each row."""
+    return shuffled(key, jnp.broadcast_to(jnp.arange(size), (rows, size)), size)
+
+
+def shuffled(key: jax.Array, places: jax.Array, size: jax.Array | int) -> jax.Array:
+    """For each row of `places`, what a shuffle of `range(size)` of its own has at those places.
 
     This is the swap-or-not shuffle of Hoang, Morris and Rogaway. Each round pairs `x` with
     `pivot - x` and tosses one coin a pair. Unlike a sort, it is all elementwise.
     """
-    bits = jax.random.bits(key, (_SHUFFLE_ROUNDS, 2, rows, 1), jnp.uint32)
-    n = np.uint32(size)
+    bits = jax.random.bits(key, (_SHUFFLE_ROUNDS, 2, len(places), 1), jnp.uint32)
+    n = jnp.uint32(size)
 
     def swap_or_not(x: jax.Array, choices: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
         pivot, salt = choices
@@ -80,9 +85,14 @@ def permutations(key: jax.Array, rows: int, size: int) -> jax.Array:
         return jnp.where(heads, partner, x), None
 
     def shuffle(unroll: bool) -> jax.Array:
-        start = jnp.broadcast_to(jnp.arange(size, dtype=jnp.uint32), (rows, size))
-        return jax.lax.scan(swap_or_not, start, (bits[:, 0] % n, bits[:, 1]), unroll=unroll)[0]
+        choices = bits[:, 0] % n, bits[:, 1]
+        return jax.lax.scan(swap_or_not, places.astype(jnp.uint32), choices, unroll=unroll)[0]
 
     # A loop compiles faster, but a GPU would launch two kernels for each of its rounds.
-    shuffled = jax.lax.platform_dependent(cpu=lambda: shuffle(False), default=lambda: shuffle(True))
-    return shuffled.astype(jnp.int32)
+    found = jax.lax.platform_dependent(cpu=lambda: shuffle(False), default=lambda: shuffle(True))
+    return found.astype(jnp.int32)
+
+
+def stored(draws: jax.Array) -> jax.Array:
+    """A CPU would compute draws again for each run that shares them. On a GPU that is cheaper."""
+    return jax.lax.platform_dependent(draws, cpu=jax.lax.optimization_barrier, default=lambda x: x)

@@ -20,6 +20,8 @@ from jaxdrop.data.examples import Examples
 from jaxdrop.data.tables.encoding import fit_encoding
 from jaxdrop.errors import InputError
 
+_BYTES_KEPT = 1 << 20  # Of a small table's folds, each of which a sweep asks for several times.
+
 
 class Splits:
     """One split for every seed. Another way to split is a subclass.
@@ -77,12 +79,16 @@ class Folds(Splits):
     def __init__(self, examples: Examples, data: Dataset, folds: int) -> None:
         super().__init__(data)
         self._examples, self.round_size = examples, folds
+        self._prepared = {1: data}
 
     def for_seed(self, seed: int) -> Dataset:
-        if seed == 1:
-            return self.data
+        if seed in self._prepared:
+            return self._prepared[seed]
         rows = self._examples.rows(self.round_size, seed)
-        return prepare(self._examples, rows).replace(folds=self.round_size)
+        data = prepare(self._examples, rows).replace(folds=self.round_size)
+        if len(self._prepared) * data.train.x.nbytes < _BYTES_KEPT:
+            self._prepared[seed] = data
+        return data
 
     def for_training(self, seed: int, train_size: int | None) -> Dataset:
         """Short splits repeat their first rows, and categories that a fold lacks are zeros."""

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Primitive, Var, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Jaxpr, Primitive, jaxprs_in_params
 from jax.interpreters import ad, batching
 
-from jaxdrop.core.jaxprs import Equation
+from jaxdrop.core.jaxprs import Equation, as_traced, interpret
 from jaxdrop.errors import InputError
 
 Shape = tuple[int, ...]
@@ -125,24 +125,14 @@ def with_masks(function: Callable[[], Any], masks: Callable[[Marker], jax.Array]
 
 
 def _replay(program: Jaxpr | ClosedJaxpr, arguments: Arrays, masks: Arrays) -> Arrays:
-    jaxpr = getattr(program, "jaxpr", program)
-    inputs = [*getattr(program, "consts", ()), *arguments]
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], inputs, strict=True))
+    left = iter(masks)
 
-    def read(variable: Var | Literal) -> jax.Array:
-        return variable.val if isinstance(variable, Literal) else values[variable]
-
-    for equation in jaxpr.eqns:
-        primitive, operands = equation.primitive, list(map(read, equation.invars))
+    def rule(equation: Equation, operands: Arrays) -> Arrays:
         if inside := list(_markers([equation])):
-            results = _masked(equation, operands, masks[: len(inside)], inside[0].name)
-            masks = masks[len(inside) :]
-        else:
-            with equation.ctx.manager:
-                results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
-            results = results if primitive.multiple_results else [results]
-        values.update(zip(equation.outvars, results, strict=True))
-    return list(map(read, jaxpr.outvars))
+            return _masked(equation, operands, [next(left) for _ in inside], inside[0].name)
+        return as_traced(equation, operands)
+
+    return interpret(program, arguments, rule)
 
 
 def _masked(equation: Equation, operands: Arrays, masks: Arrays, name: str) -> Arrays:

@@ -24,8 +24,10 @@ def device_kind() -> str:
 
 def cores() -> int:
     """How many jobs can train at once. An accelerator, or several devices, share one job."""
-    if not on_cpu() or jax.local_device_count() > 1:
-        return 1
+    return host_cores() if on_cpu() and jax.local_device_count() == 1 else 1
+
+
+def host_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

@@ -53,7 +53,7 @@ def execute(plans: Sequence[Plan], callback: Callback | None) -> dict[str, Input
             for plan in plans:
                 begun.append(training := _Training(plan, running, callback, bar))
                 for jobs in plan.jobs.values():
-                    if devices.cores() == 1:  # On one core, compiling meanwhile gains nothing.
+                    if devices.host_cores() == 1:  # On one core, compiling meanwhile gains nothing.
                         running.wait_for_fewer_than(1)
                     compile_ahead(queue)
                     del queue[0]
@@ -185,9 +185,9 @@ def _seconds(action: Callable[[], None]) -> float:
     return time.monotonic() - began
 
 
-def compile_ahead(queue: Sequence[tuple[Plan, list[Job]]]) -> None:
+def compile_ahead(queue: Sequence[tuple[Plan, list[Job]]], programs: int = AHEAD) -> None:
     """`queue` has the jobs of each program that is still to train."""
-    for plan, jobs in queue[: AHEAD if devices.cores() > 1 else 1]:
+    for plan, jobs in queue[: programs if devices.host_cores() > 1 else 1]:
         program_for(plan.spec, jobs[0]).compile_meanwhile()
 
 

@@ -8,20 +8,24 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
+import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxdrop.core.model import Tree
 from jaxdrop.store.chunk import Chunk
 from jaxdrop.store.points import Point
 from jaxdrop.sweeps import devices
+from jaxdrop.sweeps.divergence import until_suspect
 from jaxdrop.sweeps.spec import Spec
 from jaxdrop.sweeps.trace import Carry, Family, Inputs
 
 ROWS, EVERYWHERE = PartitionSpec(devices.AXIS), PartitionSpec()
 _SMALL_MODEL = 256 << 10  # Bytes of weights.
+_LIGHT_CHUNK = 1 << 30  # Bytes in all.
 _QUICK = {"xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE", "xla_cpu_prefer_vector_width": 512}
 _QUICKER = _QUICK | {"xla_backend_optimization_level": 1, "xla_cpu_use_fusion_emitters": False}
-_KEPT = 32  # Compiled functions, so that memory does not grow with their number.
+MOST_PROGRAMS = 16  # That stay compiled, so that memory does not grow with their number.
+_KEPT = 4 * MOST_PROGRAMS  # Their functions.
 # By all that they depend on, so that new data of the same shape compiles nothing.
 _COMPILED: dict[tuple, Future] = {}
 # Functions of one name compile in turn, so that the second of two equal ones hits JAX's cache.
@@ -62,9 +66,10 @@ class Program:
     def compile_meanwhile(self) -> list[Future]:
         """Compiles in other threads, while this one goes on tracing.
 
-        Not for a GPU, whose autotuner times kernels and allocates memory as it compiles.
+        Not for a large chunk on a GPU, whose autotuner needs the memory as it compiles.
         """
-        if not devices.on_cpu() or devices.needs_gspmd(self.mesh):
+        is_light = self.chunk.slots * sum(self.family.bytes) <= _LIGHT_CHUNK
+        if not (devices.on_cpu() or is_light) or devices.needs_gspmd(self.mesh):
             return []
         return [self._compiling(name) for name in ("train", "start", "evaluate", "draw")]
 
@@ -76,7 +81,6 @@ class Program:
         """The jitted function, and the shapes of its arguments."""
         function, chunk = self.family.functions[name], self.chunk
         carry, inputs = function.arguments
-        takes_key = inputs.key is not None
         specs = Inputs(
             seed=ROWS,
             values=ROWS,
@@ -84,20 +88,22 @@ class Program:
             key=ROWS,
             step=EVERYWHERE,
             count=EVERYWHERE,
+            examples=EVERYWHERE,
             draws=ROWS,
+            ceiling=ROWS,
         )
 
         def over_points(carry: Carry | None, inputs: Inputs) -> Tree:
             """One seed's runs. What they share is left unbatched, and so computed once."""
-            if carry and takes_key:
+            if name == "draw":  # They share all their draws.
+                return function(None, inputs)
+            if carry and name == "train":
                 inputs = inputs._replace(key=carry.state.key[0])
             shared = jax.tree.map(lambda values: values[0], inputs.values)
 
             def one_run(carry: Carry | None, varying: Point) -> Tree:
                 return function(carry, inputs._replace(values=shared | varying))
 
-            if name == "draw":  # They share all their draws.
-                return one_run(jax.tree.map(lambda leaf: leaf[0], carry), {})
             return _map(one_run, chunk.width, carry, {k: inputs.values[k] for k in chunk.varying})
 
         def over_seeds(carry: Carry | None, inputs: Inputs) -> Tree:
@@ -108,12 +114,18 @@ class Program:
 
             return _map(one_seed, len(inputs.seed), carry, by_seed)
 
-        over_seeds.__name__ = f"{name}_runs"  # For profiles and JAX's compilation log.
-        sharded = jax.shard_map(
-            over_seeds, mesh=self.mesh, in_specs=(ROWS, specs), out_specs=ROWS, check_vma=False
-        )
-        shapes = Inputs(*map(self._stacked, inputs._replace(key=None), specs))
+        shapes = Inputs(*map(self._stacked, inputs, specs))
         shapes = shapes._replace(values=self._stacked(inputs.values, ROWS, chunk.width))
+        whole: Callable = over_seeds
+        if name == "train":
+            whole = until_suspect(over_seeds, self.family.steps_per_epoch)
+            shapes = shapes._replace(
+                key=None, ceiling=self._stacked(np.float32(0), ROWS, chunk.width)
+            )
+        whole.__name__ = f"{name}_runs"  # For profiles and JAX's compilation log.
+        sharded = jax.shard_map(
+            whole, mesh=self.mesh, in_specs=(ROWS, specs), out_specs=ROWS, check_vma=False
+        )
         jitted = jax.jit(sharded, donate_argnums=(0,) if name == "train" else ())
         return jitted, (self._stacked(carry, ROWS, chunk.width), shapes)
 

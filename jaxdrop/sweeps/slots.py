@@ -33,7 +33,7 @@ class Slots:
     def views(self, array: jax.Array) -> list[np.ndarray]:
         """The inverse, as views of the one copy that the host gets."""
         array = jax.random.key_data(array) if is_key(array) else array
-        rows = [row for shard in shards(array) for row in shard]
+        rows = [row for shard in _shards(array) for row in shard]
         return [rows[i][j] for i, j in zip(*self.index, strict=True)]
 
 
@@ -46,7 +46,7 @@ def slots_of(chunk: Chunk) -> Slots:
     return Slots(runs, np.unravel_index(first_slots, runs.shape))
 
 
-def shards(array: jax.Array) -> list[np.ndarray]:
+def _shards(array: jax.Array) -> list[np.ndarray]:
     if array.sharding.num_devices == 1:
         return [np.asarray(array)]
     ordered = sorted(array.addressable_shards, key=lambda shard: shard.index[0].start or 0)

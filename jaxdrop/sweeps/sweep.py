@@ -20,10 +20,12 @@ from jaxdrop.sweeps.capacity import check_disk
 from jaxdrop.sweeps.execute import AHEAD, Callback, compile_ahead, execute
 from jaxdrop.sweeps.plan import Plan, plan
 from jaxdrop.sweeps.points import Static, check_names
+from jaxdrop.sweeps.program import MOST_PROGRAMS
 from jaxdrop.sweeps.spec import Build, spec_of
 
 Arguments = Mapping[str, Any]  # Those of `sweep` for one data set.
 _OF_THE_WHOLE_STUDY = ("workdir", "callback", "on_plan", "dry_run")
+_PLANS_A_COMPILATION = 4  # Planning four data sets takes about as long as compiling for one.
 
 
 def sweep(
@@ -186,7 +188,8 @@ def _plan_each(
         except Exception as error:  # A user's code may fail on some data only.
             failed[name] = error
         if compiles and len(by_name) > AHEAD:
-            compile_ahead([(plan, jobs) for plan in plans for jobs in plan.jobs.values()])
+            queue = [(plan, jobs) for plan in plans for jobs in plan.jobs.values()]
+            compile_ahead(queue, min(1 + len(plans) // _PLANS_A_COMPILATION, MOST_PROGRAMS))
     _go_on_without(failed, others=bool(plans))
     return plans, failed
 

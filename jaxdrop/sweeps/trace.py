@@ -28,9 +28,12 @@ from jaxdrop.sweeps.probe import probed_step
 from jaxdrop.sweeps.signature import Traced
 from jaxdrop.sweeps.spec import Spec, settings_for
 from jaxdrop.training import evaluation, loop
+from jaxdrop.training.draws import Drawer, Draws, drawer_for
 from jaxdrop.training.fit import check_forward, trace_forward, with_task
 from jaxdrop.training.probes import probed
-from jaxdrop.training.step import Recipe, TrainState, state_from_root
+from jaxdrop.training.step import Recipe, TrainState, dense_step, state_from_root
+
+_STEPS_DRAWN, _ROWS_DRAWN = 128, 2**16  # At most, at a time.
 
 
 class Carry(NamedTuple):
@@ -44,7 +47,8 @@ class Inputs(NamedTuple):
     """What a run's functions take beside the carry. Each needs only some of it.
 
     The key and the step are also in the state. Here they are the same for all runs of a seed, so
-    that those gather one batch and draw one set of bits.
+    that those gather one batch and draw one set of bits. `draw` takes neither data nor settings,
+    so that one compiled program serves all data sets.
     """
 
     seed: Tree
@@ -53,7 +57,9 @@ class Inputs(NamedTuple):
     key: Tree = None
     step: Tree = None
     count: Tree = None  # Of the steps to take.
+    examples: Tree = None  # In the training split.
     draws: Tree = None
+    ceiling: Tree = None  # See `divergence.until_suspect`.
 
 
 class Bytes(NamedTuple):
@@ -78,6 +84,7 @@ class Family:
         recipe: `(data, traced values) -> Recipe`.
         functions: `start`, `draw`, `train` and `evaluate`, each of a `Carry` and `Inputs`.
         carry, data, outputs: The shapes of those, and of the model's outputs for one example.
+        steps_drawn: The steps that one call of `draw` is for. It starts at a multiple of them.
         step: One training step, whose arithmetic is the family's cost.
         metrics: Those that are evaluated. With the step's and the probes, they make the `columns`.
         own_metrics: The names of those that the recipe brings.
@@ -94,6 +101,7 @@ class Family:
     carry: Carry
     outputs: jax.ShapeDtypeStruct
     steps_per_epoch: int
+    steps_drawn: int
     batch_size: int
     metrics: dict[str, MetricInfo]
     own_metrics: list[str]
@@ -115,7 +123,7 @@ class Family:
     @functools.cached_property
     def ignored(self) -> set[str]:
         """The traced settings that have no effect."""
-        used = [function.used()[1].values for function in self.functions.values()]
+        used = [f.used()[1].values for name, f in self.functions.items() if name != "draw"]
         return {name for name in self.traced if not any(jax.tree.leaves([u[name] for u in used]))}
 
     @property
@@ -200,6 +208,8 @@ def _trace(spec: Spec, point: Point, static: list[str], recipe_for: Callable) ->
     def start(_: None, inputs: Inputs) -> Carry:
         recipe, data = recipe_and_data(inputs)
         state = state_from_root(streams.seed_root(inputs.seed), recipe)
+        # A seed's runs share their initial weights.
+        state = state.replace(params=jax.tree.map(streams.stored, state.params))
         facts_from_start.append(_inspect(recipe, state, data))
         return Carry(state, loop.zero_sums(state, recipe, data.train))
 
@@ -208,18 +218,22 @@ def _trace(spec: Spec, point: Point, static: list[str], recipe_for: Callable) ->
     carry, (facts,) = functions["start"].result, facts_from_start
     steps_per_epoch = loop.steps_per_epoch(examples, facts.recipe.batch_size)
 
-    def draw(carry: Carry, inputs: Inputs) -> loop.EpochDraws:
-        epoch_start = inputs.step - inputs.step % steps_per_epoch
-        state = carry.state.replace(key=inputs.key, step=epoch_start)
-        return loop.epoch_draws(state, recipe_and_data(inputs)[0], examples)
+    steps_drawn = min(_STEPS_DRAWN, max(_ROWS_DRAWN // (facts.drawer.batch_size or 1), 1))
+    if facts.recipe.step is not dense_step:  # It may change the key that the next epoch draws by.
+        steps_drawn = steps_per_epoch
+
+    def draw(_: None, inputs: Inputs) -> Draws:
+        steps = inputs.step + jnp.arange(steps_drawn, dtype=jnp.int32)
+        return facts.drawer(inputs.key, steps, inputs.examples)
 
     def train(carry: Carry, inputs: Inputs) -> Carry:
+        """Within one epoch."""
         recipe, data = recipe_and_data(inputs)
         state = carry.state.replace(key=inputs.key, step=inputs.step)
         first = inputs.step % steps_per_epoch
         sums = jax.tree.map(lambda total: jnp.where(first == 0, 0, total), carry.sums)
-        last = first + inputs.count
-        return Carry(*loop.take_steps(state, sums, recipe, data.train, inputs.draws, first, last))
+        bounds = first, first + inputs.count, inputs.step % steps_drawn - first
+        return Carry(*loop.take_steps(state, sums, recipe, data.train, inputs.draws, *bounds))
 
     def evaluate(carry: Carry, inputs: Inputs) -> tuple[Metrics, Tree]:
         """The metrics, and what a run that ends here saves beside its state."""
@@ -231,7 +245,7 @@ def _trace(spec: Spec, point: Point, static: list[str], recipe_for: Callable) ->
             outcome["params"] = scored
         return metrics | probed(state, recipe, data), outcome
 
-    batch_size = examples if steps_per_epoch == 1 else int(facts.recipe.batch_size)
+    batch_size = facts.drawer.batch_size or examples
 
     def step(carry: Carry, inputs: Inputs) -> Tree:
         recipe, data = recipe_and_data(inputs)
@@ -240,7 +254,8 @@ def _trace(spec: Spec, point: Point, static: list[str], recipe_for: Callable) ->
     one_step = signature.trace(step, carry, inputs)
     functions["evaluate"] = signature.trace(evaluate, carry, inputs)
     inputs = inputs._replace(key=carry.state.key, step=np.int32(0), count=np.int32(0))
-    functions["draw"] = signature.trace(draw, carry, inputs)
+    of_draws = inputs._replace(values={}, data=[], count=None, examples=np.int32(0))
+    functions["draw"] = signature.trace(draw, None, of_draws)
     inputs = inputs._replace(draws=functions["draw"].result)
     functions["train"] = signature.trace(train, carry, inputs)
 
@@ -263,6 +278,7 @@ def _trace(spec: Spec, point: Point, static: list[str], recipe_for: Callable) ->
         carry=carry,
         outputs=facts.outputs,
         steps_per_epoch=steps_per_epoch,
+        steps_drawn=steps_drawn,
         batch_size=batch_size,
         metrics=_described(facts.recipe, metrics, shapes),
         own_metrics=[k for k, m in facts.recipe.metrics.items() if m is not BUILT_IN.get(k)],
@@ -290,6 +306,7 @@ class _Facts(NamedTuple):
     signature: dict[str, str]
     products: list[int]  # The bytes of each product's result, for one example.
     outputs: jax.ShapeDtypeStruct
+    drawer: Drawer
 
 
 def _inspect(recipe: Recipe, state: TrainState, data: Dataset) -> _Facts:
@@ -305,7 +322,7 @@ def _inspect(recipe: Recipe, state: TrainState, data: Dataset) -> _Facts:
     parts["evaluation"] = signature.of_evaluation(recipe, state)
     parts |= signature.of_scores(recipe, outputs, data)
     products = list(signature.product_bytes(forward))
-    return _Facts(recipe, parts, products, outputs)
+    return _Facts(recipe, parts, products, outputs, drawer_for(state, recipe, len(data.train.x)))
 
 
 def _described(recipe: Recipe, evaluated: Metrics, data: Dataset) -> dict[str, MetricInfo]:

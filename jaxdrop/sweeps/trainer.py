@@ -3,10 +3,8 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from types import ModuleType
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxdrop.analysis.criterion import best_position
@@ -16,16 +14,14 @@ from jaxdrop.store import chunk as chunk_file
 from jaxdrop.store.chunk import Rows
 from jaxdrop.store.files import Arrays
 from jaxdrop.store.points import Row
-from jaxdrop.sweeps import devices
+from jaxdrop.sweeps.divergence import Reached, ceiling_for
 from jaxdrop.sweeps.joining import changed_build
 from jaxdrop.sweeps.plan import Job
 from jaxdrop.sweeps.program import ROWS, Program
-from jaxdrop.sweeps.slots import Slots, is_key, shards, slots_of
+from jaxdrop.sweeps.slots import Slots, is_key, slots_of
 from jaxdrop.sweeps.trace import Carry, Inputs
 from jaxdrop.sweeps.winners import Winners
-from jaxdrop.training.loop import EpochDraws
-
-DIVERGED_RATIO = 1000
+from jaxdrop.training.draws import Draws
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -36,7 +32,8 @@ class Trainer:
         history: `[runs, evaluations]` arrays. Epoch 0 marks an evaluation that a run lacks.
         best: With `select="best"`, what each run saves of its best epoch so far.
         outcome: What the runs would save of the latest evaluation, on the devices.
-        draws: Of the current epoch.
+        draws: Of the steps around the current one.
+        reached: What the latest call of `train` found.
     """
 
     job: Job
@@ -49,7 +46,8 @@ class Trainer:
     step: int = 0
     best: Arrays = dataclasses.field(default_factory=dict)
     outcome: Tree = None
-    draws: EpochDraws | None = None
+    draws: Draws | None = None
+    reached: Reached | None = None
 
     @property
     def alive(self) -> np.ndarray:
@@ -64,16 +62,32 @@ class Trainer:
         return self.step % self.job.family.steps_per_epoch == 0
 
     def train(self, most: int) -> int:
-        """Takes up to `most` steps, but not past the end of the epoch. Returns how many."""
-        steps_per_epoch = self.job.family.steps_per_epoch
-        count = min(most, steps_per_epoch - self.step % steps_per_epoch)
-        inputs = self.inputs._replace(step=np.int32(self.step), count=np.int32(count))
-        if self.draws is None or self.between_epochs:
-            self.draws = self.program.compiled("draw")(self.carry, inputs)
-        self.outcome = None
-        carry = self.program.compiled("train")(self.carry, inputs._replace(draws=self.draws))
-        self.carry, self.step = jax.block_until_ready(carry), self.step + count
-        return count
+        """Takes up to `most` steps, and returns how many.
+
+        It stops where an evaluation is due, and after an epoch in which a run may have diverged.
+        """
+        family, program = self.job.family, self.program
+        # Several devices could stop at different epochs, so with those a call ends at each.
+        epochs = program.spec.epochs_between_evaluations(family.epochs)
+        pause = family.steps_per_epoch * (epochs if program.mesh.size == 1 else 1)
+        ends = [n - self.step % n for n in (pause, family.steps_drawn, family.steps)]
+        if self.draws is None or not self.step % family.steps_drawn:
+            first = np.int32(self.step - self.step % family.steps_drawn)
+            examples = np.int32(len(family.data.train.x))
+            keys = np.asarray(self.carry.state.key)[:, 0].copy()
+            inputs = Inputs(self.inputs.seed, {}, [], keys, step=first, examples=examples)
+            self.draws = program.compiled("draw")(None, inputs)
+        inputs = self.inputs._replace(
+            step=np.int32(self.step),
+            count=np.int32(min(most, *ends)),
+            draws=self.draws,
+            ceiling=self.slots.spread(np.where(self.alive, ceiling_for(self.initial_loss), np.inf)),
+        )
+        self.outcome, before = None, self.step
+        self.carry, reached = program.compiled("train")(self.carry, inputs)
+        self.reached = Reached(*map(self.slots.gather, reached))
+        self.step = int(self.reached.step[0])
+        return self.step - before
 
     def evaluate(self) -> Arrays:
         metrics, self.outcome = self.program.compiled("evaluate")(self.carry, self.inputs)
@@ -81,18 +95,18 @@ class Trainer:
 
     def end_epoch(self) -> list[Row]:
         """Evaluates if that is due or a run seems to have diverged. Returns the new rows."""
-        family, initial = self.job.family, self.initial_loss
+        assert self.reached
+        family, (_, finite, suspect) = self.job.family, self.reached
         epoch = self.step // family.steps_per_epoch
+        due = _is_due(self.program, np.asarray(epoch))
+        # Each run is checked on its own suspicion, so its rows never depend on its neighbours.
+        checked = self.alive & (due | suspect)
+        if not checked.any():
+            return []
         means = {
             k: self.slots.gather(v) / family.steps_per_epoch for k, v in self.carry.sums.items()
         }
-        due, finite = _is_due(self.program, np.asarray(epoch)), self._has_finite_weights()
-        # A loss of one's own may start at or below zero.
-        ceiling = DIVERGED_RATIO * np.where(initial > 0, initial, 1 - initial)
-        # Each run is checked on its own suspicion, so its rows never depend on its neighbours.
-        checked = self.alive & (due | ~finite | ~(means["loss"] <= ceiling))
-        if not checked.any():
-            return []
+        ceiling = ceiling_for(self.initial_loss)
         scores = self.evaluate()
         losses = [scores[f"{split}_loss"] for split in self.program.spec.splits.info.sizes]
         healthy = finite & np.isfinite(losses).all(axis=0) & (scores["train_loss"] <= ceiling)
@@ -140,14 +154,6 @@ class Trainer:
         )
         if winners:
             winners.delete_beaten()
-
-    def _has_finite_weights(self) -> np.ndarray:
-        """A CPU's arrays are the host's too, so there nothing needs compiling for this."""
-        weights = jax.tree.leaves(self.carry.state.params)
-        if not devices.on_cpu():
-            return self.slots.gather(jax.jit(_all_finite)(weights))
-        by_device = zip(*map(shards, weights), strict=True)
-        return self.slots.gather(np.concatenate([_all_finite(part, np) for part in by_device]))
 
     def _keep_if_best(self, metric: str, candidates: np.ndarray) -> None:
         values = self.history[f"validation_{metric}"]
@@ -251,12 +257,6 @@ def _without_extra_evaluations(history: Arrays, program: Program, job: Job) -> A
 def _is_due(program: Program, epoch: np.ndarray) -> np.ndarray:
     last = program.family.epochs
     return (epoch % program.spec.epochs_between_evaluations(last) == 0) | (epoch == last)
-
-
-def _all_finite(weights: Sequence[Tree], library: ModuleType = jnp) -> Tree:
-    """For each slot of the rectangle."""
-    each = [library.isfinite(w).all(axis=tuple(range(2, w.ndim))) for w in weights]
-    return library.stack(each).all(axis=0)
 
 
 def _by_name(carry: Carry) -> dict[str, Tree]:

@@ -5,8 +5,10 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 import optax
+from jax.extend.core import ClosedJaxpr
 
 from jaxdrop.core import streams
+from jaxdrop.core.jaxprs import treats_rows_alone
 from jaxdrop.core.masked import freezes
 from jaxdrop.core.mlp import is_plain_stack
 from jaxdrop.core.model import Batch, Metrics, Params
@@ -24,20 +26,8 @@ from jaxdrop.training.step import (
     init_state,
     plain_gradient,
     rounded,
+    transformed,
 )
-
-
-def mask_bits(state: TrainState, recipe: Recipe, steps: int) -> jax.Array | None:
-    """Those of the next steps' masks. Another step than `dense_step` may alter the state."""
-    noise = recipe.noise_at(state.step)
-    if recipe.step is not dense_step or noise is None or not isinstance(noise.sample, FromBits):
-        return None
-    sites = len(masking.sites_of(recipe.model, noise, state.params))
-
-    def at(step: jax.Array) -> jax.Array:
-        return streams.site_bits(streams.stream(state.key, streams.MASKS, step), sites)
-
-    return jax.vmap(at)(state.step + jnp.arange(steps, dtype=jnp.int32))
 
 
 def next_weights(state: TrainState, recipe: Recipe) -> Params:
@@ -46,15 +36,30 @@ def next_weights(state: TrainState, recipe: Recipe) -> Params:
     return rounded(state.params, recipe) if is_rounded else None
 
 
-def ignores_filler(state: TrainState, recipe: Recipe) -> bool:
-    """Whether a last batch may be filled up with examples that do not count.
+def ignores_filler(state: TrainState, recipe: Recipe, split: Batch) -> bool:
+    """Whether an epoch's last batch may be filled up with examples that do not count.
 
     That spares compiling a second step. Nothing may then pass between a batch's examples, or
     depend on their number.
     """
+    if not (plain := _is_plain(recipe, state)) or recipe.transform is None:
+        return plain
+    if jax.config.values["jax_disable_jit"]:  # The transform may then look at its values.
+        return False
+
+    def traced(rows: int) -> ClosedJaxpr:
+        batch = tuple(jax.ShapeDtypeStruct((rows, *a.shape[1:]), a.dtype) for a in split)
+        return jax.make_jaxpr(lambda key, batch: transformed(key, recipe, batch))(key, batch)
+
+    size, key = int(recipe.batch_size), streams.stream(state.key, streams.TRANSFORM)
+    return treats_rows_alone(traced(len(split[0]) % size), traced(size))
+
+
+def _is_plain(recipe: Recipe, state: TrainState) -> bool:
+    """Whether the loss, the model and the noise are ours, and treat each example alone."""
     model, noise = recipe.model, recipe.noise_at(state.step)
     return (
-        (recipe.step, recipe.transform, recipe.objective) == (dense_step, None, mean_loss)
+        (recipe.step, recipe.objective) == (dense_step, mean_loss)
         and model.loss is default_loss
         and is_plain_stack(model)
         and (noise is None or (isinstance(noise.sample, FromBits) and not noise.over_weights))
@@ -65,7 +70,7 @@ def is_built_in(recipe: Recipe, state: TrainState) -> bool:
     """Whether its step surely runs none of a user's code."""
     parts = recipe.gradient, recipe.optimizer.update
     ours = all(getattr(part, "__module__", "").startswith("jaxdrop.") for part in parts)
-    return ours and ignores_filler(state, recipe)
+    return ours and recipe.transform is None and _is_plain(recipe, state)
 
 
 def with_fastest_step(recipe: Recipe) -> Recipe:

@@ -1,18 +1,18 @@
 """Steps into epochs, and epochs into a run."""
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 
-from jaxdrop.core import streams
 from jaxdrop.core.model import Batch, Metrics, Tree
 from jaxdrop.core.tasks import default_loss
 from jaxdrop.data.dataset import SPLITS, Dataset
 from jaxdrop.errors import warn
+from jaxdrop.training.draws import Draws, drawer_for, with_stored_draws
 from jaxdrop.training.evaluation import evaluate_splits
-from jaxdrop.training.fast_paths import ignores_filler, mask_bits, next_weights
+from jaxdrop.training.fast_paths import ignores_filler, next_weights
 from jaxdrop.training.fit import check_forward, trace_forward, with_task
 from jaxdrop.training.probes import TAKEN_NAMES, is_column, probed
 from jaxdrop.training.step import (
@@ -31,13 +31,6 @@ _FEW_EXAMPLES = 16  # With fewer, a batch's statistics spoil its step and the ru
 Index = int | jax.Array
 
 
-class EpochDraws(NamedTuple):
-    """An epoch's order of examples, and what its steps can draw in advance. Either may be None."""
-
-    order: jax.Array | None
-    bits: jax.Array | None
-
-
 def train(
     state: TrainState, recipe: Recipe, data: Dataset, *, epochs: int
 ) -> tuple[TrainState, Metrics]:
@@ -52,9 +45,11 @@ def train(
         check_forward(recipe, trace_forward(recipe.model, state, data), data)
     steps = steps_per_epoch(len(data.train.x), recipe.batch_size)
     zeros = zero_sums(state, recipe, data.train)
+    drawer = drawer_for(state, recipe, len(data.train.x))
 
     def epoch(state: TrainState, _: None) -> tuple[TrainState, Metrics]:
-        draws = epoch_draws(state, recipe, len(data.train.x))
+        numbers = state.step + jnp.arange(steps, dtype=jnp.int32)
+        draws = drawer(state.key, numbers, len(data.train.x), skipped=state.step % steps)
         state, sums = take_steps(state, zeros, recipe, data.train, draws, 0, steps)
         means = {name: total / steps for name, total in sums.items() if name != "loss"}
         return state, evaluate_splits(state, recipe, data).metrics | means | probed(
@@ -68,35 +63,33 @@ def steps_per_epoch(examples: int, batch_size: int | Literal["full"]) -> int:
     return 1 if batch_size == "full" else -(-examples // batch_size)
 
 
-def epoch_draws(state: TrainState, recipe: Recipe, examples: int) -> EpochDraws:
-    """For the epoch that starts at the state's step. Philox compiles slowly, so it runs once."""
-    steps, order = steps_per_epoch(examples, recipe.batch_size), None
-    if steps > 1:
-        key = streams.stream(state.key, streams.ORDER, state.step // steps)
-        order = streams.permutations(key, 1, examples)[0]
-    return EpochDraws(order, mask_bits(state, recipe, steps))
-
-
 def take_steps(
     state: TrainState,
     sums: Metrics,
     recipe: Recipe,
     split: Batch,
-    draws: EpochDraws,
+    draws: Draws,
     start: Index,
     stop: Index,
+    offset: Index = 0,
 ) -> tuple[TrainState, Metrics]:
     """Takes steps `start` to `stop` of the current epoch, and adds their metrics to `sums`.
 
-    The bounds may be traced, so that a sweep can pause anywhere in one compiled program.
+    Step `i` has row `offset + i` of the `draws`. The bounds may be traced, so that a sweep can
+    pause anywhere in one compiled program.
     """
     x, targets = map(jnp.asarray, split)
+    transform = with_stored_draws(lambda key, batch: transformed(key, recipe, batch))
+
+    def drawn(i: Index) -> Draws:
+        return jax.tree.map(
+            lambda rows: jax.lax.dynamic_index_in_dim(rows, offset + i, keepdims=False), draws
+        )
 
     def step(i: Index, carry: Tree, batch: Batch, counted: jax.Array | None = None) -> Tree:
-        state, sums, weights = carry
+        (state, sums, weights), (_, bits, key) = carry, drawn(i)
         if recipe.step is dense_step:
-            bits = None if draws.bits is None else draws.bits[i]
-            batch = transformed(state, recipe, batch)
+            batch = batch if key is None else transform(key, batch)
             state, metrics = prepared_step(state, recipe, batch, bits, weights, counted)
         else:
             state, metrics = train_step(state, recipe, batch)
@@ -104,35 +97,35 @@ def take_steps(
         return state, sums, next_weights(state, recipe)
 
     carry = state, sums, next_weights(state, recipe)
-    if draws.order is None:
+    if draws.rows is None:
         return step(0, carry, (x, targets))[:2]
 
     size = int(recipe.batch_size)
-    filler = -len(x) % size if ignores_filler(state, recipe) else 0
-    order = jnp.pad(draws.order, (0, filler)) if filler else draws.order
-    whole_batches = len(order) // size
+    whole_batches, left = divmod(len(x), size)
+    if filled := left and ignores_filler(state, recipe, (x, targets)):
+        whole_batches, left = whole_batches + 1, 0
 
-    def examples(rows: jax.Array) -> Batch:
+    def examples(rows: Tree) -> Batch:
         return x.at[rows].get(mode="clip"), targets.at[rows].get(mode="clip")
 
     def whole_step(i: Index, carry: Tree) -> Tree:
-        counted = i * size + jnp.arange(size) < len(x) if filler else None
-        rows = jax.lax.dynamic_slice_in_dim(order, i * size, size)
-        return step(i, carry, examples(rows), counted)
+        counted = i * size + jnp.arange(size) < len(x) if filled else None
+        return step(i, carry, examples(drawn(i).rows), counted)
+
+    def last_step(i: Index, carry: Tree) -> Tree:
+        rows: Tree = drawn(i).rows
+        if jax.tree.leaves(state.buffers) and left < min(_FEW_EXAMPLES, size / 2):
+            # BatchNorm's statistics need more rows, so here the filler counts.
+            return step(i, carry, examples(jnp.roll(rows, -left)))
+        return step(i, carry, examples(rows[:left]))
 
     if isinstance(start, int) and isinstance(stop, int):
         carry = jax.lax.fori_loop(start, min(stop, whole_batches), whole_step, carry)
     else:
         last = jnp.minimum(stop, whole_batches)
         carry = _traced_loop(start, last, whole_step, carry, _block_size(whole_batches))
-    if whole_batches * size < len(x):
-        # The examples left over make one smaller batch: a loop of at most one turn, which,
-        # unlike a conditional, updates the state in place.
-        left = len(x) - whole_batches * size
-        if jax.tree.leaves(state.buffers) and left < min(_FEW_EXAMPLES, size / 2):
-            left = size  # Under BatchNorm, a few are filled up from the batch before them.
-        rest = examples(order[-left:])
-        carry = jax.lax.fori_loop(whole_batches, stop, lambda i, carry: step(i, carry, rest), carry)
+    if left:  # A loop of at most one turn, which, unlike a conditional, updates the state in place.
+        carry = jax.lax.fori_loop(whole_batches, stop, last_step, carry)
     return carry[:2]
 
 

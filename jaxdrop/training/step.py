@@ -66,8 +66,10 @@ def train_step(state: TrainState, recipe: "Recipe", batch: Batch) -> tuple[Train
 
     The metrics are `loss`, the objective's value under noise, and `frozen_fraction`.
     """
+    if recipe.transform:
+        batch = transformed(streams.stream(state.key, streams.TRANSFORM, state.step), recipe, batch)
     with jax.default_matmul_precision(recipe.precision):
-        return recipe.step(state, recipe, transformed(state, recipe, batch))
+        return recipe.step(state, recipe, batch)
 
 
 def dense_step(state: TrainState, recipe: "Recipe", batch: Batch) -> tuple[TrainState, Metrics]:
@@ -196,11 +198,10 @@ def descend(
     return state, {"loss": loss, "frozen_fraction": frozen}
 
 
-def transformed(state: TrainState, recipe: "Recipe", batch: Batch) -> Batch:
-    if recipe.transform is None:
-        return batch
+def transformed(key: jax.Array, recipe: "Recipe", batch: Batch) -> Batch:
+    assert recipe.transform
     with jax.default_matmul_precision(recipe.precision):
-        changed = recipe.transform(streams.stream(state.key, streams.TRANSFORM, state.step), batch)
+        changed = recipe.transform(key, batch)
     if not (isinstance(changed, tuple | list) and len(changed) == 2):
         raise InputError("The transform did not return a batch. Return (x, targets).")
     return changed
