@@ -174,3 +174,20 @@ def test_a_prepared_tfds_set_loads_with_its_class_names(tmp_path):
     assert describe(data).sizes == {"train": 18, "validation": 2, "test": 6}
     assert data.classes == ("dark", "light")
     assert_allclose(data.test.x.mean(axis=1), np.where(data.test.labels, 0.8, 0.2), rtol=1e-6)
+
+
+@pytest.mark.parametrize("folds", [None, 5])
+def test_the_validation_share_is_of_the_rows_that_are_not_tested(rng, folds):
+    x, labels = rng.normal(size=(500, 3)), np.arange(500) % 2
+    data = jd.Dataset.from_arrays(x, labels, folds=folds, validation_share=0.25)
+    assert [len(split.x) for split in data.splits.values()] == [300, 100, 100]
+
+
+def test_a_validation_share_that_cannot_hold_is_refused(rng):
+    x, labels = rng.normal(size=(50, 3)), np.arange(50) % 2
+    with pytest.raises(jd.InputError, match=r"above 0, up to 0\.5"):
+        jd.Dataset.from_arrays(x, labels, validation_share=25)
+    own = {"x_validation": x[:10] + 1, "y_validation": labels[:10]}
+    for arguments in (own, {"validation": False}):
+        with pytest.raises(jd.InputError, match="has no effect"):
+            jd.Dataset.from_arrays(x, labels, validation_share=0.25, **arguments)

@@ -59,7 +59,7 @@ def test_labels_that_may_be_amounts_wait_for_a_task(frame, labels):
     assert jd.load_dataset(frame.assign(label=np.arange(200) % 12)).num_classes == 12
 
 
-@pytest.mark.filterwarnings("ignore:.*empty cells")
+@pytest.mark.filterwarnings("ignore:.*empty cell")
 def test_a_stray_value_counts_as_empty_and_predicting_from_one_is_named(frame):
     stray, empty = frame.copy(), frame.copy()
     stray.loc[170, "b"], empty.loc[170, "b"] = -9999, np.nan

@@ -149,8 +149,8 @@ def test_gaps_and_unseen_values_are_warned_of_and_a_missing_column_is_named(clas
     Path("new.csv").write_text("kind,b,a\nz,0,9\nx,,1\n")
     status, output = command("predict", classes, "--input=new.csv", "--output=y.csv")
     assert (status, len(pd.read_csv("y.csv"))) == (0, 2)
-    assert "'b' has 1 empty cells" in output
-    assert "'kind' has 1 unseen values ('z')" in output
+    assert "'b' has 1 empty cell," in output
+    assert "'kind' has 1 unseen value ('z')" in output
     Path("new.csv").write_text("kind,a\nx,1\n")
     status, output = command("predict", classes, "--input=new.csv", "--output=z.csv")
     assert (status, Path("z.csv").exists()) == (2, False)

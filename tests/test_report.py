@@ -1,6 +1,7 @@
 """Reports of made-up results, whose right reading is known."""
 
 import html
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
@@ -201,3 +202,10 @@ def test_one_arm_with_an_axis_is_told_which_arms_to_write_and_gets_short_numbers
     assert "0.30000" not in (tmp_path / "table.tex").read_text()
     assert (tmp_path / "figures/by_learning_rate.png").exists()
     assert "best on validation data: default at hidden keep 0.5" in report.path.read_text()
+
+
+def test_a_notebook_shows_the_whole_page_in_a_frame(tmp_path):
+    rows = [({"arm": arm}, 0.1, around(0.1)) for arm in ("a", 'b"><script>')]
+    report = jd.report(made_up(tmp_path, *rows), figures=False)
+    frame = ElementTree.fromstring(report._repr_html_().replace("\n", "&#10;"))
+    assert (frame.tag, frame.get("srcdoc")) == ("iframe", report.path.read_text("utf-8"))

@@ -15,7 +15,7 @@ from jaxdrop.analysis.statistics import ALPHA, Estimate, summarize
 from jaxdrop.analysis.study import Study
 from jaxdrop.core.metrics import BUILT_IN
 from jaxdrop.data.dataset import reported_targets
-from jaxdrop.errors import InputError
+from jaxdrop.errors import InputError, listed
 
 FEWEST_DATA_SETS = 3
 _FLOOR = 0.05  # Of the trivial guess's score. It keeps a nearly solved table from deciding all.
@@ -148,3 +148,8 @@ def _is_built_in(study: Study, metric: str) -> bool:
     """A user's function may have the name of one of ours."""
     own = {name.rpartition(":")[2] for arm in study.stored.manifest.code.values() for name in arm}
     return metric in (*_OURS, *reported_targets(study.data), *BUILT_IN.keys() - own)
+
+
+def record_versions(studies: Mapping[str, Study]) -> str:
+    """Those of jaxdrop that made the recorded runs. Empty if none are used."""
+    return listed(sorted({g.recorded_by for s in studies.values() for g in s.groups} - {""}))

@@ -8,7 +8,7 @@ import pandas as pd
 
 from jaxdrop.analysis import tables
 from jaxdrop.analysis.compare import Comparison
-from jaxdrop.analysis.effects import Pooled
+from jaxdrop.analysis.effects import Pooled, record_versions
 from jaxdrop.analysis.study import Study
 from jaxdrop.errors import listed
 from jaxdrop.store.files import write_atomically
@@ -106,7 +106,7 @@ def _as_latex(scores: pd.DataFrame, studies: Mapping[str, Study]) -> str:
         table.append([name, criterion.title("test").removeprefix("test "), *cells])
     groups = [group for study in studies.values() for group in study.groups]
     trained = listed(dict.fromkeys(g.label for g in groups if not g.recorded_by))
-    versions = listed({group.recorded_by for group in groups} - {""})
+    versions = record_versions(studies)
     but = f" but {trained}" if trained else ""
     source = f" All arms{but} were recorded by jaxdrop {versions}." if versions else ""
     return tables.as_latex(table, _CAPTION + source, bold)

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxdrop.analysis import wording
 from jaxdrop.analysis.compare import Comparison
-from jaxdrop.analysis.effects import FEWEST_DATA_SETS, Effect, Pooled, new_data_set
+from jaxdrop.analysis.effects import FEWEST_DATA_SETS, Effect, Pooled, new_data_set, record_versions
 from jaxdrop.analysis.leaderboard import in_percent
 from jaxdrop.analysis.statistics import Estimate
 from jaxdrop.analysis.study import Study
@@ -103,10 +103,8 @@ def about_effects(studies: Mapping[str, Study]) -> str:
 
 
 def about_the_record(studies: Mapping[str, Study]) -> str:
-    """Empty if it is not used."""
-    versions = {group.recorded_by for s in studies.values() for group in s.groups} - {""}
-    said = f"The recorded methods are real runs that jaxdrop {listed(sorted(versions))} made."
-    return said if versions else ""
+    versions = record_versions(studies)
+    return versions and f"The recorded methods are real runs that jaxdrop {versions} made."
 
 
 def background(studies: Mapping[str, Study], found: Sequence[Pooled]) -> Iterator[str]:

@@ -9,6 +9,7 @@ from jaxdrop.store.points import in_words
 from jaxdrop.store.ranges import by_layer, ranges_in
 
 _SETTINGS = 6
+_BARRED = 3  # With more curves than this, intervals at every budget would hide them.
 _DOTS = 200  # An arm, beside the chosen ones.
 _FAINT: dict = {"alpha": 0.35, "mew": 0, "ms": 2.2}
 _OUTLINED: dict = {"mec": "black", "mew": 0.5, "zorder": 3}
@@ -21,13 +22,15 @@ def budget(study: Study) -> Figures:
         return
     figure, (panel,) = style.panels(1, 2.0)
     rows = [group.label for group in study.groups]
+    is_crowded = len(curves) > _BARRED
+    barred = slice(-1 if is_crowded else 0, None)
     for number, curve in enumerate(curves):
         found = [c.difference for c in curve.values() if c.difference]
         low, mean, high = criterion.factor * np.array([(d.low, d.mean, d.high) for d in found]).T
         x = np.array(list(curve)) * 1.05 ** (number - (len(curves) - 1) / 2)  # Side by side.
         label = curve[max(curve)].label
         look = style.look(rows.index(label))
-        panel.vlines(x, low, high, color=look["color"], linewidth=1)
+        panel.vlines(x[barred], low[barred], high[barred], color=look["color"], linewidth=1)
         lines[style.short(label)] = panel.plot(x, mean, **look)[0]
     budgets = sorted({n for curve in curves for n in curve})
     panel.axhline(0, color="#555555", linewidth=0.8)
@@ -36,7 +39,8 @@ def budget(study: Study) -> Figures:
     panel.set_xticks([], minor=True)
     panel.set(xlabel="trials a seed", ylabel=style.difference_title(criterion, study.baseline))
     style.legend(figure, lines)
-    caption = "The difference after each seed's first trials, with 95% intervals."
+    which = " at the whole budget" if is_crowded else ""
+    caption = f"The difference after each seed's first trials, with 95% intervals{which}."
     yield "budget", f"{caption} Only the whole budget carries a verdict.", figure
 
 

@@ -23,6 +23,7 @@ COMPARISON_COLUMNS = (
     *("p_value", "p_equivalent", "margin", "verdict", "covers", "tuning", "cost"),
 )
 COLUMNS_BESIDE = 6  # More figures than these are listed in the notes.
+_LEVEL_COLUMNS = 12  # With more, their headings are turned, so that the table shrinks less.
 _LATEX = {
     "\\": r"\textbackslash{}",
     "^": r"\textasciicircum{}",
@@ -170,7 +171,9 @@ def as_latex(table: Table, caption: str, bold: Collection[tuple[int, int]] = ())
         text = text.translate(str.maketrans(_LATEX))
         return re.sub(r"(?<![\w.])-(?=\d)", "$-$", text)
 
-    def stacked(text: str) -> str:
+    def heading(text: str) -> str:
+        if len(table[0]) > _LEVEL_COLUMNS:
+            return rf"\rotatebox{{90}}{{{escaped(text)}}}"
         lines = [escaped(line) for line in textwrap.wrap(text, 14, break_long_words=False)]
         joined = r"\\".join(lines)
         return (
@@ -180,10 +183,11 @@ def as_latex(table: Table, caption: str, bold: Collection[tuple[int, int]] = ())
     rows = [[escaped(text) for text in row] for row in table[1:]]
     for row, column in bold:
         rows[row - 1][column] = rf"\textbf{{{rows[row - 1][column]}}}"
-    header, *body = (" & ".join(row) + r" \\" for row in ([*map(stacked, table[0])], *rows))
+    header, *body = (" & ".join(row) + r" \\" for row in ([*map(heading, table[0])], *rows))
     lines = [
         r"% Needs \usepackage{booktabs}. With graphicx, a wide table shrinks to fit.",
         *(r"\begin{table}", r"\centering\footnotesize\setlength{\tabcolsep}{4pt}"),
+        *[r"\providecommand{\rotatebox}[2]{#2}"] * (len(table[0]) > _LEVEL_COLUMNS),
         rf"\caption{{{escaped(caption)}}}",
         rf"\sbox0{{\begin{{tabular}}{{{'l' * len(table[0])}}}",
         *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),

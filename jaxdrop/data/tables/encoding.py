@@ -93,10 +93,11 @@ def _numbers_or_codes(column: Column, cells: pd.Series) -> np.ndarray:
 def warn_of_gaps(encoding: Sequence[Column], table: pd.DataFrame) -> None:
     for column, (_, cells) in zip(encoding, table.items(), strict=True):
         if column.categories is None:
-            odd, found = cells.isna(), f"empty cells, filled with {column.fill or 0:g}"
+            odd, kind = cells.isna(), "empty cell"
+            fate = f", filled with {column.fill or 0:g}"
         else:
-            odd = ~cells.isin(column.categories)
+            odd, kind = ~cells.isin(column.categories), "unseen value"
             unseen = listed(map(repr, cells[odd].unique()))
-            found = f"unseen values ({unseen}), which count as no category"
-        if odd.any():
-            warn(f"Column {column.name!r} has {odd.sum():,} {found}.")
+            fate = f" ({unseen}), counted as no category"
+        if count := int(odd.sum()):
+            warn(f"Column {column.name!r} has {count:,} {kind}{'s' * (count > 1)}{fate}.")
