@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxdrop import limits
 from jaxdrop.core import streams
@@ -29,6 +30,7 @@ from jaxdrop.training.step import Recipe, TrainState, checked_loss
 
 BLOCK = 1000  # Examples at a time, which bounds the memory that evaluation needs.
 _BLOCK_OUTPUTS = 250_000  # Likewise, where there are many classes.
+_ONE_PASS_NUMBERS = 2**18  # Inputs and outputs of all splits. More are not worth copying together.
 
 Outputs = Callable[[jax.Array, jax.Array], jax.Array]  # (row numbers, x) -> outputs
 
@@ -112,17 +114,61 @@ def evaluate_splits(state: TrainState, recipe: Recipe, data: Dataset) -> Evaluat
     A regression's loss and predictions are standardised, and its other metrics are not.
     """
     outputs = _outputs(state, recipe, None, 1, 0)
-    found = {
-        name: _score(recipe, outputs, batch, data, name) for name, batch in data.splits.items()
-    }
+    score = _score_in_one_pass if _fit_one_pass(recipe, data) else _score_in_turn
+    found = score(recipe, outputs, data)
     metrics = {f"{split}_{k}": v for split in found for k, v in found[split].metrics.items()}
     return found.get("test", Evaluation({}, {}, None))._replace(metrics=metrics)
 
 
+def _score_in_turn(recipe: Recipe, outputs: Outputs, data: Dataset) -> dict[str, Evaluation]:
+    found = {}
+    for name, batch in data.splits.items():
+        padding = data.paddings[name] if data.paddings else None
+        counted = jnp.arange(len(batch.x)) < len(batch.x) - padding.rows if padding else None
+        found[name] = _score(recipe, outputs, batch, data, counted, padding.most if padding else 0)
+    return found
+
+
+def _fit_one_pass(recipe: Recipe, data: Dataset) -> bool:
+    """A user's function may look across the rows that it gets, so it gets one split at a time."""
+    is_ours = (recipe.model.loss, recipe.model.error) == (default_loss, default_error)
+    is_ours &= all(isinstance(metric, Linearised) for metric in recipe.metrics.values())
+    numbers = sum(x.size + len(x) * data.num_classes for x, _ in data.splits.values())
+    return is_ours and numbers <= _ONE_PASS_NUMBERS and not named(recipe.task).large_outputs
+
+
+def _score_in_one_pass(recipe: Recipe, outputs: Outputs, data: Dataset) -> dict[str, Evaluation]:
+    """`_score_in_turn`, with half as much to compile: each split is a mask over all the rows."""
+    sizes = np.array([len(batch.x) for batch in data.splits.values()])
+    starts, rows = sizes.cumsum() - sizes, jnp.arange(sizes.sum())
+    padded = [data.paddings[name].rows if data.paddings else 0 for name in data.splits]
+    masks = (starts[:, None] <= rows[None]) & (
+        rows[None] < (starts + sizes - jnp.array(padded))[:, None]
+    )
+    joined = jax.tree.map(lambda *parts: jnp.concatenate(parts), *data.splits.values())
+    in_split = jnp.concatenate([jnp.arange(size) for size in sizes])
+
+    def score(counted: jax.Array) -> Evaluation:
+        return _score(recipe, lambda rows, x: outputs(in_split[rows], x), joined, data, counted)
+
+    def part(i: int, found: Evaluation) -> Evaluation:
+        own = slice(starts[i], starts[i] + sizes[i])
+        return jax.tree.map(lambda array: array[i, own] if array.ndim > 1 else array[i], found)
+
+    found = jax.vmap(score)(masks)
+    return {name: part(i, found) for i, name in enumerate(data.splits)}
+
+
 @jax.default_matmul_precision("float32")
 def _score(
-    recipe: Recipe, outputs: Outputs, batch: Batch, data: Dataset | None = None, split: str = ""
+    recipe: Recipe,
+    outputs: Outputs,
+    batch: Batch,
+    data: Dataset | None = None,
+    where: jax.Array | None = None,
+    padding: int = 0,
 ) -> Evaluation:
+    """Over the rows `where` says, or all. `padding` is as in `Metric.over`."""
     model, (x, targets) = recipe.model, map(jnp.asarray, batch)
     kind, metrics = named(recipe.task), as_metrics(recipe.metrics)
     by_block, metrics = (metrics, {}) if kind.large_outputs else ({}, metrics)
@@ -141,8 +187,7 @@ def _score(
 
     size = _block_for(recipe, outputs, x, data.num_classes if data else 1)
     scores, predictions, y = _in_blocks(block, (x, targets), size)
-    padding = data.paddings[split] if data and data.paddings else None
-    counted = jnp.arange(len(x)) < len(x) - (padding.rows if padding else 0)
+    counted = jnp.ones(len(x), bool) if where is None else where
     values: Metrics = {}
     extras: Metrics = {}
     if y is not None and not task_of(y, recipe.task).error:
@@ -158,11 +203,10 @@ def _score(
         scores.setdefault("perplexity", perplexity_scores(scores["loss"], counted))
     for name, metric in metrics.items():
         pair = metric_arguments(metric, model, y, targets, data)
-        found = metric.over(*pair, counted, padding.most if padding else 0)
+        found = metric.over(*pair, counted, padding)
         (scores if found.ndim else values)[name] = found.mean(axis=1) if found.ndim > 1 else found
         if isinstance(metric, Linearised) and metric.bias:
             extras[f"{name}/bias"] = metric.bias(*pair, counted)
-    where = counted if padding else None
     values |= {name: jnp.mean(v, dtype=jnp.float32, where=where) for name, v in scores.items()}
     return Evaluation(values, scores | extras, predictions)
 
