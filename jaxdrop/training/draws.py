@@ -4,6 +4,7 @@ Philox compiles slowly, so it is kept out of the step where it can be.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -45,6 +46,7 @@ class Drawer:
     sites: int
     transforms: bool
 
+    @functools.partial(jax.jit, static_argnums=0, inline=True)  # Traced once for all data sets.
     def __call__(
         self, root: jax.Array, steps: jax.Array, examples: jax.Array | int, skipped: Tree = 0
     ) -> Draws:

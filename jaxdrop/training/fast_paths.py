@@ -67,10 +67,10 @@ def _is_plain(recipe: Recipe, state: TrainState) -> bool:
 
 
 def is_built_in(recipe: Recipe, state: TrainState) -> bool:
-    """Whether its step surely runs none of a user's code."""
+    """Whether its step surely runs none of a user's code, but for its transform."""
     parts = recipe.gradient, recipe.optimizer.update
     ours = all(getattr(part, "__module__", "").startswith("jaxdrop.") for part in parts)
-    return ours and recipe.transform is None and _is_plain(recipe, state)
+    return ours and _is_plain(recipe, state)
 
 
 def with_fastest_step(recipe: Recipe) -> Recipe:
