@@ -77,11 +77,11 @@ def test_tables_of_different_shapes_share_their_draws(monkeypatch, compilations,
         for rows in (60, 90)
     }
     jd.sweep(toy.build, [{}], tables, seeds=1, epochs=1)
-    counts = [sum(name in one for one in compilations) for name in ("train_runs", "draw_runs")]
-    assert counts == [2, 1]
+    names = ("train_runs", "start_runs", "draw_runs", "seed_runs")
+    assert [sum(name in one for one in compilations) for name in names] == [2, 2, 1, 1]
 
 
-@pytest.mark.parametrize(("width", "functions"), [(8, 4), (10_000, 0)])
+@pytest.mark.parametrize(("width", "functions"), [(8, 5), (10_000, 0)])
 def test_on_a_gpu_only_a_small_chunk_compiles_while_another_trains(monkeypatch, width, functions):
     def build(data):
         return dataclasses.replace(toy.build(data), model=jd.mlp((4, width, 3)))

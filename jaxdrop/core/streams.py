@@ -13,13 +13,13 @@ import numpy as np
 
 GENERATOR = "philox4x32+lowbias32"
 WEIGHTS, ORDER, MASKS, MODEL, TRANSFORM, OBJECTIVE, PASSES = range(7)  # New streams are appended.
-_IMPL = "philox4x32"
+IMPL = "philox4x32"
 _SHUFFLE_ROUNDS = 32
 
 
 def root(key: jax.Array) -> jax.Array:
     """Turns a key of any generator into the raw bits from which a run's streams descend."""
-    mixed = jax.random.key(0, impl=_IMPL)
+    mixed = jax.random.key(0, impl=IMPL)
     for word in jax.random.key_data(key):
         mixed = jax.random.fold_in(mixed, word)
     return jax.random.key_data(mixed)
@@ -33,7 +33,7 @@ def seed_root(seed: jax.Array) -> jax.Array:
 
 def stream(root: jax.Array, which: int, index: jax.Array | int = 0) -> jax.Array:
     """The key of one stream at one epoch or step."""
-    key = jax.random.wrap_key_data(root, impl=_IMPL)
+    key = jax.random.wrap_key_data(root, impl=IMPL)
     return jax.random.fold_in(jax.random.fold_in(key, which), index)
 
 

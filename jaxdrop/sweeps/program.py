@@ -17,7 +17,7 @@ from jaxdrop.store.points import Point
 from jaxdrop.sweeps import devices
 from jaxdrop.sweeps.divergence import until_suspect
 from jaxdrop.sweeps.spec import Spec
-from jaxdrop.sweeps.trace import Carry, Family, Inputs
+from jaxdrop.sweeps.trace import OF_A_SEED, Carry, Family, Inputs
 
 ROWS, EVERYWHERE = PartitionSpec(devices.AXIS), PartitionSpec()
 _SMALL_MODEL = 256 << 10  # Bytes of weights.
@@ -25,7 +25,7 @@ _LIGHT_CHUNK = 1 << 30  # Bytes in all.
 _QUICK = {"xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE", "xla_cpu_prefer_vector_width": 512}
 _QUICKER = _QUICK | {"xla_backend_optimization_level": 1, "xla_cpu_use_fusion_emitters": False}
 MOST_PROGRAMS = 16  # That stay compiled, so that memory does not grow with their number.
-_KEPT = 4 * MOST_PROGRAMS  # Their functions.
+_KEPT = 5 * MOST_PROGRAMS  # Their functions.
 # By all that they depend on, so that new data of the same shape compiles nothing.
 _COMPILED: dict[tuple, Future] = {}
 # Functions of one name compile in turn, so that the second of two equal ones hits JAX's cache.
@@ -71,7 +71,7 @@ class Program:
         is_light = self.chunk.slots * sum(self.family.bytes) <= _LIGHT_CHUNK
         if not (devices.on_cpu() or is_light) or devices.needs_gspmd(self.mesh):
             return []
-        return [self._compiling(name) for name in ("train", "start", "evaluate", "draw")]
+        return [self._compiling(name) for name in ("train", "evaluate", "start", *OF_A_SEED)]
 
     def memory(self) -> int:
         """The most bytes that one device needs at a time, by the compiler's own account."""
@@ -95,7 +95,7 @@ class Program:
 
         def over_points(carry: Carry | None, inputs: Inputs) -> Tree:
             """One seed's runs. What they share is left unbatched, and so computed once."""
-            if name == "draw":  # They share all their draws.
+            if name in OF_A_SEED:  # They share all their draws.
                 return function(None, inputs)
             if carry and name == "train":
                 inputs = inputs._replace(key=carry.state.key[0])

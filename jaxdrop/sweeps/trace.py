@@ -1,4 +1,4 @@
-"""Tracing `build` into the four functions of one run. No array is allocated."""
+"""Tracing `build` into the functions of one run. No array is allocated."""
 
 import dataclasses
 import functools
@@ -22,7 +22,7 @@ from jaxdrop.store.manifest import ERROR, LOSS, MetricInfo
 from jaxdrop.store.points import Point, digest
 from jaxdrop.store.ranges import ranges_in
 from jaxdrop.store.tidy import metric_columns
-from jaxdrop.sweeps import signature
+from jaxdrop.sweeps import first_bits, signature
 from jaxdrop.sweeps.points import check_names, traced_values
 from jaxdrop.sweeps.probe import probed_step
 from jaxdrop.sweeps.signature import Traced
@@ -34,6 +34,7 @@ from jaxdrop.training.probes import probed
 from jaxdrop.training.step import Recipe, TrainState, dense_step, state_from_root
 
 _STEPS_DRAWN, _ROWS_DRAWN = 128, 2**16  # At most, at a time.
+OF_A_SEED = ("seed", "draw")  # These take neither data nor settings, so data sets share them.
 
 
 class Carry(NamedTuple):
@@ -47,8 +48,7 @@ class Inputs(NamedTuple):
     """What a run's functions take beside the carry. Each needs only some of it.
 
     The key and the step are also in the state. Here they are the same for all runs of a seed, so
-    that those gather one batch and draw one set of bits. `draw` takes neither data nor settings,
-    so that one compiled program serves all data sets.
+    that those gather one batch and draw one set of bits.
     """
 
     seed: Tree
@@ -58,7 +58,7 @@ class Inputs(NamedTuple):
     step: Tree = None
     count: Tree = None  # Of the steps to take.
     examples: Tree = None  # In the training split.
-    draws: Tree = None
+    draws: Tree = None  # What `seed` gave, for `start`; or what `draw` gave, for `train`.
     ceiling: Tree = None  # See `divergence.until_suspect`.
 
 
@@ -82,7 +82,7 @@ class Family:
         point, static, traced: One of its points, with its compiled-in floats and traced values.
         values_of: From a run's settings to its traced values.
         recipe: `(data, traced values) -> Recipe`.
-        functions: `start`, `draw`, `train` and `evaluate`, each of a `Carry` and `Inputs`.
+        functions: `seed`, `start`, `draw`, `train` and `evaluate`, each of a `Carry` and `Inputs`.
         carry, data, outputs: The shapes of those, and of the model's outputs for one example.
         steps_drawn: The steps that one call of `draw` is for. It starts at a multiple of them.
         step: One training step, whose arithmetic is the family's cost.
@@ -123,7 +123,7 @@ class Family:
     @functools.cached_property
     def ignored(self) -> set[str]:
         """The traced settings that have no effect."""
-        used = [f.used()[1].values for name, f in self.functions.items() if name != "draw"]
+        used = [f.used()[1].values for name, f in self.functions.items() if name not in OF_A_SEED]
         return {name for name in self.traced if not any(jax.tree.leaves([u[name] for u in used]))}
 
     @property
@@ -205,17 +205,30 @@ def _trace(spec: Spec, point: Point, static: list[str], recipe_for: Callable) ->
         respelt = spec.respell(settings) if spec.respell and spelt_otherwise else settings
         return {name: respelt[name] for name in traced}
 
-    def start(_: None, inputs: Inputs) -> Carry:
+    def begin(root: jax.Array, inputs: Inputs) -> Carry:
         recipe, data = recipe_and_data(inputs)
-        state = state_from_root(streams.seed_root(inputs.seed), recipe)
+        state = state_from_root(root, recipe)
         # A seed's runs share their initial weights.
         state = state.replace(params=jax.tree.map(streams.stored, state.params))
         facts_from_start.append(_inspect(recipe, state, data))
         return Carry(state, loop.zero_sums(state, recipe, data.train))
 
     inputs = Inputs(np.uint32(0), jax.tree.map(np.float32, traced), jax.tree.leaves(shapes))
-    functions = {"start": signature.trace(start, None, inputs)}
-    carry, (facts,) = functions["start"].result, facts_from_start
+    from_root = signature.trace(begin, jax.eval_shape(streams.seed_root, inputs.seed), inputs)
+    carry, (facts,) = from_root.result, facts_from_start
+
+    def seed(_: None, inputs: Inputs) -> Tree:
+        root = streams.seed_root(inputs.seed)
+        return root, first_bits.long_draws(from_root, root)
+
+    def start(_: None, inputs: Inputs) -> Carry:
+        root, draws = inputs.draws
+        return first_bits.run_with(draws, from_root, root, inputs._replace(draws=None))
+
+    functions = {"seed": signature.trace(seed, None, Inputs(inputs.seed, {}, []))}
+    functions["start"] = signature.trace(
+        start, None, inputs._replace(draws=functions["seed"].result)
+    )
     steps_per_epoch = loop.steps_per_epoch(examples, facts.recipe.batch_size)
 
     steps_drawn = min(_STEPS_DRAWN, max(_ROWS_DRAWN // (facts.drawer.batch_size or 1), 1))
@@ -266,7 +279,7 @@ def _trace(spec: Spec, point: Point, static: list[str], recipe_for: Callable) ->
     block = min(examples, evaluation.block_size(facts.outputs.size))
     in_evaluation = 2 * block * max(facts.products, default=0)
     predicted = jax.eval_shape(task_of(facts.outputs, shapes.task).predictions, facts.outputs)
-    training = [functions[name].signature for name in ("start", "draw", "train")]
+    training = [f.signature for f in (from_root, functions["draw"], functions["train"])]
     return Family(
         key=family_key(spec, point, static),
         point=point,

@@ -197,12 +197,13 @@ def start(job: Job, program: Program, data: list[jax.Array]) -> Trainer:
     if job.saved:
         trainer = _restored(job, program, slots, inputs)
     else:
+        draws = program.compiled("seed")(None, Inputs(inputs.seed, {}, []))
         trainer = Trainer(
             job=job,
             program=program,
             slots=slots,
             inputs=inputs,
-            carry=program.compiled("start")(None, inputs),
+            carry=program.compiled("start")(None, inputs._replace(draws=draws)),
             history={"epoch": np.empty((runs, 0), np.int32), "diverged": np.empty((runs, 0), bool)},
             initial_loss=np.empty(runs),
         )
