@@ -7,6 +7,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pandas as pd
 import pytest
 import toy
@@ -155,22 +156,38 @@ def test_the_brier_score_is_the_squared_distance_to_the_one_hot_target(rng):
     assert_allclose(jd.brier(logits, y), ((p - np.eye(4)[y]) ** 2).sum(axis=1).mean(), rtol=1e-5)
 
 
-def transforming(transform):
-    return lambda data: dataclasses.replace(toy.build(data), transform=transform)
-
-
 def noisy_objective(forward, loss, batch):
     outputs, buffers = forward(batch[0] + np.random.normal(size=batch[0].shape))
     return loss(outputs, batch[1]).mean(), buffers
 
 
+def changing(**fields):
+    return lambda data: dataclasses.replace(toy.build(data), **fields)
+
+
+def jittered(x):
+    return x + np.random.normal(size=np.shape(x))
+
+
+JITTERING_RULE = optax.stateless_with_tree_map(lambda gradient, _: jittered(gradient))
+
+
 @pytest.mark.parametrize(
     "build",
     [
-        transforming(lambda _, b: (b[0] + np.random.default_rng().normal(size=b[0].shape), b[1])),
-        transforming(lambda _, b: (b[0] + np.random.default_rng(0).normal(size=b[0].shape), b[1])),
-        transforming(lambda _, b: (b[0] + jax.random.normal(jax.random.key(0), b[0].shape), b[1])),
-        lambda data: dataclasses.replace(toy.build(data), objective=noisy_objective),
+        changing(
+            transform=lambda _, b: (b[0] + np.random.default_rng().normal(size=b[0].shape), b[1])
+        ),
+        changing(
+            transform=lambda _, b: (b[0] + np.random.default_rng(0).normal(size=b[0].shape), b[1])
+        ),
+        changing(
+            transform=lambda _, b: (b[0] + jax.random.normal(jax.random.key(0), b[0].shape), b[1])
+        ),
+        changing(objective=noisy_objective),
+        changing(model=jd.mlp((4, 5, 3), activation=jittered), noise=None),
+        changing(optimizer=jd.momentum(lambda step: abs(jittered(0.1)))),
+        changing(optimizer=jd.freeze_dropped(JITTERING_RULE)),
     ],
 )
 def test_noise_that_ignores_its_key_is_refused(build):

@@ -78,3 +78,15 @@ def test_a_users_metric_sees_one_split_at_a_time(rng):
     assert [found[f"{name}_rows"] for name in data.splits] == [
         len(b.x) for b in data.splits.values()
     ]
+
+
+def test_in_one_pass_an_overflow_in_one_split_leaves_the_others_alone(rng):
+    data = jd.Dataset.from_arrays(rng.normal(size=(100, 4)), np.arange(100) % 3)
+    spoilt = data.replace(test=data.test._replace(x=np.full_like(data.test.x, np.inf)))
+    metrics = {"brier": jd.brier, "auc": jd.auc, "calibration": jd.calibration}
+    recipe = jd.Recipe(model=jd.mlp((4, 6, 3)), optimizer=jd.momentum(0.1), metrics=metrics)
+    assert evaluation._fit_one_pass(recipe, spoilt)
+    found, expected = scored(recipe, spoilt).metrics, scored(recipe, data).metrics
+    assert np.isnan(found["test_calibration"])
+    for name in (name for name in found if not name.startswith("test_")):
+        assert_allclose(found[name], expected[name], 1e-6)

@@ -77,8 +77,8 @@ def test_tables_of_different_shapes_share_their_draws(monkeypatch, compilations,
         for rows in (60, 90)
     }
     jd.sweep(toy.build, [{}], tables, seeds=1, epochs=1)
-    names = ("train_runs", "start_runs", "draw_runs", "seed_runs")
-    assert [sum(name in one for one in compilations) for name in names] == [2, 2, 1, 1]
+    names = ("train", "start", "draw", "draw_start")
+    assert [compilations.count(f"jit({name}_runs)") for name in names] == [2, 2, 1, 1]
 
 
 @pytest.mark.parametrize(("width", "functions"), [(8, 5), (10_000, 0)])

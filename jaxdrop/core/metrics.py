@@ -130,7 +130,7 @@ def _gaps(logits: jax.Array, labels: jax.Array, counted: jax.Array) -> tuple[jax
     p = jax.nn.softmax(_by_class(logits, labels, "Calibration"))
     confidence = p.max(axis=1)
     bins = jnp.maximum(jnp.ceil(confidence * CALIBRATION_BINS).astype(jnp.int32) - 1, 0)
-    return ((p.argmax(axis=1) == labels) - confidence) * counted, bins
+    return jnp.where(counted, (p.argmax(axis=1) == labels) - confidence, 0), bins
 
 
 def _auc(logits: jax.Array, labels: jax.Array, counted: jax.Array) -> jax.Array:

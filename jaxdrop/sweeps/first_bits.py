@@ -16,28 +16,30 @@ from jaxdrop.core.model import Tree
 from jaxdrop.sweeps.signature import Traced
 
 _LENGTHS = (2**12, 2**14)  # Of the long draws: the first that serves all the short ones.
+_UNKNOWN = object()  # Stands for a value that was not computed.
 
 Rule = Callable[[Equation, list], list]
 
 
 def long_draws(program: Traced, root: jax.Array) -> list[jax.Array | None]:
-    """For each draw in a program, in order: the long one that it starts, or None.
+    """For each draw in a program, in order: the long one that it starts, or None if it has none.
 
-    The program's first argument is the `root`. A key that needs any other argument has none.
+    The program's first argument is the `root`. Only what makes keys of that alone is run, so a
+    draw has no long one if its key needs any other argument.
     """
     keys, sizes = [], []
 
     def rule(equation: Equation, operands: list) -> list:
-        is_known = not any(operand is None for operand in operands)
+        is_known = not any(operand is _UNKNOWN for operand in operands)
         if equation.primitive.name == "random_bits":
             keys.append(operands[0] if is_known and _is_short(equation) else None)
             sizes.append(0 if keys[-1] is None else equation.outvars[0].aval.size)
         elif is_known and not equation.effects and all(map(_may_make_a_key, equation.outvars)):
             return as_traced(equation, operands)
-        return [None] * len(equation.outvars)
+        return [_UNKNOWN] * len(equation.outvars)
 
-    unknown = [None] * (len(program.jaxpr.in_avals) - 1)
-    interpret(program.jaxpr, [root, *unknown], _through_calls(rule))
+    others = [_UNKNOWN] * (len(program.jaxpr.in_avals) - 1)
+    interpret(program.jaxpr, [root, *others], _through_calls(rule))
     if not (known := [key for key in keys if key is not None]):
         return keys
     length = next(length for length in _LENGTHS if length >= max(sizes))

@@ -20,8 +20,7 @@ from jaxdrop.flax import keys
 from jaxdrop.sweeps import signature
 from jaxdrop.sweeps.spec import Spec
 from jaxdrop.training import masking
-from jaxdrop.training.fast_paths import is_built_in
-from jaxdrop.training.step import Recipe, TrainState, batch_loss, train_step, transformed
+from jaxdrop.training.step import Recipe, TrainState, batch_loss, train_step
 
 _ODD_SIZE = 29  # Of a batch, so that no other axis is likely to have it.
 _CUTS = 24
@@ -36,21 +35,13 @@ def probed_step(state: TrainState, recipe: Recipe, batch: Batch) -> Tree:
     def step(state: TrainState, batch: Batch) -> Tree:
         return train_step(state, recipe, batch)
 
-    def transform(key: jax.Array, batch: Batch) -> Batch:
-        return transformed(key, recipe, batch)
-
     program = traced(step, state, batch)
     result = jaxpr_as_fun(program)(*jax.tree.leaves((state, batch)))
-    is_ours, key = is_built_in(recipe, state), jax.random.key(0)
-    if is_ours and recipe.transform is None:
-        return result
     # NumPy draws while JAX traces, so its numbers become constants, and others the next time.
-    users_part, arguments = (transform, (key, batch)) if is_ours else (step, (state, batch))
-    first = traced(users_part, *arguments) if is_ours else program
-    if signature.of_program(traced(users_part, *arguments)) != signature.of_program(first):
-        raise _fixed_noise("The transform" if is_ours else "The training step")
+    if signature.of_program(traced(step, state, batch)) != signature.of_program(program):
+        raise _fixed_noise("The training step")
     odd = jax.tree.map(lambda x: jnp.zeros((_ODD_SIZE, *x.shape[1:]), x.dtype), batch)
-    noise = recipe.noise_at(state.step)
+    noise, key = recipe.noise_at(state.step), jax.random.key(0)
 
     def masks(key: jax.Array, batch: Batch) -> Tree:
         return masking.draw(key, recipe.model, noise, state.params, _ODD_SIZE)
@@ -58,8 +49,8 @@ def probed_step(state: TrainState, recipe: Recipe, batch: Batch) -> Tree:
     def objective(key: jax.Array, batch: Batch) -> Tree:
         return batch_loss(state.params, state.replace(key=key), recipe, batch)[0]
 
-    parts: dict[str, Callable | None] = {"transform": recipe.transform}
-    parts |= {} if is_ours else {"noise": masks, "objective or model": objective}
+    parts: dict[str, Callable | None] = {"transform": recipe.transform, "noise": masks}
+    parts["objective or model"] = objective
     for name, part in parts.items():
         is_fixed, is_model = False, part is objective
         with contextlib.suppress(TypeError, ValueError):  # It may need the recipe's batch size.

@@ -17,7 +17,7 @@ from jaxdrop.store.points import Point
 from jaxdrop.sweeps import devices
 from jaxdrop.sweeps.divergence import until_suspect
 from jaxdrop.sweeps.spec import Spec
-from jaxdrop.sweeps.trace import OF_A_SEED, Carry, Family, Inputs
+from jaxdrop.sweeps.trace import DRAWING, Carry, Family, Inputs
 
 ROWS, EVERYWHERE = PartitionSpec(devices.AXIS), PartitionSpec()
 _SMALL_MODEL = 256 << 10  # Bytes of weights.
@@ -71,7 +71,7 @@ class Program:
         is_light = self.chunk.slots * sum(self.family.bytes) <= _LIGHT_CHUNK
         if not (devices.on_cpu() or is_light) or devices.needs_gspmd(self.mesh):
             return []
-        return [self._compiling(name) for name in ("train", "evaluate", "start", *OF_A_SEED)]
+        return [self._compiling(name) for name in ("train", "evaluate", "start", *DRAWING)]
 
     def memory(self) -> int:
         """The most bytes that one device needs at a time, by the compiler's own account."""
@@ -95,7 +95,7 @@ class Program:
 
         def over_points(carry: Carry | None, inputs: Inputs) -> Tree:
             """One seed's runs. What they share is left unbatched, and so computed once."""
-            if name in OF_A_SEED:  # They share all their draws.
+            if name in DRAWING:  # They share all their draws.
                 return function(None, inputs)
             if carry and name == "train":
                 inputs = inputs._replace(key=carry.state.key[0])

@@ -34,7 +34,7 @@ from jaxdrop.training.probes import probed
 from jaxdrop.training.step import Recipe, TrainState, dense_step, state_from_root
 
 _STEPS_DRAWN, _ROWS_DRAWN = 128, 2**16  # At most, at a time.
-OF_A_SEED = ("seed", "draw")  # These take neither data nor settings, so data sets share them.
+DRAWING = ("draw_start", "draw")  # These take neither data nor settings, so data sets share them.
 
 
 class Carry(NamedTuple):
@@ -58,7 +58,7 @@ class Inputs(NamedTuple):
     step: Tree = None
     count: Tree = None  # Of the steps to take.
     examples: Tree = None  # In the training split.
-    draws: Tree = None  # What `seed` gave, for `start`; or what `draw` gave, for `train`.
+    draws: Tree = None  # Random numbers: from `draw_start` for `start`, from `draw` for `train`.
     ceiling: Tree = None  # See `divergence.until_suspect`.
 
 
@@ -82,7 +82,7 @@ class Family:
         point, static, traced: One of its points, with its compiled-in floats and traced values.
         values_of: From a run's settings to its traced values.
         recipe: `(data, traced values) -> Recipe`.
-        functions: `seed`, `start`, `draw`, `train` and `evaluate`, each of a `Carry` and `Inputs`.
+        functions: `draw_start`, `start`, `draw`, `train` and `evaluate`, of a `Carry` and `Inputs`.
         carry, data, outputs: The shapes of those, and of the model's outputs for one example.
         steps_drawn: The steps that one call of `draw` is for. It starts at a multiple of them.
         step: One training step, whose arithmetic is the family's cost.
@@ -123,7 +123,7 @@ class Family:
     @functools.cached_property
     def ignored(self) -> set[str]:
         """The traced settings that have no effect."""
-        used = [f.used()[1].values for name, f in self.functions.items() if name not in OF_A_SEED]
+        used = [f.used()[1].values for name, f in self.functions.items() if name not in DRAWING]
         return {name for name in self.traced if not any(jax.tree.leaves([u[name] for u in used]))}
 
     @property
@@ -205,7 +205,8 @@ def _trace(spec: Spec, point: Point, static: list[str], recipe_for: Callable) ->
         respelt = spec.respell(settings) if spec.respell and spelt_otherwise else settings
         return {name: respelt[name] for name in traced}
 
-    def begin(root: jax.Array, inputs: Inputs) -> Carry:
+    def initialise(root: jax.Array, inputs: Inputs) -> Carry:
+        """It is compiled in two parts, `draw_start` and `start`."""
         recipe, data = recipe_and_data(inputs)
         state = state_from_root(root, recipe)
         # A seed's runs share their initial weights.
@@ -214,21 +215,20 @@ def _trace(spec: Spec, point: Point, static: list[str], recipe_for: Callable) ->
         return Carry(state, loop.zero_sums(state, recipe, data.train))
 
     inputs = Inputs(np.uint32(0), jax.tree.map(np.float32, traced), jax.tree.leaves(shapes))
-    from_root = signature.trace(begin, jax.eval_shape(streams.seed_root, inputs.seed), inputs)
-    carry, (facts,) = from_root.result, facts_from_start
+    initial = signature.trace(initialise, jax.eval_shape(streams.seed_root, inputs.seed), inputs)
+    carry, (facts,) = initial.result, facts_from_start
 
-    def seed(_: None, inputs: Inputs) -> Tree:
+    def draw_start(_: None, inputs: Inputs) -> Tree:
         root = streams.seed_root(inputs.seed)
-        return root, first_bits.long_draws(from_root, root)
+        return root, first_bits.long_draws(initial, root)
 
     def start(_: None, inputs: Inputs) -> Carry:
-        root, draws = inputs.draws
-        return first_bits.run_with(draws, from_root, root, inputs._replace(draws=None))
+        root, bits = inputs.draws
+        return first_bits.run_with(bits, initial, root, inputs._replace(draws=None))
 
-    functions = {"seed": signature.trace(seed, None, Inputs(inputs.seed, {}, []))}
-    functions["start"] = signature.trace(
-        start, None, inputs._replace(draws=functions["seed"].result)
-    )
+    functions = {"draw_start": signature.trace(draw_start, None, Inputs(inputs.seed, {}, []))}
+    of_start = inputs._replace(draws=functions["draw_start"].result)
+    functions["start"] = signature.trace(start, None, of_start)
     steps_per_epoch = loop.steps_per_epoch(examples, facts.recipe.batch_size)
 
     steps_drawn = min(_STEPS_DRAWN, max(_ROWS_DRAWN // (facts.drawer.batch_size or 1), 1))
@@ -279,7 +279,7 @@ def _trace(spec: Spec, point: Point, static: list[str], recipe_for: Callable) ->
     block = min(examples, evaluation.block_size(facts.outputs.size))
     in_evaluation = 2 * block * max(facts.products, default=0)
     predicted = jax.eval_shape(task_of(facts.outputs, shapes.task).predictions, facts.outputs)
-    training = [f.signature for f in (from_root, functions["draw"], functions["train"])]
+    training = [f.signature for f in (initial, functions["draw"], functions["train"])]
     return Family(
         key=family_key(spec, point, static),
         point=point,

@@ -197,7 +197,7 @@ def start(job: Job, program: Program, data: list[jax.Array]) -> Trainer:
     if job.saved:
         trainer = _restored(job, program, slots, inputs)
     else:
-        draws = program.compiled("seed")(None, Inputs(inputs.seed, {}, []))
+        draws = program.compiled("draw_start")(None, Inputs(inputs.seed, {}, []))
         trainer = Trainer(
             job=job,
             program=program,

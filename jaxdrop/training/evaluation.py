@@ -124,8 +124,8 @@ def _score_in_turn(recipe: Recipe, outputs: Outputs, data: Dataset) -> dict[str,
     found = {}
     for name, batch in data.splits.items():
         padding = data.paddings[name] if data.paddings else None
-        counted = jnp.arange(len(batch.x)) < len(batch.x) - padding.rows if padding else None
-        found[name] = _score(recipe, outputs, batch, data, counted, padding.most if padding else 0)
+        mask = jnp.arange(len(batch.x)) < len(batch.x) - padding.rows if padding else None
+        found[name] = _score(recipe, outputs, batch, data, mask, padding.most if padding else 0)
     return found
 
 
@@ -140,18 +140,17 @@ def _fit_one_pass(recipe: Recipe, data: Dataset) -> bool:
 def _score_in_one_pass(recipe: Recipe, outputs: Outputs, data: Dataset) -> dict[str, Evaluation]:
     """`_score_in_turn`, with half as much to compile: each split is a mask over all the rows."""
     sizes = np.array([len(batch.x) for batch in data.splits.values()])
-    starts, rows = sizes.cumsum() - sizes, jnp.arange(sizes.sum())
-    padded = [data.paddings[name].rows if data.paddings else 0 for name in data.splits]
-    masks = (starts[:, None] <= rows[None]) & (
-        rows[None] < (starts + sizes - jnp.array(padded))[:, None]
-    )
+    starts, rows = sizes.cumsum() - sizes, jnp.arange(sizes.sum())[None]
+    padded = jnp.array([data.paddings[name].rows if data.paddings else 0 for name in data.splits])
+    masks = (starts[:, None] <= rows) & (rows < (starts + sizes - padded)[:, None])
     joined = jax.tree.map(lambda *parts: jnp.concatenate(parts), *data.splits.values())
-    in_split = jnp.concatenate([jnp.arange(size) for size in sizes])
+    row_in_split = jnp.concatenate([jnp.arange(size) for size in sizes])
 
-    def score(counted: jax.Array) -> Evaluation:
-        return _score(recipe, lambda rows, x: outputs(in_split[rows], x), joined, data, counted)
+    def score(mask: jax.Array) -> Evaluation:
+        return _score(recipe, lambda rows, x: outputs(row_in_split[rows], x), joined, data, mask)
 
     def part(i: int, found: Evaluation) -> Evaluation:
+        """A metric is `[splits]`. Scores and predictions are `[splits, all rows, ...]`."""
         own = slice(starts[i], starts[i] + sizes[i])
         return jax.tree.map(lambda array: array[i, own] if array.ndim > 1 else array[i], found)
 
@@ -165,10 +164,10 @@ def _score(
     outputs: Outputs,
     batch: Batch,
     data: Dataset | None = None,
-    where: jax.Array | None = None,
-    padding: int = 0,
+    mask: jax.Array | None = None,
+    most_padding: int = 0,
 ) -> Evaluation:
-    """Over the rows `where` says, or all. `padding` is as in `Metric.over`."""
+    """Over the rows in the `mask`, or all. Up to `most_padding` last rows may be outside it."""
     model, (x, targets) = recipe.model, map(jnp.asarray, batch)
     kind, metrics = named(recipe.task), as_metrics(recipe.metrics)
     by_block, metrics = (metrics, {}) if kind.large_outputs else ({}, metrics)
@@ -187,7 +186,7 @@ def _score(
 
     size = _block_for(recipe, outputs, x, data.num_classes if data else 1)
     scores, predictions, y = _in_blocks(block, (x, targets), size)
-    counted = jnp.ones(len(x), bool) if where is None else where
+    counted = jnp.ones(len(x), bool) if mask is None else mask
     values: Metrics = {}
     extras: Metrics = {}
     if y is not None and not task_of(y, recipe.task).error:
@@ -203,11 +202,11 @@ def _score(
         scores.setdefault("perplexity", perplexity_scores(scores["loss"], counted))
     for name, metric in metrics.items():
         pair = metric_arguments(metric, model, y, targets, data)
-        found = metric.over(*pair, counted, padding)
+        found = metric.over(*pair, counted, most_padding)
         (scores if found.ndim else values)[name] = found.mean(axis=1) if found.ndim > 1 else found
         if isinstance(metric, Linearised) and metric.bias:
             extras[f"{name}/bias"] = metric.bias(*pair, counted)
-    values |= {name: jnp.mean(v, dtype=jnp.float32, where=where) for name, v in scores.items()}
+    values |= {name: jnp.mean(v, dtype=jnp.float32, where=mask) for name, v in scores.items()}
     return Evaluation(values, scores | extras, predictions)
 
 

@@ -66,13 +66,6 @@ def _is_plain(recipe: Recipe, state: TrainState) -> bool:
     )
 
 
-def is_built_in(recipe: Recipe, state: TrainState) -> bool:
-    """Whether its step surely runs none of a user's code, but for its transform."""
-    parts = recipe.gradient, recipe.optimizer.update
-    ours = all(getattr(part, "__module__", "").startswith("jaxdrop.") for part in parts)
-    return ours and _is_plain(recipe, state)
-
-
 def with_fastest_step(recipe: Recipe) -> Recipe:
     """`submatrix_step` pays where it fits and the rule has the masked update."""
     if recipe.step is not dense_step or not _fits_submatrix(recipe, jnp.asarray(0)):
