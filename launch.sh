@@ -111,6 +111,7 @@ has_pip() {
 }
 
 install() {
+  local -x UV_COMPILE_BYTECODE=${UV_COMPILE_BYTECODE:-1}
   echo "Installing jaxdrop[$extras] in $venv" >&2
   # If this is cut short, the next launch finds the choice, and a checksum that matches nothing.
   echo "$root $extras 0 0${cudnn:+ $cudnn}" >"$venv/installed"
@@ -122,9 +123,9 @@ install() {
   fi
   if [ -n "$cudnn" ]; then
     (cd "$root" && sed '/^nvidia-cudnn-cu12==/d' "$pins") |
-      uv_pip install --compile-bytecode --constraint - --editable ".[$extras]" "$cudnn"
+      uv_pip install --constraint - --editable ".[$extras]" "$cudnn"
   else
-    uv_pip install --compile-bytecode --constraint "$pins" --editable ".[$extras]"
+    uv_pip install --constraint "$pins" --editable ".[$extras]"
   fi
   echo "$wanted" >"$venv/installed"
 }

@@ -15,7 +15,10 @@ from jaxdrop.sweeps.trainer import Trainer
 ROOT = Path(__file__).parents[1]
 
 gc.set_threshold(100_000)  # Tracing makes many objects, and collecting them is slow.
-QUICK_TO_COMPILE = ["--xla_cpu_parallel_codegen_split_count=1"]
+QUICK_TO_COMPILE = [
+    "--xla_cpu_parallel_codegen_split_count=1",
+    "--xla_cpu_opt_preset=CPU_OPT_PRESET_FAST_COMPILE",
+]
 if jax.__version_info__ < (0, 11):  # It still has an older, quicker code generator.
     QUICK_TO_COMPILE.append("--xla_cpu_use_fusion_emitters=false")
 os.environ["XLA_FLAGS"] = " ".join([*QUICK_TO_COMPILE, os.environ.get("XLA_FLAGS", "")])

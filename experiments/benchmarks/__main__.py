@@ -41,6 +41,7 @@ PARTS = {
     "folds": folds.tables,
     "loading": loading.tables,
     "h100": h100.tables,
+    "h100_brief": h100.brief,
     "ranges": ranges.tables,
     "coverage_search": coverage_search.tables,
     "coverage": coverage.tables,

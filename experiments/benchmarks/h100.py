@@ -1,6 +1,7 @@
 """What a step launches and moves on an H100, by compiling for one. No GPU is needed.
 
-As a script it prints the table, and fails if a count is past its target.
+As a script it prints the table, for the variants that it is given or else for all. It fails if a
+count is past its target.
 """
 
 import dataclasses
@@ -60,13 +61,18 @@ CARD = {
 }
 
 
-def tables(_: Path) -> Iterator[Table]:
+def tables(_: Path, *variants: str) -> Iterator[Table]:
     """Prints from a child process, which alone sees the CUDA compiler in `$JAXDROP_CUDA_PATH`."""
     own = {"JAX_PLATFORMS": "cpu", "PYTHONPATH": os.environ.get("JAXDROP_CUDA_PATH", "")}
-    child = subprocess.run([sys.executable, "-m", __name__], env=os.environ | own, cwd=ROOT)
-    if child.returncode:
+    command = [sys.executable, "-m", __name__, *variants]
+    if subprocess.run(command, env=os.environ | own, cwd=ROOT).returncode:
         raise InputError("The H100 counts failed. Their compiler comes with ./launch.sh benchmark.")
     yield from ()
+
+
+def brief(scratch: Path) -> Iterator[Table]:
+    """For CI: the dense step in bfloat16 and the search, in a third of the time."""
+    return tables(scratch, "bfloat16")
 
 
 def _mesh() -> jax.sharding.Mesh:
@@ -129,12 +135,12 @@ def _search(mesh: jax.sharding.Mesh) -> Table:
     ]
 
 
-def main() -> int:
+def main(variants: list[str]) -> int:
     rows = [["250 seeds", "through", "launches", "bytes a weight", "steps between waits"]]
     rows[0] += ["memory GB", "100 epochs at best, s"]
     mesh, missed = _mesh(), []
-    for name, flags in VARIANTS.items():
-        plan, doors = _plan(flags), {"the command": _sweep, "vmap(train)": _own_vmap}
+    for name in variants:
+        plan, doors = _plan(VARIANTS[name]), {"the command": _sweep, "vmap(train)": _own_vmap}
         for door in list(doors)[: 1 + ("bfloat16" in name)]:
             program = doors[door](plan, mesh)
             step, memory = hlo.training_step(program.as_text(), WORK.steps), memory_needed(program)
@@ -157,4 +163,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(sys.argv[1:] or list(VARIANTS)))
