@@ -150,7 +150,6 @@ def test_a_transform_sees_filler_only_where_that_cannot_change_its_rows(change, 
     recipe = dataclasses.replace(
         toy.build(data := toy.data()),
         batch_size=29,
-        noise=None,
         transform=lambda key, batch: (change(key, batch[0]), batch[1]),
     )
     state = jd.init_state(KEY, recipe)
