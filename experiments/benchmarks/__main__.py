@@ -48,7 +48,8 @@ PARTS = {
     "coverage_brier": coverage.under_brier,
     "coverage_targets": coverage_targets.tables,
 }
-CHOSEN = flags.DEFINE_list("parts", list(PARTS), "The benchmarks to run.")
+EVERYTHING = [part for part in PARTS if part != "h100_brief"]  # `h100` has its rows.
+CHOSEN = flags.DEFINE_list("parts", EVERYTHING, "The benchmarks to run.")
 DATA_DIR = flags.DEFINE_string("data_dir", None, "Where MNIST is kept; else $JAXDROP_DATA_DIR.")
 flags.register_validator(
     CHOSEN, lambda parts: set(parts or ()) <= set(PARTS), f"Choose from {list(PARTS)}."
