@@ -78,7 +78,7 @@ def test_bad_arrays_are_refused(x, y, message):
 SAVED_AS = {
     "with pandas's index": lambda f: f.to_csv(),
     "with a shuffled index": lambda f: f.set_axis(np.arange(40) * 7 % 41).to_csv(),
-    "with row numbers": lambda f: f.assign(n=range(1, 41)).to_csv(index=False),
+    "with row numbers": lambda f: f.to_csv(),
     "with shuffled ids": lambda f: f.assign(SampleID=np.arange(40) * 7 % 41).to_csv(index=False),
     "by Excel": lambda f: "\ufeff" + f.to_csv(index=False, lineterminator="\r\n"),
     "in Germany": lambda f: f.to_csv(index=False, sep=";", decimal=","),

@@ -78,27 +78,20 @@ DAYS = pd.date_range("2024-01-01", periods=60)
     ("name", "values"),
     [
         ("patient_id", [f"P{i}" for i in range(60)]),
-        ("who", [f"S-{i:03}" for i in range(60)]),
-        ("subject", 7 * np.arange(60)),
         ("customerID", 1000 + 3 * np.arange(60)),
-        ("date", DAYS.strftime("%Y-%m-%d")),
-        ("visit", DAYS.strftime("%d/%m/%Y")),
-        ("when", DAYS),
         ("USUBJID", [f"01-701-{1000 + i}" for i in range(60)]),
-        ("visitor", [f"{(i + 1) * 2654435761 % 2**32:08x}-ab" for i in range(60)]),
         ("patient_nbr", 1000 + 2 * np.arange(60)),
-        ("timestamp", DAYS.astype("datetime64[s]").astype(int)),
-        ("Datum", [f"{day.day}.{day.month}.24" for day in DAYS]),
     ],
 )
 @pytest.mark.parametrize("load", [jd.load_dataset, saved_csv])
-def test_rows_that_share_an_id_or_a_date_stay_on_one_side(rng, command, name, values, load):
+def test_rows_that_share_an_id_stay_on_one_side(rng, command, name, values, load):
     who = rng.permutation(np.arange(300) % 60)
     frame = table(rng).assign(**{name: np.asarray(values)[who]})
     for options in ({}, {"folds": 3}, {"ignore_columns": [name]}):
         data = load(frame, **options)
         assert (data.columns, shared(data, who)) == (("a", "b", "c"), set())
-    assert len(load(frame, feature_columns=["a", name]).columns) > 1
+    for options in ({"feature_columns": ["a", name]}, {"text_columns": [name]}):
+        assert load(frame, **options).columns[-1].startswith(name)
 
 
 @pytest.mark.parametrize("index", [pd.Index(range(60), name="patient_id"), DAYS])
@@ -131,15 +124,15 @@ def test_a_feature_that_only_resembles_an_id_is_kept(rng, name, values):
 
 
 def test_arrays_with_an_id_among_their_named_columns_are_refused(rng):
-    x = table(rng).assign(patient=np.arange(300) % 60)
-    with pytest.raises(jd.InputError, match="'patient' is an id"):
+    x = table(rng).assign(patient_id=np.arange(300) % 60)
+    with pytest.raises(jd.InputError, match="'patient_id' is named as an id"):
         jd.Dataset.from_arrays(x.drop(columns="label"), x["label"])
 
 
-def test_a_row_counter_is_left_out_in_any_order_and_a_year_is_kept(rng):
-    frame = table(rng, 150).assign(n=np.arange(1, 151), built=np.arange(1875, 2025))
+def test_a_saved_index_is_left_out_in_any_order(rng):
+    frame = table(rng, 150).assign(**{"Unnamed: 0": np.arange(1, 151)})
     for rows in (frame, frame.sample(frac=1, random_state=0)):
-        assert jd.load_dataset(rows).columns == ("a", "b", "c", "built")
+        assert jd.load_dataset(rows).columns == ("a", "b", "c")
 
 
 @pytest.mark.parametrize(
@@ -156,7 +149,7 @@ def test_a_row_counter_is_left_out_in_any_order_and_a_year_is_kept(rng):
 def test_a_column_that_gives_the_target_is_refused_until_a_flag_names_it(rng, task, code):
     y = rng.normal(size=300)
     frame = table(rng).assign(code=code(y), label=y if task == "regression" else y > 0)
-    with pytest.raises(jd.InputError, match=r"'code' alone gives.*--ignore_columns=code"):
+    with pytest.raises(jd.InputError, match=r"(?s)'code' alone gives.*--ignore_columns=code"):
         jd.load_dataset(frame, task=task)
     assert jd.load_dataset(frame, task=task, ignore_columns=["code"]).features == 3
     assert jd.load_dataset(frame, task=task, feature_columns=["a", "code"]).features > 1
@@ -212,8 +205,8 @@ def test_a_model_from_a_build_that_reads_ahead_is_refused(rng, mix, is_causal):
 
 
 def test_the_command_says_what_it_did(rng, command):
-    frame = table(rng, 100).assign(patient=np.arange(100) % 25).iloc[np.arange(120) % 100]
+    frame = table(rng, 100).assign(patient_id=np.arange(100) % 25).iloc[np.arange(120) % 100]
     Path("t.csv").write_text(frame.to_csv(index=False))
     output = command("run", "--dataset=t.csv", "--epochs=1", "--hidden=4", "--nofigures")[1]
     assert "20 rows repeat others" in output
-    assert "rows with the same patient stay on one side" in output
+    assert "rows with the same patient_id stay on one side" in output

@@ -59,19 +59,6 @@ def test_labels_that_may_be_amounts_wait_for_a_task(frame, labels):
     assert jd.load_dataset(frame.assign(label=np.arange(200) % 12)).num_classes == 12
 
 
-@pytest.mark.filterwarnings("ignore:.*empty cell")
-def test_a_stray_value_counts_as_empty_and_predicting_from_one_is_named(frame):
-    stray, empty = frame.copy(), frame.copy()
-    stray.loc[170, "b"], empty.loc[170, "b"] = -9999, np.nan
-    with pytest.warns(jd.JaxdropWarning, match="'b' holds -9999"):
-        data = jd.load_dataset(stray[:150], test_file=stray[150:], task="regression")
-    right = jd.load_dataset(empty[:150], test_file=empty[150:], task="regression")
-    assert_array_equal(data.test.x, right.test.x)
-    run = jd.sweep(toy.build, [{}], data, seeds=1, epochs=1).run(seed=1)
-    with pytest.warns(jd.JaxdropWarning, match="'b' holds -9999 at row 170"):
-        jd.load_classifier(run, toy.build).predict(stray)
-
-
 def test_a_row_that_lacks_a_cell_is_named(frame):
     lines = frame.to_csv(index=False).splitlines()
     lines[2] = "10.5,7.1"
@@ -141,14 +128,15 @@ def test_keels_dat_is_read(frame):
     ("code", "values"),
     [(-999, np.arange(200) % 5), (-999.9, np.sin(range(200))), (-99, range(200))],
 )
-def test_a_code_for_a_missing_value_counts_as_empty(frame, code, values):
+def test_a_code_for_a_missing_value_is_asked_about_and_can_count_as_empty(frame, code, values):
     coded, empty = (np.where(np.arange(200) % 19, values, cell) for cell in (code, np.nan))
-    with pytest.warns(jd.JaxdropWarning, match=f"'c' holds {code}"):
-        data = jd.load_dataset(frame.assign(c=coded), task="regression")
+    with pytest.raises(jd.InputError, match=f"'c' holds {code}, far"):
+        jd.load_dataset(frame.assign(c=coded), task="regression")
+    data = jd.load_dataset(frame.assign(c=coded), task="regression", missing_values=[code])
     assert_array_equal(
         data.train.x, jd.load_dataset(frame.assign(c=empty), task="regression").train.x
     )
-    with pytest.raises(jd.InputError, match=f"target of row 0 .* is {code}"):
+    with pytest.raises(jd.InputError, match=f"target, and at row 0 .* is {code}"):
         jd.load_dataset(frame.assign(label=coded), task="regression")
 
 

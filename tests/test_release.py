@@ -19,6 +19,7 @@ GOLDEN = json.loads((frozen.FOLDER / "golden.json").read_text())
 FOLDERS = [
     *("format_1", "release_1/table", "release_1/command_stopped", "release_1/flax_stopped"),
     *("release_2/stopped", "release_2/folds_longer", "release_3/search", "release_3/suite"),
+    "release_4/table",
 ]
 
 

@@ -271,16 +271,12 @@ SPELLINGS += ["%Y-%m-%dT10:30:00Z", "%m/%d/%Y 1:05 PM", "%b %Y", "%Y-%m"]
     ],
     ids=lambda dates: str(dates[0]),
 )
-def test_dates_in_any_spelling_are_left_out_and_group_their_rows(frame, dates):
-    with pytest.warns(jd.JaxdropWarning, match="holds dates, so it is left out"):
-        data = jd.load_dataset(frame.assign(day=dates))
+def test_dates_in_any_spelling_are_asked_about_and_can_group_their_rows(frame, dates):
+    with pytest.raises(jd.InputError, match=r"(?s)holds dates.*--group_column=day"):
+        jd.load_dataset(frame.assign(day=dates))
+    data = jd.load_dataset(frame.assign(day=dates), group_column="day")
     assert data.columns == jd.load_dataset(frame).columns
     assert data.examples.groups.tolist() == pd.factorize(dates)[0].tolist()
-
-
-def test_nearly_unique_dates_are_left_out_by_that_name(frame):
-    with pytest.warns(jd.JaxdropWarning, match="holds dates.*left out"):
-        assert checksum(frame.assign(day=pd.date_range("2024", periods=60))) == checksum(frame)
 
 
 @pytest.mark.parametrize(

@@ -78,9 +78,9 @@ def test_all_of_a_files_problems_are_named_at_once(load, frame):
 @pytest.mark.parametrize(
     ("column", "why"),
     [
-        ({"note": [f"{i} words" for i in range(60)]}, "free text or nearly unique"),
+        ({"note": [f"note {i} of many" for i in range(60)]}, "free text or nearly unique"),
         ({"Id": np.arange(60) * 7919 % 61}, "is an id"),
-        ({"n": np.arange(1, 61)}, "numbers the rows"),
+        ({"index": np.arange(1, 61)}, "numbers the rows"),
     ],
 )
 def test_a_useless_column_is_left_out_with_a_warning_unless_it_is_asked_for(
@@ -114,7 +114,7 @@ def test_a_point_that_may_group_thousands_is_refused_until_the_mark_is_given(loa
     text = "age;income;label\n" + "".join(
         f"{20 + 7 * i % 41};{v};{i // 2 % 2}\n" for i, v in enumerate(["951", "1.210"] * 20)
     )
-    with pytest.raises(jd.InputError, match=r"row 3.*'1\.210'.*--decimal"):
+    with pytest.raises(jd.InputError, match=r"(?s)row 3.*'1\.210'.*--decimal"):
         load(text)
     assert load(text, decimal="comma", scale="none", center=False).train.x.max() == 1210
 

@@ -50,6 +50,15 @@ _LINE = re.compile(
 )
 
 
+class _GrowingList(flags.Flag):
+    """A list that may be given several times, as it is when a refusal's flags are pasted."""
+
+    def parse(self, argument: str) -> None:
+        earlier = self.value if self.present else []
+        super().parse(argument)
+        self.value = list(dict.fromkeys([*earlier, *self.value]))
+
+
 def _define(command: str) -> flags.FlagValues:
     values = flags.FlagValues()
     values.set_gnu_getopt(True)
@@ -61,7 +70,13 @@ def _define(command: str) -> flags.FlagValues:
     choice = functools.partial(flags.DEFINE_enum, **own)
     names = functools.partial(flags.DEFINE_list, **own)
 
+    def growing(name: str, about: str) -> None:
+        form = flags.ListParser(), flags.CsvListSerializer(",")
+        flags.DEFINE_flag(_GrowingList(*form, name, None, about), **own)
+
     if command != "report":
+        growing("number_columns", "These columns are numbers, whatever they look like.")
+        growing("missing_values", "The spellings of a gap, beside the empty cell, NA, NaN and ?.")
         switch("header", None, "Whether a table's first row holds names; --noheader if it is data.")
         choice("decimal", None, DECIMALS, "A table's decimal mark, where the file leaves it open.")
     if command == "predict":
@@ -115,10 +130,10 @@ def _define(command: str) -> flags.FlagValues:
     text("test_file", None, "A table of official test rows, with the same columns.")
     choice("task", None, TASKS, "A class (the default), numbers, labels of 0 and 1, or tokens.")
     count("context", None, "The characters in a window of a text (64).")
-    names("feature_columns", None, "Use exactly these columns of a table.")
-    names("ignore_columns", None, "Leave these columns of a table out.")
-    names("text_columns", None, "These columns are categories, though they look like numbers.")
-    text("group_column", None, "Rows that share a value here stay on one side of every split.")
+    names("feature_columns", None, "Use these columns of a table, and no others.")
+    growing("ignore_columns", "Leave these columns of a table out.")
+    growing("text_columns", "These columns are categories, exactly as written.")
+    text("group_column", None, "No feature: rows that share a value here stay together.")
     switch("group_copies", None, "Copies stay on one side of every split, unless --nogroup_copies.")
     count(
         "folds", None, "Cross-validate: seed s tests on fold (s - 1) % K. The seeds default to K."

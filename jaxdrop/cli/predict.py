@@ -23,7 +23,12 @@ def write_predictions(options: Options) -> None:
     with user_files.frozen({}), user_files.explaining(user_files.paths_read()):
         ensemble = load_ensemble(results, arm=options.arm, seed=options.seed, **code)
         found = ensemble.predict(
-            source, samples=options.samples, header=options.header, decimal=options.decimal
+            source,
+            samples=options.samples,
+            header=options.header,
+            decimal=options.decimal,
+            missing_values=options.missing_values or (),
+            number_columns=options.number_columns or (),
         )
     table = found.to_dataframe()
     if found.labels.dtype.kind == "U":

@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import math
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import jax
 import numpy as np
@@ -13,10 +13,12 @@ from numpy.typing import ArrayLike
 
 from jaxdrop import limits
 from jaxdrop.core.tasks import TASKS
+from jaxdrop.data import usual
 from jaxdrop.data.copies import Sketch
 from jaxdrop.data.examples import Examples, Rows, from_arrays
-from jaxdrop.data.inspection import inspected
+from jaxdrop.data.inspection import Reading, inspected
 from jaxdrop.data.preprocessing import Preprocessing, fit_preprocessing
+from jaxdrop.data.scales import scale_for
 from jaxdrop.data.splitting import spread_evenly
 from jaxdrop.data.tables.encoding import fit_encoding
 from jaxdrop.errors import InputError
@@ -34,6 +36,23 @@ class Split(NamedTuple):
 
     x: Any
     labels: Any
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Withheld:
+    """Stands in for a split that a trick must not see. Any use of it is refused."""
+
+    name: str
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise InputError(
+            f"A trick or a model is not given data.{self.name}, since it could learn from the rows "
+            "that judge it. Use data.train."
+        )
+
+    __iter__ = __getitem__ = __len__ = _refuse
+    x = labels = property(_refuse)
 
 
 class Padding(struct.PyTreeNode):
@@ -97,7 +116,12 @@ class Dataset(struct.PyTreeNode, kw_only=True):
     @property
     def splits(self) -> dict[str, Split]:
         """The splits that are present, by name."""
-        return {name: split for name in SPLITS if (split := getattr(self, name)) is not None}
+        splits = {name: getattr(self, name) for name in SPLITS}
+        return {k: split for k, split in splits.items() if not isinstance(split, Withheld | None)}
+
+    def for_training_alone(self) -> "Dataset":
+        """What a trick or a user's model is given."""
+        return self.replace(validation=Withheld("validation"), test=Withheld("test"))
 
     @classmethod
     def from_arrays(
@@ -119,6 +143,8 @@ class Dataset(struct.PyTreeNode, kw_only=True):
         groups: ArrayLike | None = None,
         folds: int | None = None,
         feature_columns: Sequence[str | int] | None = None,
+        ignore_columns: Sequence[str | int] = (),
+        number_columns: Sequence[str | int] = (),
         group_copies: bool | None = None,
     ) -> "Dataset":
         """Checks, splits and preprocesses examples of any shape, labelled by numbers or words.
@@ -138,7 +164,9 @@ class Dataset(struct.PyTreeNode, kw_only=True):
                 Without it they are classes, and numbers that may be amounts are refused.
             groups: One value for each row of `x_train`. Rows that share one stay together.
             folds: Cross-validate over this many folds of all the examples.
-            feature_columns: Use exactly these, by name or position, and take them as they are.
+            feature_columns, ignore_columns: Use exactly these, or leave these out. Columns are
+                given by name or position.
+            number_columns: These are features as they stand, so no doubt is raised about them.
             group_copies: Copies of a row stay on one side of every split. True keeps even rows
                 together that are equal by chance, and False none.
 
@@ -147,22 +175,26 @@ class Dataset(struct.PyTreeNode, kw_only=True):
         (('a', 'b'), [72, 8, 20])
         """
         given = [(x_train, y_train), (x_validation, y_validation), (x_test, y_test)]
+        roles = {
+            "feature_columns": list(map(str, () if feature_columns is None else feature_columns)),
+            "ignore_columns": list(map(str, ignore_columns)),
+            "number_columns": list(map(str, number_columns)),
+        }
         examples = from_arrays(
             dict(zip(SPLITS, given, strict=True)),
             task,
             groups,
-            None if feature_columns is None else list(map(str, feature_columns)),
+            roles["feature_columns"],
+            roles["ignore_columns"],
             name=name,
             columns=tuple(map(str, getattr(x_train, "columns", columns))),
+            trusted=roles["number_columns"],
             validation=validation,
             validation_share=validation_share,
             scale=scale,
             center=center,
         )
-        trusted = examples.columns or map(str, range(len(feature_columns or ())))
-        return make_dataset(
-            inspected(examples, [*trusted] if feature_columns else (), group_copies), folds
-        )
+        return make_dataset(inspected(examples, Reading(roles), group_copies), folds)
 
 
 def make_dataset(examples: Examples, folds: int | None) -> Dataset:
@@ -182,6 +214,8 @@ def make_dataset(examples: Examples, folds: int | None) -> Dataset:
         if not (isinstance(folds, int | np.integer) and 2 <= folds <= units):
             raise InputError(f"folds is {folds!r}. Give a whole number from 2 to {units:,}.")
     data = prepare(examples, examples.rows(folds, seed=1)).replace(folds=folds and int(folds))
+    # The first fold's training rows have chosen the scale for all folds.
+    examples = dataclasses.replace(examples, scale=data.preprocessing.scale)
     object.__setattr__(data, "examples", examples)
     return data
 
@@ -189,9 +223,15 @@ def make_dataset(examples: Examples, folds: int | None) -> Dataset:
 def prepare(examples: Examples, rows: Rows) -> Dataset:
     """These rows as splits, with preprocessing that is fitted on the training rows alone."""
     table, train = examples.xs["train"], rows["train"]
-    encoding = fit_encoding(table, train) if examples.is_table else ()
+    encoding = fit_encoding(examples.encoding, table, train) if examples.is_table else ()
     x, task = examples.take(train, encoding), TASKS[examples.task]
-    fitted = fit_preprocessing(x, scale=examples.scale, center=examples.center)
+    scale = scale_for(x, encoding) if examples.scale == "auto" else examples.scale
+    fitted = fit_preprocessing(x, scale=scale, center=examples.center)
+    columns = tuple(name for column in encoding for name in column.features) or examples.columns
+    if x.ndim == 2 and not task.takes_ids:
+        names = columns or map(str, range(x.shape[1]))
+        trusted = {i for i, name in enumerate(names) if name in examples.trusted}
+        fitted = fitted.replace(usual=usual.of_features(x, trusted))
     for split in rows:
         if task.counted and not task.counted(examples.targets[rows[split]]).any():  # type: ignore[arg-type]
             raise InputError(
@@ -220,7 +260,7 @@ def prepare(examples: Examples, rows: Rows) -> Dataset:
         target_names=examples.target_names,
         vocabulary=examples.vocabulary,
         example_shape=shape,
-        columns=tuple(name for column in encoding for name in column.features) or examples.columns,
+        columns=columns,
         test_groups=None if examples.groups is None else np.int32(examples.groups[rows["test"]]),
     )
 

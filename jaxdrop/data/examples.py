@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,6 @@ from jaxdrop.data import splitting
 from jaxdrop.data.copies import Sketch
 from jaxdrop.data.preprocessing import as_features
 from jaxdrop.data.tables.encoding import Column, FileFormat, encode
-from jaxdrop.data.tables.identifiers import identifier_in
 from jaxdrop.data.targets import READERS, check_ids, class_name, refuse_amounts
 from jaxdrop.errors import InputError, check_choice, listed, warn
 
@@ -32,6 +31,8 @@ class Examples:
         xs: An array or a clean table for each split that was given.
         targets: As the task's reader gives them, for the rows of all of `xs` in turn.
         groups: Likewise, a number that is equal for rows that must stay together.
+        encoding: How each of a table's columns is written. It is yet to be fitted.
+        trusted: The columns that have been said to be numbers, whatever their values.
         account: What became of a table's columns, for people.
         target_names, vocabulary: As in `Dataset`.
         alphabet: As in `Preprocessing`.
@@ -49,6 +50,8 @@ class Examples:
     validation_share: float | None = None
     scale: str
     center: bool
+    encoding: tuple[Column, ...] = ()
+    trusted: Collection[str] = ()
     account: Mapping[str, str] = dataclasses.field(default_factory=dict)
     file_format: FileFormat = dataclasses.field(default_factory=FileFormat)
     target_names: tuple[str, ...] = ()
@@ -142,12 +145,12 @@ def _apart(rows: Rows, groups: np.ndarray, validation: bool) -> Rows:
         leaks = np.isin(groups[rows[split]], [g for k in later for g in groups[rows[k]]])
         said = (
             f"{leaks.sum():,} of the {len(leaks):,} {split} rows are copies of "
-            f"{' or '.join(later)} rows, or share an id or a date with some"
+            f"{' or '.join(later)} rows, or share an id or a group with some"
         )
         if leaks.mean() > 0.5:
             raise InputError(
                 f"{said}, so a model could look its answers up. Split them otherwise; or if that "
-                "is meant, give --nogroup_copies, and name ids and dates in --feature_columns."
+                "is meant, give --nogroup_copies, and name an id in --text_columns."
             )
         if leaks.any():
             warn(f"{said}, so they are left out.")
@@ -159,11 +162,12 @@ def from_arrays(
     given: Mapping[str, tuple],
     task: str | None,
     groups: ArrayLike | None,
-    features: Sequence[str] | None,
+    features: Sequence[str],
+    ignored: Sequence[str],
     columns: tuple[str, ...],
     **options: Any,
 ) -> Examples:
-    """`features` picks some of the `columns`, which are named by position if they have no names."""
+    """`features` and `ignored` name some of the `columns`, by position if they lack names."""
     xs, ys, train = {}, {}, given["train"][0]
     for split, (x, y) in given.items():
         if (x is None) != (y is None):
@@ -178,18 +182,14 @@ def from_arrays(
                 f"An example has shape {x.shape[1:]} in x_{split} but {xs['train'].shape[1:]} "
                 "in x_train. Give every split the same features."
             )
-    if features is not None:
+    if features or ignored:
         if xs["train"].ndim != 2:
-            raise InputError("feature_columns is for [examples, features]. Leave it out.")
+            raise InputError("Only [examples, features] has columns to name. Leave the names out.")
         names = list(columns or map(str, range(xs["train"].shape[1])))
-        picked = [names.index(check_choice("column", name, names)) for name in features]
-        xs, columns = {k: x[:, picked] for k, x in xs.items()}, tuple(features) if columns else ()
-    for i, name in enumerate(columns if features is None and xs["train"].ndim == 2 else ()):
-        if found := identifier_in(name, pd.Series(xs["train"][:, i], dtype=float)):
-            raise InputError(
-                f"The column {name!r} {found.why}, so a model could look its answers up. Leave it "
-                "out, name it in feature_columns=, or give the DataFrame to load_dataset."
-            )
+        for name in (*features, *ignored):
+            check_choice("column", name, names)
+        columns = tuple(name for name in features or names if name not in ignored)
+        xs = {split: x[:, list(map(names.index, columns))] for split, x in xs.items()}
     if groups is not None:
         if len(xs) > 1 or np.shape(groups) != (len(xs["train"]),):
             raise InputError("groups needs one value for each row of x_train, and no other split.")

@@ -1,53 +1,194 @@
-"""The one check of the data, from any source, before it is split.
-
-What has one right answer is mended, and said. Anything else is refused, with the flag to use.
-"""
+"""The questions about data that has been read and is yet to be split. No value is changed here."""
 
 import dataclasses
 import zlib
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from jaxdrop.core.tasks import PADDING, TASKS
-from jaxdrop.data import copies
+from jaxdrop.data import copies, gap_codes, leaks
+from jaxdrop.data.doubts import Doubt, Given, flag, refuse
 from jaxdrop.data.examples import Examples
 from jaxdrop.data.tables.encoding import is_categorical
-from jaxdrop.errors import InputError, listed, warn
+from jaxdrop.data.tables.identifiers import FEW, counts_rows, id_kind
+from jaxdrop.errors import InputError, listed
 
-_FEWEST_ROWS = 30  # With fewer, a column may give the target by chance.
-_FEWEST_LEVELS = 12  # Of a column that is a number's target, rounded.
-_FEWEST_PIXELS = 49
-_JUMP = 20  # A stray value is this many times further from the median than the next.
-_NINES = [10**digits - 1 for digits in range(2, 10)] + [999.9, 9999.9, 999.99, 9999.99]
-_GAP_CODES = [*_NINES, *(-code for code in _NINES), -99.9, -99.99]
+_NOT_A_FEATURE = {"ignore_columns", "group_column"}
 
 
-def inspected(examples: Examples, trusted: Collection[str], group_copies: bool | None) -> Examples:
-    """`trusted` are the columns that the user named as features, which are taken as they are."""
-    task, train = TASKS[examples.task], examples.xs["train"]
-    if task.takes_ids:
+class Reading(NamedTuple):
+    """What the reader of the data knows beside the examples.
+
+    Attributes:
+        given: The options that name columns, with the names as the data spells them.
+        doubts: Those that the cells raised.
+        left_out: The columns that it left out by itself.
+    """
+
+    given: Given
+    doubts: Sequence[Doubt] = ()
+    left_out: Sequence[pd.Series] = ()
+
+
+def inspected(examples: Examples, reading: Reading, group_copies: bool | None) -> Examples:
+    """Refuses data that leaves a doubt. Else returns it, with its copies grouped."""
+    train, doubts = examples.xs["train"], list(reading.doubts)
+    if TASKS[examples.task].takes_ids:
         _refuse_unshifted(train, examples.targets[: len(train)])
     elif train.ndim == 2:
-        names = examples.columns or tuple(map(str, range(train.shape[1])))
-        judged = {i: name for i, name in enumerate(names) if name not in trusted}
-        _refuse_giveaways(examples, judged)
-        examples = _without_strays(examples, judged)
-    if task.standardised:
-        _refuse_stray_targets(examples.targets)
-    parts = [_as_numbers(x) for x in examples.xs.values()]
-    if examples.scale == "auto":
-        examples = dataclasses.replace(examples, scale=_scale_for(examples, parts[0]))
-    order = np.argsort(np.argsort(np.nanmean(parts[0], axis=0, dtype=float), kind="stable"))
-    hashes = np.concatenate([copies.row_hashes(x, order) for x in parts])
+        doubts = _about_columns(examples, reading)
+    doubts += _about_targets(examples, reading.given)
+
+    numbers = np.concatenate([_as_numbers(x) for x in examples.xs.values()])
+    order = np.argsort(np.argsort(np.nanmean(numbers, axis=0, dtype=float), kind="stable"))
+    hashes = copies.row_hashes(numbers, order)
+    if group_copies is None:
+        doubts += _about_copies(examples, numbers[: len(train)], hashes[: len(train)], doubts)
+    doubts = [_fitted_to(examples, doubt, reading.given) for doubt in doubts]
+    refuse(examples.name, doubts, reading.given)
+
     examples = dataclasses.replace(examples, sketch=copies.sketch(hashes, examples.targets))
-    if group_copies is False or not (repeats := len(hashes) - len(pd.unique(hashes))):
+    repeats = len(hashes) - len(pd.unique(hashes))
+    if group_copies is False or not repeats:
         return examples
-    if not group_copies and copies.coincide_by_chance(np.concatenate(parts), repeats):
+    if group_copies is None and copies.coincide_by_chance(numbers, repeats):
         return examples
     return _with_copies_grouped(examples, hashes, every=bool(group_copies))
+
+
+def _columns(examples: Examples, split: str) -> list[pd.Series]:
+    table = pd.DataFrame(examples.xs[split], copy=False)
+    names = examples.columns or map(str, range(table.shape[1]))
+    return [column.rename(name) for name, (_, column) in zip(names, table.items(), strict=True)]
+
+
+def _about_columns(examples: Examples, reading: Reading) -> list[Doubt]:
+    given, doubts = reading.given, list(reading.doubts)
+    has_role = {*given.get("number_columns", ()), *given.get("text_columns", ())}
+    # Whichever way such a doubt is answered, its column gets a role.
+    of_roles = (doubt for doubt in doubts if all("_column" in option for option in doubt.answers))
+    has_role |= {name for doubt in of_roles for name in doubt.columns}
+    others = [_columns(examples, split) for split in examples.xs if split != "train"]
+    columns = []
+    for i, column in enumerate(_columns(examples, "train")):
+        if column.name in has_role:
+            continue
+        if not is_categorical(column):
+            is_code, codes = _gap_codes(column, [held_out[i] for held_out in others])
+            doubts += [gap_codes.doubt_about(str(column.name), codes)] if len(codes) else []
+            column = column.mask(is_code) if len(codes) else column
+        columns.append(column)
+    if given.get("feature_columns"):  # That they are features has been said.
+        return doubts
+
+    of_people = list(leaks.people(examples, columns, reading.left_out))
+    of_ids = list(_about_ids(columns, of_people)) if examples.columns else []
+    asked = {name for doubt in (*of_people, *of_ids) for name in doubt.columns}
+    unasked = [column for column in columns if column.name not in asked]
+    return [*of_people, *of_ids, *doubts, *leaks.giveaways(examples, unasked)]
+
+
+def _gap_codes(column: pd.Series, held_out: Sequence[pd.Series]) -> tuple[np.ndarray, np.ndarray]:
+    """Which training cells seem to be codes, and all such values. Training sets the range."""
+    values = column.to_numpy()
+    ends = [[part.min(), part.max()] for part in (column, *held_out)]
+    if column.isna().all() or not gap_codes.are_codes(np.array(ends)).any():
+        return np.zeros(len(values), bool), values[:0]
+    is_code = gap_codes.among(values)
+    low, high = float(column[~is_code].min()), float(column[~is_code].max())
+    later = [part[gap_codes.far_codes(part.to_numpy(), low, high)] for part in held_out]
+    return is_code, np.concatenate([values[is_code], *later])
+
+
+def _about_ids(columns: Sequence[pd.Series], of_people: Sequence[Doubt]) -> Iterator[Doubt]:
+    """A table's reader has already set aside those that surely are ids."""
+    asked = {name for doubt in of_people for name in doubt.columns}
+    for column in (column for column in columns if column.name not in asked):
+        name = str(column.name)
+        if counts_rows(column):
+            answers = {"ignore_columns": "it counts the rows", "number_columns": "it is a measure"}
+            yield Doubt((name,), "is a run of whole numbers, each once", answers)
+        elif id_kind(column):
+            answers = {
+                "group_column": "new rows will have other ids",
+                "text_columns": "they will have the same ones",
+                "ignore_columns": "the column is not needed, and its rows may be parted",
+            }
+            yield Doubt((name,), "is named as an id", answers)
+
+
+def _about_targets(examples: Examples, given: Given) -> Iterator[Doubt]:
+    if not TASKS[examples.task].standardised:
+        return
+    targets = examples.targets.reshape(len(examples.targets), -1).T
+    names = given.get("label_columns") or examples.target_names or ["y"]
+    for name, y in zip(names, targets, strict=False):
+        if name not in given.get("number_columns", ()) and (is_code := gap_codes.among(y)).any():
+            finding = (
+                f"is the target, and at row {is_code.argmax()} (counted from 0) it is "
+                f"{y[is_code][0]:g}, far from the others. If that marks a gap, remove such rows"
+            )
+            yield Doubt((name,), finding, {"number_columns": "it is a real value"})
+
+
+def _about_copies(
+    examples: Examples, numbers: np.ndarray, hashes: np.ndarray, doubts: Sequence[Doubt]
+) -> Iterator[Doubt]:
+    """Also if the copies would show only once a column in doubt is left out."""
+    may_go = {name for d in doubts if d.answers.keys() & _NOT_A_FEATURE for name in d.columns}
+    stay = [i for i, name in enumerate(examples.columns) if name not in may_go]
+    views = [(numbers, hashes)]
+    if may_go and stay:
+        views.append((numbers[:, stay], copies.row_hashes(numbers[:, stay])))
+    for x, of_rows in views:
+        repeats = len(x) - len(pd.unique(_without_commonplace(of_rows)))
+        if 2 * repeats >= len(x) and not copies.coincide_by_chance(x, len(x) - len({*of_rows})):
+            answers = {
+                "group_copies": "they are one record many times, and must stay together",
+                "nogroup_copies": "they are independent cases, and new ones will repeat them too",
+            }
+            if not _can_be_groups(pd.Series(of_rows)):
+                del answers["group_copies"]
+            yield Doubt((), f"{repeats:,} of the {len(x):,} rows repeat others' features", answers)
+            return
+
+
+def _fitted_to(examples: Examples, doubt: Doubt, given: Given) -> Doubt:
+    """With only the answers that can be taken on this data, and with what else they would do."""
+    if not examples.is_table:
+        return doubt.for_arrays()
+    answers, table = dict(doubt.answers), examples.xs["train"]
+    is_feature = doubt.columns and list(table.columns).count(doubt.columns[0]) == 1
+    if "group_column" in answers and is_feature and not _can_be_groups(table[doubt.columns[0]]):
+        del answers["group_column"]
+    if "group_column" in answers and examples.groups is not None:
+        answers["group_column"] += " (the present groups then go)"
+    if "missing_values" not in answers:
+        return doubt._replace(answers=answers)
+    numbers = pd.to_numeric(pd.Series(doubt.gaps), errors="coerce").dropna().tolist()
+    ordinary = [
+        repr(name)
+        for name, column in table.select_dtypes("number").items()
+        if (column.isin(numbers) & ~gap_codes.among(column.to_numpy())).any()
+    ]
+    if ordinary:
+        answers["missing_values"] += f", also in {listed(ordinary)}"
+    # A target with a role is taken whole, so that a class "none" is no gap.
+    if {gap.lower() for gap in doubt.gaps} & {name.lower() for name in examples.classes}:
+        whole = flag("text_columns", [*given["text_columns"], *given["label_columns"]])
+        doubt = doubt._replace(beside_gaps=f"{doubt.beside_gaps} {whole}".strip())
+    elif not examples.classes and np.isin(examples.targets, numbers).any():
+        whole = flag("number_columns", [*given["number_columns"], *given["label_columns"]])
+        doubt = doubt._replace(beside_gaps=f"{doubt.beside_gaps} {whole}".strip())
+    return doubt._replace(answers=answers)
+
+
+def _can_be_groups(values: pd.Series) -> bool:
+    sizes = values.value_counts()
+    return len(sizes) >= FEW and 1 < sizes.max() < len(values) / 3
 
 
 def _as_numbers(x: Any) -> np.ndarray:
@@ -61,39 +202,25 @@ def _as_numbers(x: Any) -> np.ndarray:
     return x.to_numpy()
 
 
+def _without_commonplace(hashes: np.ndarray) -> np.ndarray:
+    """A number for each kind of row. One that fills a twentieth of the data is no copy.
+
+    New data will be full of such a row too, so each time it occurs it gets a number of its own.
+    """
+    kinds = pd.factorize(hashes)[0]
+    is_commonplace = np.bincount(kinds)[kinds] > max(len(kinds) / 20, 10)
+    return np.where(is_commonplace, len(kinds) + np.arange(len(kinds)), kinds)
+
+
 def _with_copies_grouped(examples: Examples, hashes: np.ndarray, every: bool) -> Examples:
-    kind = pd.factorize(hashes)[0]
-    # A row that makes up a twentieth of the data is no copy: new data will be full of it too.
-    common = np.bincount(kind)[kind] > (np.inf if every else max(len(kind) / 20, 10))
-    kind = np.where(common, len(kind) + np.arange(len(kind)), kind)
-    if not (repeats := len(kind) - len(pd.unique(kind))):
+    kinds = pd.factorize(hashes)[0] if every else _without_commonplace(hashes)
+    if not (repeats := len(kinds) - len(pd.unique(kinds))):
         return examples
-    keys = [kind] if examples.groups is None else [examples.groups, kind]
+    keys = [kinds] if examples.groups is None else [examples.groups, kinds]
     said = f"{repeats:,} rows repeat others, and stay on their side of every split"
     return dataclasses.replace(
         examples, groups=copies.linked(keys), account={**examples.account, "copies": said}
     )
-
-
-def _scale_for(examples: Examples, x: np.ndarray) -> str:
-    """Pixels share one scale. Other features each get their own, if a table or their sizes ask."""
-    train = examples.xs["train"]
-    if train.ndim > 2 and train.dtype == np.uint8:
-        return "auto"  # It divides by 255.
-    spreads = x[:: len(x) // 1000 + 1].std(axis=0, dtype=float)
-    least, most = spreads.min(where=spreads > 0, initial=np.inf), spreads.max()
-    is_plain = not (examples.is_table and any(map(is_categorical, dict(train.items()).values())))
-    if train.ndim > 2 or (is_plain and x.shape[1] >= _FEWEST_PIXELS and _are_pixels(x)):
-        return "unit" if examples.is_table or not 0.1 < most < 10 else "auto"
-    alike = least > 0.1 and most < min(10, 10 * least)
-    return "auto" if alike and not examples.is_table else "standard"
-
-
-def _are_pixels(x: np.ndarray) -> bool:
-    """Whether the columns run from 0 to one brightest value, as an image's do, in 256 levels."""
-    brightest, levels = x.max(axis=0), np.unique(x[:: len(x) // 1000 + 1]).astype(float)
-    is_coarse = np.diff(levels).min(initial=np.inf) > brightest.max() / 512
-    return bool(x.min() == 0 and is_coarse and np.median(brightest) >= 0.9 * brightest.max())
 
 
 def _refuse_unshifted(x: np.ndarray, y: np.ndarray) -> None:
@@ -109,106 +236,3 @@ def _refuse_unshifted(x: np.ndarray, y: np.ndarray) -> None:
             "could read its answers. To predict the next token, give ids[:, :-1] as the inputs and "
             "ids[:, 1:] as the targets."
         )
-
-
-def _refuse_giveaways(examples: Examples, judged: dict[int, str]) -> None:
-    """Refuses a column that is the target under another name."""
-    train = examples.xs["train"]
-    if len(train) < _FEWEST_ROWS or train.shape[1] < 2:
-        return
-    table, rows = pd.DataFrame(train, copy=False), slice(None, None, len(train) // 200 + 1)
-    targets = examples.targets[: len(train)].reshape(len(train), -1).T[:_FEWEST_ROWS]
-    classes: dict[float, str] = {}  # Those that a column of two values marks exactly.
-    for i, name in judged.items():
-        column = table.iloc[:, i]
-        values = _with_gaps_as_nan(column)
-        for y in targets:
-            # A sample clears nearly every column, and only the others are looked at in full.
-            if all(_gives(examples, column, values[r], y[r]) for r in (rows, slice(None))):
-                raise _giveaway([name], may_be_id=column.nunique() > len(np.unique(y)))
-        if TASKS[examples.task].stratified and len(marked := np.unique(y[values == 1])) == 1:
-            classes |= {marked[0]: name} if (values == (y == marked[0])).all() else {}
-    if len(classes) >= max(len(examples.classes) - 1, 2):
-        raise _giveaway([*classes.values()], may_be_id=False)
-
-
-def _with_gaps_as_nan(column: pd.Series) -> np.ndarray:
-    return (column.cat.codes.mask(column == "") if is_categorical(column) else column).to_numpy()
-
-
-def _giveaway(names: list[str], may_be_id: bool) -> InputError:
-    grouping = f"If it is an id, give --group_column={names[0]}. " * may_be_id
-    return InputError(
-        f"The column {' with '.join(map(repr, names))} alone gives every target, so a model could "
-        f"read its answers there. {grouping}Leave it out with --ignore_columns={','.join(names)}, "
-        "or if it will be known for new rows, name it in --feature_columns (feature_columns=)."
-    )
-
-
-def _gives(examples: Examples, column: pd.Series, x: np.ndarray, y: np.ndarray) -> bool:
-    if (filled := ~np.isnan(x)).mean() < 0.5:
-        return False
-    x, y = x[filled], y[filled]
-    kinds, classes = len(np.unique(x)), len(np.unique(y))
-    if classes < 2 or kinds < min(classes, _FEWEST_LEVELS):
-        return False
-    if TASKS[examples.task].standardised and not is_categorical(column):
-        if not examples.is_table:  # Made-up arrays often have a target that is a feature, scaled.
-            return np.allclose(x, y, rtol=1e-6, atol=0)
-        steps = np.diff(x[np.argsort(y)].astype(float))  # The same order, as in other units.
-        return kinds <= classes and bool((steps >= 0).all() or (steps <= 0).all())
-    # Finer categories give the classes too. Numbers that fall into classes are a fair problem.
-    is_code = kinds == classes or (is_categorical(column) and 5 * kinds <= len(column))
-    return is_code and len(set(zip(x.tolist(), y.tolist(), strict=True))) == kinds
-
-
-def _without_strays(examples: Examples, judged: dict[int, str]) -> Examples:
-    """A value like -9999 would decide a test score alone, or flatten its column when scaled."""
-    xs = dict(examples.xs)
-    tables = [pd.DataFrame(x, copy=False) for x in xs.values()]
-    ends, dtypes = np.cumsum([len(x) for x in tables]), tables[0].dtypes.tolist()
-    for i, name in judged.items():
-        if dtypes[i].kind not in "if":
-            continue
-        values = np.concatenate([table.iloc[:, i].to_numpy(float) for table in tables])
-        if not (stray := _strays(values)).any():
-            continue
-        warn(
-            f"Column {name!r} holds {listed(f'{v:g}' for v in np.unique(values[stray]))}, far from "
-            f"all its other values, in {stray.sum():,} of its cells. Those count as empty. To keep "
-            "them, name the column in --feature_columns (feature_columns=)."
-        )
-        values[stray] = np.nan if examples.is_table else np.median(values[~stray])
-        for split, part in zip(xs, np.split(values, ends[:-1]), strict=True):
-            xs[split] = xs[split].copy() if examples.is_table else xs[split].astype(float)
-            if examples.is_table:
-                xs[split].isetitem(i, part)
-            else:
-                xs[split][:, i] = part
-    return dataclasses.replace(examples, xs=xs)
-
-
-def _refuse_stray_targets(targets: np.ndarray) -> None:
-    for y in targets.reshape(len(targets), -1).T:
-        if (stray := _strays(y) & np.isin(y, _GAP_CODES)).any():
-            raise InputError(
-                f"The target of row {stray.argmax()} (counted from 0) is {y[stray][0]:g}, far from "
-                "all the others, so it seems to stand for a missing one. Remove such rows."
-            )
-
-
-def _strays(values: np.ndarray) -> np.ndarray:
-    """A few values that are far beyond all others, or any number of a code such as -999."""
-    sample = values[:: len(values) // 2000 + 1]
-    usual = np.unique(sample[np.isfinite(sample) & ~np.isin(sample, _GAP_CODES)])
-    coded = np.isin(values, _GAP_CODES)
-    if len(usual) < 2 or coded.mean() > 0.5:
-        return np.zeros(len(values), bool)
-    distances, jump = np.abs(values - np.median(usual)), _JUMP * (1 if len(usual) > 10 else 5)
-    others, few = distances[np.isfinite(values) & ~coded], min(max(len(values) // 100, 2), 10_000)
-    few = min(few, len(others) - 1)
-    furthest = np.sort(np.partition(others, -few - 1)[-few - 1 :])
-    jumps = np.flatnonzero((furthest[1:] > jump * furthest[:-1]) & (furthest[:-1] > 0))
-    reach = furthest[jumps[0] if len(jumps) else -1]
-    is_far_code = (distances > _JUMP / 4 * reach) | ((values < 0) & (usual[0] >= 0))
-    return np.where(coded, is_far_code, distances > reach)

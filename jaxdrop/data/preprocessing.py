@@ -9,13 +9,14 @@ from numpy.typing import ArrayLike
 
 from jaxdrop import limits
 from jaxdrop.choices import SCALES
+from jaxdrop.data.doubts import refuse
 from jaxdrop.data.tables.encoding import Column, FileFormat, encode, warn_of_gaps
 from jaxdrop.data.tables.new_rows import read_examples
-from jaxdrop.errors import InputError, check_choice, warn
+from jaxdrop.data.usual import Usual, doubts_about
+from jaxdrop.errors import InputError, check_choice
 
 _TOLERATED_ROUNDING = 0.005  # As a share of a feature's spread.
 _RESIDUE = 1e-5  # More than rounding leaves of a difference that should be 0.
-_FAR = 100  # Times the training rows' spread.
 
 
 class Preprocessing(struct.PyTreeNode, kw_only=True):
@@ -28,6 +29,7 @@ class Preprocessing(struct.PyTreeNode, kw_only=True):
         encoding: How a table's columns become features first.
         file_format: How that table's file was read.
         origins: `(feature, value)` pairs that are subtracted first, before the cast to float32.
+        usual: Each feature's values in training, if a new one that is far from them is in doubt.
         alphabet: If the examples came from a text, its characters in the order of their ids.
     """
 
@@ -40,13 +42,12 @@ class Preprocessing(struct.PyTreeNode, kw_only=True):
     encoding: tuple[Column, ...] = struct.field(pytree_node=False, default=())
     file_format: FileFormat = struct.field(pytree_node=False, default=FileFormat())
     origins: tuple[tuple[int, float], ...] = struct.field(pytree_node=False, default=())
+    usual: tuple[Usual | None, ...] = struct.field(pytree_node=False, default=())
     alphabet: str = struct.field(pytree_node=False, default="")
 
     def __call__(self, x: ArrayLike) -> np.ndarray:
         if self.encoding and hasattr(x, "columns"):
-            table = read_examples(x, self.encoding, self.file_format)
-            warn_of_gaps(self.encoding, table)
-            x = encode(self.encoding, table)
+            x = encode(self.encoding, self.read(x))
         x = as_features(x, "x")
         if x[0].size != len(self.offset):
             raise InputError(
@@ -59,17 +60,35 @@ class Preprocessing(struct.PyTreeNode, kw_only=True):
             rows[:, feature] = x[:, feature] - origin
         return np.divide(rows, self.divisor, out=rows)
 
-    def warn_of_far_values(self, rows: np.ndarray, names: Sequence[str]) -> None:
-        """For new `rows`, as this has preprocessed them."""
-        if self.scale == "none":
-            return
-        for i in np.flatnonzero(np.abs(rows).max(axis=0) > _FAR).tolist():
-            row = np.abs(rows[:, i]).argmax()
-            value = rows[row, i] * self.divisor[i] + self.offset[i]
-            warn(
-                f"Column {names[i] if names else i!r} holds {value:.6g} at row {row} (counted from "
-                "0), far outside its training values. Correct it, or distrust that row's answer."
-            )
+    def read(
+        self,
+        source: Any,
+        *,
+        header: bool | None = None,
+        decimal: str | None = None,
+        missing_values: Sequence[str] = (),
+        number_columns: Sequence[str] = (),
+    ) -> Any:
+        """New rows, read as the training rows were: a table that is yet to be encoded, or an array.
+
+        A value that is far from all those of training is refused, until an option settles it.
+        """
+        encoding = [column.with_gaps(missing_values) for column in self.encoding]
+        rows = read_examples(source, encoding, self.file_format, header, decimal)
+        is_table = encoding and hasattr(rows, "columns")
+        x = encode(encoding, rows) if is_table else as_features(rows, "x")
+        if x.shape[1:] == (len(self.usual),):
+            names = [name for column in encoding for name in column.features]
+            doubts = [
+                doubt if is_table else doubt.for_arrays()
+                for doubt in doubts_about(x, self.usual, names or [*map(str, range(x.shape[1]))])
+                if doubt.columns[0] not in number_columns
+            ]
+            given = {"missing_values": missing_values, "number_columns": number_columns}
+            refuse("The input", doubts, given)
+        if is_table:
+            warn_of_gaps(encoding, rows)
+        return rows
 
     def standardised(self, targets: np.ndarray) -> np.ndarray:
         if self.target_offset is None:
@@ -128,7 +147,7 @@ def fit_preprocessing(x: np.ndarray, *, scale: str, center: bool) -> Preprocessi
         offset = rows.mean(axis=0, dtype=np.float64)
     origins = tuple((i, float(offset[i])) for i in _lost_in_float32(rows) if not constant[i])
     if not center and (lost := [i for i, _ in origins if not _is_rounding(rows[:, i])]):
-        warn(
+        raise InputError(
             f"Float32 cannot tell the values of feature {lost[0]} (counted from 0) apart, "
             "since they are so far from zero. Leave centring on."
         )

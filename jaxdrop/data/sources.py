@@ -16,9 +16,10 @@ from jaxdrop.data import catalogue, collection, idx, tables, text
 from jaxdrop.data.dataset import SPLITS, Dataset, make_dataset
 from jaxdrop.data.examples import Examples, with_targets
 from jaxdrop.data.inspection import inspected
-from jaxdrop.data.tables import table
 from jaxdrop.data.tables.encoding import warn_of_gaps
 from jaxdrop.data.tables.files import refuse_other_formats
+from jaxdrop.data.tables.roles import TableOptions
+from jaxdrop.data.tables.table import read_table
 from jaxdrop.errors import InputError, check_choice, suggest, warn
 
 Arrays = dict[str, Any]  # The x and y arguments of Dataset.from_arrays.
@@ -39,7 +40,9 @@ def load_dataset(
     folds: int | None = None,
     feature_columns: Sequence[str] | None = None,
     ignore_columns: Sequence[str] = (),
+    number_columns: Sequence[str] = (),
     text_columns: Sequence[str] = (),
+    missing_values: Sequence[str] = (),
     group_column: str | None = None,
     group_copies: bool | None = None,
     header: bool | None = None,
@@ -49,6 +52,9 @@ def load_dataset(
     context: int | None = None,
 ) -> Dataset:
     """Loads a data set by name or path, or from a DataFrame.
+
+    Data is used as it is written. Where that could be wrong, one error lists every doubt, with
+    the options that settle it. A column that has been given a role is never questioned.
 
     Args:
         source: "digits", "iris", "wine", "breast_cancer", "diabetes",
@@ -60,10 +66,11 @@ def load_dataset(
         label_column: The column of a table that holds the target.
         validation, validation_share, scale, center, task, folds, group_copies: As in
             `Dataset.from_arrays`.
-        feature_columns, ignore_columns: Use exactly these, as they are; or leave these out.
-        text_columns: These are categories, though they look like numbers.
-        group_column: Rows that share a value here stay on one side of every split. By default
-            those that share an id or a date do.
+        feature_columns, ignore_columns: Use these and no others; or leave these out.
+        number_columns: These are numbers, whatever they look like. A date is a number of days.
+        text_columns: These are categories, exactly as written.
+        missing_values: The spellings of a gap, beside the empty cell, NA, NaN and ?.
+        group_column: No feature: rows that share a value here stay on one side of every split.
         header: False if the first row is data; True if names that look like data are names.
         decimal: "point" or "comma", where the file leaves that open.
         label_columns: The columns that hold several numbers or labels, in place of `label_column`.
@@ -77,9 +84,11 @@ def load_dataset(
     common: Options = {"task": task, "validation": validation, "scale": scale, "center": center}
     common["validation_share"] = validation_share
     for_tables: Options = {
-        "feature_columns": _names(feature_columns) or None,
+        "feature_columns": _names(feature_columns),
         "ignore_columns": _names(ignore_columns),
+        "number_columns": _names(number_columns),
         "text_columns": _names(text_columns),
+        "missing_values": [gap.strip() for gap in _names(missing_values)],
         "group_column": None if group_column is None else str(group_column),
         "header": header,
         "decimal": decimal,
@@ -91,9 +100,14 @@ def load_dataset(
     name = "table"
     if isinstance(source, str) and source.startswith(collection.PREFIX):
         name = source.removeprefix(collection.PREFIX)
-        source, own_task, left_out = collection.load(name)
-        common["task"] = task or own_task
-        for_tables["ignore_columns"] += [] if feature_columns else left_out
+        bundled = collection.load(name)
+        source, common["task"] = bundled.frame, task or bundled.task
+        if not feature_columns:  # Its columns have been checked, so they are not in question.
+            unused = {*bundled.left_out, *for_tables["ignore_columns"], "label", group_column}
+            for_tables["feature_columns"] = [k for k in source.columns if k not in unused]
+            for_tables["ignore_columns"] = []
+        for_tables["number_columns"] += bundled.number_columns
+        group_copies = bundled.group_copies if group_copies is None else group_copies
     is_frame = hasattr(source, "columns")
     if not is_frame and not isinstance(source, str | os.PathLike):
         remedy = "For arrays, use Dataset.from_arrays."
@@ -108,10 +122,9 @@ def load_dataset(
             raise InputError(f"A table holds no {task}. Give a .txt file, or ids in an .npz file.")
         for_tables["label_columns"] = for_tables["label_columns"] or [str(label_column)]
         source, name = (source, name) if is_frame else (path, path.resolve().name)
-        options = table.TableOptions(test_file=test_file, **for_tables)
-        examples = table.read_table(source, options, name=name, **common)
-        trusted = examples.columns if feature_columns else ()
-        data = make_dataset(inspected(examples, trusted, group_copies), folds)
+        options = TableOptions(test_file=test_file, **for_tables)
+        examples, reading = read_table(source, options, name=name, **common)
+        data = make_dataset(inspected(examples, reading, group_copies), folds)
         if "test" in examples.xs:
             warn_of_gaps(data.preprocessing.encoding, examples.xs["test"])
         return data
@@ -121,7 +134,9 @@ def load_dataset(
         context = text.CONTEXT if context is None else context
         return make_dataset(_read_text(path, context, **common), folds)
     name, arrays = _arrays(os.fspath(source), data_dir or os.environ.get("JAXDROP_DATA_DIR"))
-    common |= {"feature_columns": for_tables.pop("feature_columns"), "group_copies": group_copies}
+    for option in ("feature_columns", "ignore_columns", "number_columns"):
+        common[option] = for_tables.pop(option)
+    common["group_copies"] = group_copies
     _refuse_table_options(for_tables, name)
     if name in _SMALL and scale == "auto":
         common["scale"] = "unit" if name == "digits" else "standard"
@@ -153,7 +168,11 @@ def _read_text(path: Path, context: int, **common: Any) -> Examples:
 def _names(columns: Sequence[str] | None) -> list[str]:
     if columns is None:
         return []
-    return [columns] if isinstance(columns, str) else [str(name) for name in columns]
+    return (
+        [str(columns)]
+        if isinstance(columns, str | int | float)
+        else [str(name) for name in columns]
+    )
 
 
 def _arrays(name: str, data_dir: str | os.PathLike | None) -> tuple[str, Arrays]:

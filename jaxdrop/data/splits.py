@@ -109,6 +109,7 @@ class Folds(Splits):
             divisor=np.pad(data.preprocessing.divisor, (0, spare), constant_values=1),
             encoding=(),
             origins=(),
+            usual=(),
         )
         return data.replace(
             **splits,
@@ -132,7 +133,8 @@ class Folds(Splits):
         if not self._examples.is_table:
             return self.data.features
         table = self._examples.xs["train"]
-        return sum(len(column.features) for column in fit_encoding(table, np.arange(len(table))))
+        encoding = fit_encoding(self._examples.encoding, table, np.arange(len(table)))
+        return sum(len(column.features) for column in encoding)
 
 
 def splits_of(data: Dataset, folds: int | None = None) -> Splits:

@@ -54,9 +54,8 @@ def take_groups(rows: int, kinds: np.ndarray, groups: np.ndarray, seed: int) -> 
     if count >= len(sizes):
         raise InputError(
             "There are too few groups, or one is too large, to keep them whole in training, "
-            "validation and test sets. Group by a finer column, or use fewer folds. An id or a "
-            "date that --feature_columns names makes no groups, nor do copies under "
-            "--nogroup_copies."
+            "validation and test sets. Group by a finer column, or use fewer folds. An id that "
+            "--text_columns names makes no groups, nor do copies under --nogroup_copies."
         )
     held = np.isin(member, order[:count])
     return [np.flatnonzero(~held), np.flatnonzero(held)]

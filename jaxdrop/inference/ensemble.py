@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,7 @@ from jaxdrop.core.noise import own_dropout
 from jaxdrop.core.tasks import named
 from jaxdrop.data import text
 from jaxdrop.data.preprocessing import Preprocessing
-from jaxdrop.data.tables.encoding import encode, warn_of_gaps
-from jaxdrop.data.tables.new_rows import read_examples
+from jaxdrop.data.tables.encoding import encode
 from jaxdrop.data.targets import check_ids
 from jaxdrop.errors import InputError, check_choice, listed, warn
 from jaxdrop.inference.prediction import Prediction, averaged, joined
@@ -54,18 +53,27 @@ class Ensemble(Rebuilt):
         key: jax.Array | None = None,
         header: bool | None = None,
         decimal: str | None = None,
+        missing_values: Sequence[str] = (),
+        number_columns: Sequence[str] = (),
     ) -> Prediction:
         """Answers for a DataFrame, an array of raw examples, or the path of a table or `.npy` file.
 
         Each run passes once with its mean mask, or `samples` times with noise. With a `key` alone
-        it passes 50 times. `header` and `decimal` are as in `load_dataset`. A model of a text
-        takes a text file too, and answers for each of its windows.
+        it passes 50 times. A model of a text takes a text file too, and answers for each of its
+        windows. New rows are read as the training rows were. The other options are as in
+        `load_dataset`, for what only the new rows leave in doubt.
         """
         fitted, data = self.preprocessing, self.runs[0].manifest.data
         if fitted.alphabet and text.is_text(x):
             ids = text.ids_of(text.read_text(Path(x).expanduser()), fitted.alphabet, Path(x).name)
             x = text.windows(ids, self.features, len(fitted.alphabet))
-        x = read_examples(x, fitted.encoding, fitted.file_format, header, decimal)
+        x = fitted.read(
+            x,
+            header=header,
+            decimal=decimal,
+            missing_values=missing_values,
+            number_columns=number_columns,
+        )
         key = jax.random.key(0) if key is None and samples is not None else key
         if key is not None and not (self.recipe.noise or own_dropout(self.recipe.model.sites)):
             warn(f"{self.label} has no noise, so samples add no uncertainty.")
@@ -77,8 +85,8 @@ class Ensemble(Rebuilt):
         seen = None
         for run in self.runs:
             model = self.models[identity(run.settings)].with_run(run)
-            if run.fitted_path != seen:  # Each fold has its own; the first speaks for all.
-                rows, seen = _rows(model.preprocessing, x, quietly=bool(seen)), run.fitted_path
+            if run.fitted_path != seen:  # Each fold has its own.
+                rows, seen = _rows(model.preprocessing, x), run.fitted_path
             own_key = None if key is None else jax.random.fold_in(key, run.seed)
             yield from model.passes(rows, own_key, samples)
 
@@ -161,13 +169,6 @@ def _ensemble(
     return Ensemble(label=label, runs=runs, models=models, **vars(first))
 
 
-def _rows(fitted: Preprocessing, x: Any, *, quietly: bool) -> np.ndarray:
-    if fitted.encoding and hasattr(x, "columns"):
-        if not quietly:
-            warn_of_gaps(fitted.encoding, x)
-        x = encode(fitted.encoding, x)
-    rows = fitted(x)
-    if not quietly:
-        encoded = [name for column in fitted.encoding for name in column.features]
-        fitted.warn_of_far_values(rows, encoded)
-    return rows
+def _rows(fitted: Preprocessing, x: Any) -> np.ndarray:
+    """`x` has been read already."""
+    return fitted(encode(fitted.encoding, x) if fitted.encoding and hasattr(x, "columns") else x)

@@ -8,7 +8,8 @@ import numpy as np
 
 from jaxdrop.data.dataset import DataInfo, Dataset
 from jaxdrop.data.preprocessing import Preprocessing
-from jaxdrop.data.tables.encoding import Column, FileFormat
+from jaxdrop.data.tables.encoding import Column, FileFormat, Spelling
+from jaxdrop.data.usual import Usual
 from jaxdrop.errors import InputError
 from jaxdrop.store import formats
 from jaxdrop.store.files import Arrays, DamagedFile, each_array, save_rows, write_atomically
@@ -33,14 +34,18 @@ def save(path: Path, data: Dataset) -> None:
     """The arrays come last, with a checksum of the JSON file that goes with them."""
     fitted, text = data.preprocessing, b""
     path.parent.mkdir(exist_ok=True)
-    if fitted.encoding or fitted.origins or fitted.alphabet:
+    if fitted.encoding or fitted.origins or fitted.alphabet or fitted.usual:
         plain = {
-            "columns": [column._asdict() for column in fitted.encoding],
+            "columns": [
+                column._asdict() | {"spelling": column.spelling._asdict()}
+                for column in fitted.encoding
+            ],
             "origins": fitted.origins,
-        } | ({"alphabet": fitted.alphabet} if fitted.alphabet else {})
-        text = (
-            json.dumps(plain | {"reading": fitted.file_format._asdict()}, indent=1).encode() + b"\n"
-        )
+            "usual": fitted.usual,
+            "alphabet": fitted.alphabet,
+            "reading": fitted.file_format._asdict(),
+        }
+        text = json.dumps(plain).encode() + b"\n"
         write_atomically(path.with_suffix(".json"), text)
     arrays = {name: getattr(fitted, name) for name in _ARRAYS}
     arrays["test_targets"] = data.test and fitted.own_units(np.asarray(data.test.labels))
@@ -56,11 +61,9 @@ def load(path: Path, manifest: Manifest) -> Preprocessing:
     else:
         intact = bool(text) or not formats.had_encoding(manifest)
     try:
-        plain = json.loads(text) if text else formats.numeric_columns(data, arrays)
-        encoding = tuple(
-            Column(c["name"], c["fill"], tuple(c["categories"]) if c.get("categories") else None)
-            for c in plain["columns"]
-        )
+        plain = formats.as_fitted_today(json.loads(text) if text else {}, manifest, arrays)
+        encoding = tuple(map(_column, plain["columns"]))
+        usual = tuple(ends and Usual(*ends) for ends in plain["usual"])
         origins, file_format = plain["origins"], FileFormat(**plain.get("reading", {}))
         if isinstance(file_format.target, list):
             file_format = file_format._replace(target=tuple(file_format.target))
@@ -75,8 +78,15 @@ def load(path: Path, manifest: Manifest) -> Preprocessing:
         encoding=encoding,
         file_format=file_format,
         origins=tuple(map(tuple, origins)),
+        usual=usual,
         alphabet=plain.get("alphabet", ""),
     )
+
+
+def _column(saved: dict) -> Column:
+    spelling = {k: tuple(v) if isinstance(v, list) else v for k, v in saved["spelling"].items()}
+    categories = tuple(saved["categories"]) if saved.get("categories") else None
+    return Column(saved["name"], saved["fill"], categories, Spelling(**spelling))
 
 
 def targets(path: Path) -> np.ndarray | None:

@@ -31,6 +31,10 @@ LATER_SETTINGS: Point = {
     "shift": 0,
     "trick": None,
 } | dict.fromkeys(("label_smoothing", "mixup", "adversarial", "virtual_adversarial"), 0.0)
+_NUMBERS_UNTIL_FORMAT_4 = {
+    "gaps": ("none", "-", "\N{EN DASH}", "\N{EM DASH}", "."),
+    "units": tuple("$€£¥%"),
+}
 
 
 def load(folder: Path) -> Manifest | SuiteManifest | None:
@@ -122,7 +126,7 @@ def align_settings(manifests: Collection[Manifest]) -> None:
 def unnamed_sources(folder: Path) -> dict[str, str]:
     """The copy of each file that a `flags.txt` of an older format meant, unless it named one."""
     manifest = load(folder)
-    is_old = isinstance(manifest, Manifest) and manifest.format_version < FORMAT_VERSION
+    is_old = isinstance(manifest, Manifest) and manifest.format_version < 4
     return manifest.sources if is_old else {}  # type: ignore[union-attr]
 
 
@@ -149,10 +153,39 @@ def had_encoding(manifest: Manifest) -> bool:
     return is_table and not manifest.former.get("format_1_points")
 
 
-def numeric_columns(data: DataInfo, arrays: Mapping[str, np.ndarray]) -> Json:
-    """The encoding of named arrays, and of format 1's tables: gaps take the mean, if it is kept."""
-    means = arrays["offset"].tolist() if data.center else [None] * len(data.columns)
-    columns = [
-        {"name": name, "fill": mean} for name, mean in zip(data.columns, means, strict=False)
-    ]
-    return {"columns": columns, "origins": []}
+def as_fitted_today(saved: Json, manifest: Manifest, arrays: Mapping[str, np.ndarray]) -> Json:
+    """The JSON beside a folder's preprocessing, with what an older one meant but did not say."""
+    data = manifest.data
+    fitted = {"columns": [], "origins": [], "usual": []} | saved
+    if not fitted["columns"]:  # Named arrays, and format 1's tables. Gaps take the mean, if kept.
+        means = arrays["offset"].tolist() if data.center else [None] * len(data.columns)
+        named = zip(data.columns, means, strict=False)
+        fitted["columns"] = [{"name": name, "fill": mean, "spelling": {}} for name, mean in named]
+    if manifest.format_version >= 5:
+        return fitted
+    for column in fitted["columns"]:
+        is_text = column.get("categories")
+        column["spelling"] = {"capitals": "ignored"} if is_text else _NUMBERS_UNTIL_FORMAT_4
+    if len(data.example_shape) == 1 and not TASKS[data.task].takes_ids:
+        fitted["usual"] = _usual_values(fitted["columns"], manifest, arrays)
+    return fitted
+
+
+def _usual_values(
+    columns: list[Json], manifest: Manifest, arrays: Mapping[str, np.ndarray]
+) -> list[list[float] | None]:
+    """Each feature's range and reach, judged from its mean and spread.
+
+    Format 4 blanked a value 20 times further out than the others, and a negative code among
+    positive values, but did not save which. So any cell that may be one of those is refused.
+    """
+    data, usual = manifest.data, list[list[float] | None]()
+    features = [column for column in columns for _ in column.get("categories") or [None]]
+    for i, (offset, divisor) in enumerate(zip(arrays["offset"], arrays["divisor"], strict=True)):
+        column = features[i] if i < len(features) else {}
+        middle = float(offset if data.center else column.get("fill") or 0)
+        spread = float(divisor if data.scale == "standard" else max(divisor, abs(middle)))
+        low = max(middle - 2 * spread, 0) if middle >= 0 else middle - 2 * spread
+        reach = (16 if manifest.format_version == 4 else 100) * spread
+        usual.append(None if column.get("categories") else [low, middle + 2 * spread, reach])
+    return usual

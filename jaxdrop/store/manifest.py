@@ -12,7 +12,7 @@ from jaxdrop.store.files import write_atomically
 from jaxdrop.store.points import DEFAULT_ARM, PLAIN, Point, identity, spell
 from jaxdrop.store.ranges import drawn, ranges_in
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 MANIFEST = "manifest.json"
 _DATA_CONDITIONS = ("checksum", "sizes", "example_shape", "classes", "scale", "center", "folds")
 _TARGET_CONDITIONS = ("task", "target_shape", "target_names")

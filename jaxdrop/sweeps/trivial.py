@@ -70,7 +70,8 @@ def _tried(
     """A guess's value on each held-out split. If random outputs have none either, it is refused."""
     rng, found = np.random.default_rng(0), {}
     units = data.replace(train=None, validation=None, test=None, test_groups=None, columns=())
-    units = units.replace(preprocessing=data.preprocessing.replace(encoding=(), origins=()))
+    fitted = data.preprocessing.replace(encoding=(), origins=(), usual=())
+    units = units.replace(preprocessing=fitted)
     for split, (_, targets) in data.splits.items():
         if split == "train" or len(targets) * family.outputs.size > _MOST_OUTPUTS:
             continue

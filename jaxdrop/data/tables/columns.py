@@ -1,28 +1,34 @@
-"""Parsing a table's columns as numbers or as categories. All problems are reported at once."""
+"""Parsing a table's columns, for training and new rows alike. All problems are named at once."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from jaxdrop import limits
-from jaxdrop.data.tables import cells, format_of
-from jaxdrop.data.tables.encoding import is_categorical
+from jaxdrop.choices import DECIMALS
+from jaxdrop.data.doubts import Doubt, Given, questions
+from jaxdrop.data.tables import cells, dates, format_of
+from jaxdrop.data.tables.encoding import Column, Spelling
 from jaxdrop.data.tables.raw import RawTable
+from jaxdrop.data.targets import is_number
 from jaxdrop.errors import InputError, suggest
 
 _SHOWN_PROBLEMS = 20
-_BOUND = r"[<>≤≥~]=?\s*[-\d.,]+$"
 
 
 class ColumnParser:
-    """Parses columns, which it knows by position, and collects what is wrong with them."""
+    """Parses columns, which it knows by position.
+
+    It collects `problems`, for which the file has to be mended, and `doubts`, which a flag settles.
+    """
 
     def __init__(self, table: RawTable, decimal: str) -> None:
         self.table = table
         self.decimal = decimal  # If it is "", `parse` may find it.
         self.problems: list[str] = []
+        self.doubts: list[Doubt] = []
         self._positions: dict[str, list[int]] = {}
         for i, name in enumerate(table.columns):
             self._positions.setdefault(name.casefold(), []).append(i)
@@ -44,6 +50,11 @@ class ColumnParser:
             self.problems.append(f"It has no column named {name!r} ({role}). {remedy}")
         return -1
 
+    def find_all(self, name: str, role: str) -> list[int]:
+        """A role holds for all the columns of one name."""
+        namesakes = [i for i, other in enumerate(self.table.columns) if other == name]
+        return namesakes or [self.find(name, role)]
+
     def reject(self, i: int, bad: pd.Series, why: str) -> None:
         if bad.any():
             row, more = bad.idxmax(), bad.sum() - 1
@@ -53,85 +64,86 @@ class ColumnParser:
             name = self.table.columns[i] or str(i + 1)
             self.problems.append(f"row {row}, column {name!r} {content}{others}. {why}")
 
-    def raise_problems(self) -> None:
-        if self.problems:
-            refuse_spaced_columns(self.table)
+    def raise_problems(self, given: Given | None = None) -> None:
+        """With the doubts so far, so that one attempt can mend all."""
+        if not self.problems:
+            return
+        refuse_spaced_columns(self.table)
         lines = self.problems[:_SHOWN_PROBLEMS]
         if len(self.problems) > _SHOWN_PROBLEMS:
             lines.append(f"And {len(self.problems) - _SHOWN_PROBLEMS} more.")
-        if lines:
-            separator = "\n  " if len(lines) > 1 else " "
-            raise InputError(separator.join([f"{self.table.name}:", *lines]))
+        separator = "\n  " if len(lines) > 1 else " "
+        message = separator.join([f"{self.table.name}:", *lines])
+        if self.doubts:
+            message = f"{questions(self.table.name, self.doubts, given or {})}\nAlso, in {message}"
+        raise InputError(message)
 
-    def parse(
-        self,
-        positions: Collection[int],
-        numeric: Collection[int],
-        text: Mapping[int, Collection[str] | None],
-    ) -> dict[int, pd.Series]:
-        """Each column as numbers or as categories. The `numeric` and `text` ones have no choice.
-
-        `text` gives the categories that a column had in training, if that is past.
-        """
-        frame = self.table.frame
-        parsed, numerals, typed = {}, {}, {}
-        for i in positions:
-            if i not in numeric and (i in text or self._holds_categories(i)):
-                parsed[i] = cells.as_text(frame[i], text.get(i))
-            elif frame[i].dtype.kind in "biuf":
-                parsed[i] = _as_numpy_numbers(frame[i])
+    def parse(self, columns: Mapping[int, Column]) -> dict[int, pd.Series]:
+        """Each column as numbers or as categories, under its name."""
+        parsed, numerals = {}, {}
+        for i, column in columns.items():
+            raw, spelling = self.table.frame[i], column.spelling
+            if column.categories is not None:
+                parsed[i] = cells.as_text(raw, spelling, column.categories or None)
+            elif spelling.dates:
+                parsed[i] = self._days(i, spelling)
+            elif raw.dtype.kind in "biuf":
+                parsed[i] = _as_numpy_numbers(raw)
             else:
-                numerals[i] = cells.normalise(frame[i])
-                typed[i] = cells.are_typed_numbers(frame[i])
+                numerals[i] = self._numerals(i, spelling)
         # A typed number has no separator: it neither shows the table's, nor is read with it.
+        typed = {i: cells.are_typed_numbers(self.table.frame[i]) for i in numerals}
         decimal = self._choose_decimal({i: numerals[i].mask(typed[i], "") for i in numerals})
-        for i in positions:
-            if i in numerals:
-                why = "The rest of it is numbers. Correct the cell, or empty it. "
-                why += "If all are codes, name the column in --text_columns."
-                if i in numeric and cells.are_words(numerals[i]).all():
-                    why = "This task needs numbers. For classes, use --task=classification."
-                self.reject(i, cells.are_words(numerals[i]), why)
-                parsed[i] = cells.as_numbers(numerals[i], decimal)
-                if decimal == "," and typed[i].any():
-                    parsed[i] = parsed[i].mask(typed[i], cells.as_numbers(numerals[i], "."))
+        for i, text in numerals.items():
+            parsed[i] = cells.as_numbers(text, decimal)
+            if decimal == "," and typed[i].any():
+                parsed[i] = parsed[i].mask(typed[i], cells.as_numbers(text, "."))
+        for i, column in columns.items():
+            if column.categories is None:
+                parsed[i] = _without_codes(parsed[i], column.spelling.gaps)
             if parsed[i].dtype.kind == "f":
                 why = "Give a finite number, or empty the cell."
                 self.reject(i, parsed[i].abs() > limits.LARGEST, why)
-        return {i: parsed[i] for i in positions}
+        return {i: parsed[i].rename(column.name) for i, column in columns.items()}
 
-    def _holds_categories(self, i: int) -> bool:
-        """A word or two among numbers is a slip. Many are categories, such as "5 or more"."""
-        column = self.table.frame[i]
-        if column.dtype.kind in "biuf" or is_categorical(column):
-            return is_categorical(column)
-        codes, values = pd.factorize(column, use_na_sentinel=False)
-        text = cells.normalise(pd.Series(values))
-        is_word = cells.are_words(text).to_numpy()[codes]
-        words, filled = is_word.sum(), (text != "").to_numpy()[codes].sum()
-        kinds = text[cells.are_words(text)]
-        numbers = (text != "").sum() - len(kinds)
-        # Among many numbers, <0.5 or a few words like "trace" stand for numbers too.
-        if numbers > 10 and words and (kinds.str.match(_BOUND).all() or len(kinds) <= 5):
-            return False
-        # Among a few numbers, a word that recurs is one more level, as "3+" or "none" is.
-        is_none = pd.Series(values).astype("str").str.strip().str.lower() == "none"
-        if numbers <= 10 and words + is_none.to_numpy()[codes].sum() > 2:
-            return True
-        return words > max(filled / 10, 2) or (words > 0 and words >= filled / 2)
+    def _days(self, i: int, spelling: Spelling) -> pd.Series:
+        text = cells.normalise(self.table.frame[i], spelling.gaps)
+        days = dates.as_days(text, spelling.dates)
+        why = "That is no date like the others. Write it like 2024-01-31, or empty the cell."
+        self.reject(i, days.isna() & (text != ""), why)
+        return days
+
+    def _numerals(self, i: int, spelling: Spelling) -> pd.Series:
+        """The cells as text that holds bare numbers."""
+        text = cells.normalise(self.table.frame[i], spelling.gaps)
+        text = text.mask(text.isin(spelling.zeros), "0")
+        for unit in spelling.units:
+            bare = cells.without_unit(text, unit)
+            text = bare.where((bare != "") & ~cells.are_words(bare), text)
+        why = "A number is needed there. Correct the cell, or empty it."
+        if (words := cells.are_words(text)).all():
+            why = "Numbers are needed there. For a target of classes, use --task=classification."
+        elif words.any() and dates.are_written(self.table.columns[i], text[words]):
+            why = "Those dates can be read in two ways, or in none. Write them like 2024-01-31."
+        self.reject(i, words, why)
+        return text
 
     def _choose_decimal(self, numerals: dict[int, pd.Series]) -> str:
         seen = set(self.decimal) or set(self.table.decimal) | cells.decimals_in(numerals.values())
         decimal, other = (",", ".") if seen == {","} else (".", ",")
+        # Where semicolons separate the cells, a point often groups thousands.
+        either = "[.,]" if self.table.delimiter == ";" else ","
+        unsure = []
         for i, text in numerals.items():
             misfits = cells.are_numbers(text, other) & ~cells.are_numbers(text, decimal)
             self.reject(i, misfits, "Other cells have another decimal mark. Use one mark.")
             if not seen:
-                # Where semicolons separate the cells, a point often groups thousands.
-                either = "[.,]" if self.table.delimiter == ";" else ","
-                unsure = text.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}{either}\d{{3}}")
-                why = "Its mark may be a decimal one, or group thousands."
-                self.reject(i, unsure, f"{why} Say which with --decimal=point or --decimal=comma.")
+                found = text[text.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}{either}\d{{3}}")]
+                unsure += [(self.table.columns[i], *cell) for cell in found.head(1).items()]
+        for name, row, cell in unsure[:1]:
+            finding = f"holds {cell!r}, whose mark may group thousands"
+            answers = {f"decimal={mark}": f"the decimal mark is a {mark}" for mark in DECIMALS}
+            self.doubts.append(Doubt((name,), finding, answers, row=row))
         self.decimal = decimal if seen else ""
         return decimal
 
@@ -155,3 +167,11 @@ def _as_numpy_numbers(numbers: pd.Series) -> pd.Series:
     if isinstance(numbers.dtype, np.dtype) and np.can_cast(numbers.dtype, np.float32):
         return numbers.astype(np.uint8) if numbers.dtype == bool else numbers
     return numbers.astype(np.float64)
+
+
+def _without_codes(numbers: pd.Series, gaps: tuple[str, ...]) -> pd.Series:
+    """A gap that is spelt as a number is one however the cell writes it: -9999 or -9999.0."""
+    if not (codes := [float(gap) for gap in gaps if is_number(gap)]):
+        return numbers
+    is_gap = numbers.isin(np.array(codes, np.float32 if numbers.dtype == np.float32 else float))
+    return numbers.astype(np.float64).mask(is_gap) if is_gap.any() else numbers

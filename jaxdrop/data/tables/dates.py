@@ -1,10 +1,14 @@
-"""Recognising a column of dates, which a random split turns into a leak."""
+"""Dates and times: recognising them, and reading them as numbers."""
 
 import re
+import warnings
 
 import pandas as pd
+from pandas.tseries.api import guess_datetime_format
 
-from jaxdrop.data.tables.encoding import is_categorical
+COMPACT = "%Y%m%d"
+_ISO, _CLOCK = "ISO8601", "clock"
+_TIME_ALONE = r"(?:\d+ days? )?\d+:[0-5]\d(?::[0-5]\d(?:\.\d+)?)?"
 
 _DAY = r"(?:0?[1-9]|[12]\d|3[01])"
 _MONTH = r"(?:0?[1-9]|1[0-2])"
@@ -34,29 +38,56 @@ _DATE_NAME = re.compile(r"(?i)(.*[ _])?(date|datum|day|fecha|time|timestamp|date
 _SECONDS_A_DAY = 86_400
 
 
-def days_of(name: str, column: pd.Series) -> pd.Series | None:
-    """A parsed column's dates without their times, if it is dates: as text, or as 20240131.
+def are_written(name: str, values: pd.Series) -> bool:
+    """Whether a column's distinct texts are dates or times. Under a date's name, 1.2.20 is one."""
+    spellings = [*_DATES, *([r"\d\d?\.\d\d?\.\d\d"] if _DATE_NAME.fullmatch(name) else [])]
+    date = rf"(?:{_WEEKDAY})?(?:{'|'.join(spellings)})(?:{_TIME}|/{_YEAR}-\d\d-\d\d)?"
+    return bool(values.iloc[:200].str.lower().str.fullmatch(f"{date}|{_TIME_ALONE}").mean() > 0.8)
 
-    Under a name like a date's, so are 1.2.20 and Unix times.
-    """
-    is_named = _DATE_NAME.fullmatch(name)
-    if is_categorical(column):
-        values = pd.Series(column.cat.categories, dtype="str")
-        spellings = "|".join([*_DATES, *([r"\d\d?\.\d\d?\.\d\d"] if is_named else [])])
-        pattern = rf"^(?:{_WEEKDAY})?({spellings})(?:{_TIME}|/{_YEAR}-\d\d-\d\d)?$"
-        if not values[values != ""].iloc[:200].str.match(pattern).mean() > 0.8:
-            return None
-        days = values.str.extract(pattern, expand=False).fillna(values)
-        return pd.Series(days.to_numpy()[column.cat.codes], column.index)
-    for unit in (1, 1000) if is_named else ():
-        if column.dropna().between(6e8 * unit, 2.5e9 * unit).all():
-            return column // (_SECONDS_A_DAY * unit)
-    numbers = column.to_numpy()
-    # Its first rows spare nearly every column the rest.
-    if not (numbers[:20] > 1900_00_00).any() or (numbers[:20] > 2100_00_00).any():
-        return None
-    days = column.dropna().drop_duplicates()
-    if (days % 1 != 0).any() or not days.between(1900_00_00, 2100_00_00).all():
-        return None
-    parsed = pd.to_datetime(days.astype(int).astype("str"), format="%Y%m%d", errors="coerce")
-    return column if parsed.notna().all() else None
+
+def are_numbered(name: str, column: pd.Series) -> bool:
+    """Whether numbers are more than five days: like 20240131, or Unix times under a date's name."""
+    if not (column.to_numpy()[:20] > 1900_00_00).any():  # That spares nearly every column the rest.
+        return False
+    numbers = column.dropna().drop_duplicates()
+    for unit in (1, 1000) if _DATE_NAME.fullmatch(name) else ():
+        if numbers.between(6e8 * unit, 2.5e9 * unit).all():
+            return (numbers // (_SECONDS_A_DAY * unit)).nunique() > 5
+    return len(numbers) > 5 and format_of(numbers.astype("str")) == COMPACT
+
+
+def format_of(values: pd.Series) -> str:
+    """The one format that reads all these texts. Empty if none does, or if two disagree."""
+    if values.empty:
+        return ""
+    if values.str.fullmatch(_TIME_ALONE).all():
+        return _CLOCK
+    if values.str.fullmatch(rf"{_YEAR}[01]\d[0-3]\d(?:\.0)?").all():
+        formats = {COMPACT}
+    elif values.str.match(rf"{_YEAR}-\d\d").all():
+        formats = {_ISO}
+    elif values.str.match(rf"{_YEAR}[-/. ]|.*[-/., ]{_YEAR}").all():
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", UserWarning)  # That an order does not fit.
+            orders = (False,) if re.match(_YEAR, values.iloc[0]) else (False, True)
+            samples = [(text, first) for text in values.iloc[:20] for first in orders]
+            formats = {guess_datetime_format(text, dayfirst=first) for text, first in samples}
+    else:
+        return ""
+    readings = {form: as_days(values, form) for form in sorted(filter(None, formats))}
+    whole = {tuple(days): form for form, days in readings.items() if days.notna().all()}
+    return whole.popitem()[1] if len(whole) == 1 else ""
+
+
+def as_days(text: pd.Series, form: str) -> pd.Series:
+    """Since 1970, or for a time alone, since midnight. NaN where a cell does not fit."""
+    day = pd.Timedelta(days=1)
+    if form == _CLOCK:
+        with_seconds = text.mask(text.str.count(":") == 1, text + ":00")
+        return pd.to_timedelta(with_seconds.where(text.str.contains(":")), errors="coerce") / day
+    text = text.str.removesuffix(".0")
+    found = pd.to_datetime(text, format=form, errors="coerce", utc=True)
+    # New rows may come from a spreadsheet or a DataFrame, whose dates have this form.
+    iso = text.where(text.str.match(rf"{_YEAR}-\d\d"))
+    found = found.fillna(pd.to_datetime(iso, format=_ISO, errors="coerce", utc=True))
+    return (found - pd.Timestamp(0, tz="UTC").as_unit("s")) / day

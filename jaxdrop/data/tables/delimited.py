@@ -81,7 +81,7 @@ def _read(
         header = ["", *header]
     columns = raw.column_names(header, width)
     sample = pd.Series([cell for row in rows for cell in row], dtype="str")
-    numerals = cells.normalise(sample[sample.str.contains(r"\d")])
+    numerals = cells.normalise(sample[sample.str.contains(r"\d")].str.strip("".join(cells.SIGNS)))
     seen = {options.decimal} if options.decimal else cells.decimals_in([numerals])
     decimal = "," if seen == {","} else "."
     as_text = raw.positions_of(options.text, columns)

@@ -13,6 +13,23 @@ _MEDIAN_SAMPLE = 20_000
 _BLOCK_VALUES = 1_000_000
 
 
+class Spelling(NamedTuple):
+    """How a column's cells are written. New rows are read in the same way.
+
+    Attributes:
+        gaps, zeros: The spellings of a missing value, beside the usual ones; and of zero.
+        units: Those that a number may have. They are left off.
+        dates: The format of dates, which become numbers of days.
+        capitals: Whether they are "kept" in text, "ignored", or ignored only in "words".
+    """
+
+    gaps: tuple[str, ...] = ()
+    zeros: tuple[str, ...] = ()
+    units: tuple[str, ...] = ()
+    dates: str = ""
+    capitals: str = "words"
+
+
 class Column(NamedTuple):
     """Numbers, whose gaps take `fill`; or text, with a feature for each of its `categories`.
 
@@ -22,12 +39,16 @@ class Column(NamedTuple):
     name: str
     fill: float | None = None
     categories: tuple[str, ...] | None = None
+    spelling: Spelling = Spelling()
 
     @property
     def features(self) -> list[str]:
         if self.categories is None:
             return [self.name]
         return [f"{self.name}={value}" for value in self.categories]
+
+    def with_gaps(self, gaps: Sequence[str]) -> "Column":
+        return self._replace(spelling=self.spelling._replace(gaps=(*self.spelling.gaps, *gaps)))
 
 
 class FileFormat(NamedTuple):
@@ -42,19 +63,22 @@ def is_categorical(cells: pd.Series) -> bool:
     return cells.dtype == "category"
 
 
-def fit_encoding(table: pd.DataFrame, rows: np.ndarray) -> tuple[Column, ...]:
+def fit_encoding(
+    unfitted: Sequence[Column], table: pd.DataFrame, rows: np.ndarray
+) -> tuple[Column, ...]:
+    """Gives each of a table's columns the categories, or the median, of these rows."""
     columns = []
-    for name, cells in table.items():
+    for column, (_, cells) in zip(unfitted, table.items(), strict=True):
         if is_categorical(cells):
             counts = cells.iloc[rows].value_counts(sort=False)
             common = counts[counts > 0].nlargest(limits.CATEGORIES).index
-            columns.append(Column(name, categories=tuple(sorted(common))))
+            columns.append(column._replace(categories=tuple(sorted(common))))
         else:
             # Where only new rows can have gaps, some of a large table's rows will do.
             stride = 1 if cells.hasnans else len(rows) // _MEDIAN_SAMPLE + 1
             values = cells.to_numpy()[rows[::stride]]
             values = values[~np.isnan(values)]
-            columns.append(Column(name, fill=float(np.median(values)) if len(values) else 0.0))
+            columns.append(column._replace(fill=float(np.median(values)) if len(values) else 0.0))
     return tuple(columns)
 
 

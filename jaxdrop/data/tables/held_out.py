@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from jaxdrop.data.tables import ADVICE, SUFFIXES, labels
+from jaxdrop.data.doubts import refuse
+from jaxdrop.data.tables import ADVICE, SUFFIXES, identifiers, labels
 from jaxdrop.data.tables.columns import ColumnParser, refuse_spaced_columns
-from jaxdrop.data.tables.dates import days_of
 from jaxdrop.data.tables.encoding import Column, FileFormat, is_categorical
 from jaxdrop.data.tables.files import read_raw
 from jaxdrop.data.tables.new_rows import parse_features, with_trained_decimal
@@ -17,7 +17,7 @@ from jaxdrop.data.tables.raw import ReadOptions, without_totals
 from jaxdrop.errors import InputError
 
 
-class Rows(NamedTuple):
+class Part(NamedTuple):
     """One file's examples. Targets are an array of classes' names, or a table of numbers.
 
     `keys` has, by column, what is equal for rows that belong together.
@@ -28,25 +28,51 @@ class Rows(NamedTuple):
     keys: dict[str, pd.Series]
 
 
+class GroupKey(NamedTuple):
+    """A column that says which rows belong together.
+
+    Attributes:
+        is_text: Whether 1.0 and 1 differ in it.
+        by_stem: Whether its values count without their last part, as `S01` in `S01_3`.
+        required: Whether a test file must have it too.
+    """
+
+    name: str
+    is_text: bool = False
+    by_stem: bool = False
+    required: bool = False
+
+    def read(self, parser: ColumnParser, i: int) -> pd.Series:
+        values = labels.groups(parser, i, self.is_text)
+        return identifiers.stem_of(values) if self.by_stem else values
+
+
 class TrainingFile(NamedTuple):
-    """How the training table was read."""
+    """How the training table was read.
 
-    options: ReadOptions  # It wants the targets' columns.
+    Attributes:
+        options: Its reader's. They want the targets' columns.
+        encoding, amounts: Its features; and its targets, unless those are classes.
+        binary: Whether those targets are 0 or 1.
+    """
+
+    options: ReadOptions
     file_format: FileFormat
-    binary: bool  # Whether the targets are 0 or 1.
-    group_column: str | None
-    groups_are_text: bool
+    encoding: Sequence[Column]
+    amounts: Sequence[Column]
+    binary: bool
+    keys: Sequence[GroupKey]
 
 
-def read_test_rows(source: Any, train: Rows, trained: TrainingFile) -> Rows:
+def read_test_part(source: Any, train: Part, trained: TrainingFile) -> Part:
     encoding = [
-        Column(name, categories=tuple(c.cat.categories)) if is_categorical(c) else Column(name, 0.0)
-        for name, c in train.features.items()
+        column._replace(categories=tuple(cells.cat.categories)) if is_categorical(cells) else column
+        for column, (_, cells) in zip(trained.encoding, train.features.items(), strict=True)
     ]
     text = [*trained.options.text, *(c.name for c in encoding if c.categories is not None)]
     wanted = [*trained.options.wanted, *train.features.columns]
 
-    def read(decimal: str) -> Rows:
+    def read(decimal: str) -> Part:
         options = trained.options._replace(wanted=wanted, text=text, decimal=decimal)
         raw = without_totals(read_raw(source, options))
         if trained.file_format.width not in (0, len(raw.columns)):
@@ -58,34 +84,28 @@ def read_test_rows(source: Any, train: Rows, trained: TrainingFile) -> Rows:
         return _parse(ColumnParser(raw, decimal), encoding, train, trained)
 
     if hasattr(source, "columns"):
-        test = read(trained.options.decimal)
-    else:
-        source = _table_path(source)
-        test = with_trained_decimal(read, source, trained.file_format, trained.options.decimal)
-    return test
+        return read(trained.options.decimal)
+    source = _table_path(source)
+    return with_trained_decimal(read, source, trained.file_format, trained.options.decimal)
 
 
 def _parse(
-    parser: ColumnParser, encoding: Sequence[Column], train: Rows, trained: TrainingFile
-) -> Rows:
+    parser: ColumnParser, encoding: Sequence[Column], train: Part, trained: TrainingFile
+) -> Part:
     positions = [parser.find(name, "label_column") for name in trained.options.wanted]
-    group = parser.find(trained.group_column, "group_column") if trained.group_column else None
-    numeric = positions if isinstance(train.targets, pd.DataFrame) else []
-    features, parsed = parse_features(parser, encoding, numeric)
-    if numeric:
-        targets = labels.numbers(parser, positions, parsed, trained.binary)
-        targets = targets.set_axis(train.targets.columns, axis=1)
+    present = {name.casefold() for name in parser.table.columns}
+    keys = [key for key in trained.keys if key.required or key.name.casefold() in present]
+    of_keys = [parser.find(key.name, "group_column") for key in keys]
+    amounts = dict(zip(positions, trained.amounts, strict=False))
+    features, parsed = parse_features(parser, encoding, amounts)
+    if amounts:
+        targets = labels.numbers(parser, amounts, parsed, trained.binary)
     else:
         targets = labels.known_classes(parser, positions[0], set(train.targets))
-    keys = {}
-    if group is not None:
-        keys[str(trained.group_column)] = labels.groups(parser, group, trained.groups_are_text)
-    names = [name.casefold() for name in parser.table.columns]
-    for name in (name for name in train.keys.keys() - keys.keys() if name.casefold() in names):
-        (column,) = parser.parse([names.index(name.casefold())], [], {}).values()
-        keys[name] = column if (days := days_of(name, column)) is None else days
     parser.raise_problems()
-    return Rows(features, targets, keys)
+    refuse(parser.table.name, parser.doubts, {})
+    groups = {key.name: key.read(parser, i) for key, i in zip(keys, of_keys, strict=True)}
+    return Part(features, targets, groups)
 
 
 def _table_path(source: Any) -> Path:

@@ -1,82 +1,75 @@
-"""Columns that say which row, person or day it is. A model could look its answers up by them."""
+"""Columns that say which row or which person it is. Each is a Series that has its name."""
 
 import re
-from typing import NamedTuple
 
 import pandas as pd
 
-from jaxdrop.data.tables.dates import days_of
 from jaxdrop.data.tables.encoding import is_categorical
 
-_ID = re.compile(
-    r"(?i:unnamed: \d+(\.\d+)?|level_0|index|idx|row|#|no\.?|nr\.?|number|(.*[ _.-])?(uu|gu)?id"
-    r"|id[ _.-].*)|.*[a-z]I[dD]"
-)
-_NUMBER = r"[ _.-]?(id|no\.?|nr|nbr|num|number|name|code|key|#)"
+FEW = 10  # Up to so many values are categories, whatever their column is called.
+
+_SAVED_INDEX = re.compile(r"(?i)|unnamed: \d+(\.\d+)?|level_0|index")
+_ID = re.compile(r"(?i:(.*[ _.-])?(uu|gu)?id|id[ _.-].*)|.*[a-z]I[dD]|USUBJID")
 _PEOPLE = (
-    "patient|subj|participant|person|user|customer|client|speaker|author|writer|student|animal"
-    "|mouse|donor|individual|volunteer|respondent|employee|player|specimen"
+    "patient|subj|subject|participant|person|user|customer|client|speaker|author|student|animal"
+    "|donor|respondent|employee|specimen|household"
 )
-_THINGS = "subject|household|family|session|device|recording|account"  # These may name kinds too.
-_SOMEONE = re.compile(rf"(?i)({_PEOPLE})({_NUMBER})?|({_THINGS}){_NUMBER}")
-_KIND = re.compile(r"(?i).*(post|zip|diagnos|icd|type|class|categor|region|district|model).*")
-_MEASURE = re.compile(r"(?i)(.*[ _])?(year|yr|jahr|month|week|day|hour|time|t|age|dose)s?([ _].*)?")
-_FEW = 10  # Up to so many values are categories, whatever their column is called.
+_ID_OF_A_PERSON = re.compile(rf"(?i)({_PEOPLE})[ _.-]?(id|no\.?|nr|nbr|number|code|key|#)")
+_KINDS = re.compile(
+    "(?i)type|class|categor|status|store|shop|product|item|brand|model|depart|post|zip|city|region"
+    "|district|state|country|location"
+)
+# The 3 of S01_3.wav, or the T3 of S01T3.
+_LAST_PART = r"(?:[-_./:# ]+[^-_./:# ]+|(?<=\d)[A-Za-z]+\d*)$"
+_EXTENSION = r"\.[A-Za-z]\w{1,3}$"
 
 
-class Identifier(NamedTuple):
-    """`keys` are equal for the rows that belong together. None means that each row is alone."""
+def is_saved_index(column: pd.Series) -> bool:
+    """Row names, as pandas and R write them."""
+    if not (_SAVED_INDEX.fullmatch(str(column.name)) and column.is_unique and _is_whole(column)):
+        return False
+    return str(column.name).lower() != "index" or counts_rows(column)
 
-    why: str
-    keys: pd.Series | None = None
 
+def id_kind(column: pd.Series) -> str | None:
+    """What a column that is named as an id identifies: a "row", a "person" or a "category".
 
-def identifier_in(name: str, column: pd.Series) -> Identifier | None:
-    """What a parsed column identifies, if anything."""
-    if (days := days_of(name, column)) is not None:
-        return _identifier("holds dates", days) if days.nunique() > _FEW / 2 else None
-    if not is_categorical(column):
-        if (column.iloc[:100] % 1 > 0).any() or (column % 1 > 0).any():
-            return None
-        if _counts_rows(name, column):
-            return Identifier("numbers the rows")
-    # With more distinct values than this, it is an id.
-    if _SOMEONE.fullmatch(name) or (name.lower() == "subject" and _are_numbered(column)):
-        most = _FEW // 2
-    elif _ID.fullmatch(name):
-        most = _FEW
-    elif re.fullmatch(_THINGS, name.lower()) or (_are_codes(column) and not _KIND.fullmatch(name)):
-        most = 3 * _FEW
-    elif not name:
-        most = len(column) - 1
-    else:
+    A person stands for anything whose rows belong together. A category, such as a `store_id`, may
+    be that, or a feature.
+    """
+    name = str(column.name)
+    of_a_person = _ID_OF_A_PERSON.fullmatch(name)
+    if not ((of_a_person or _ID.fullmatch(name)) and _is_whole(column)):
         return None
-    is_id = column.nunique() > min(most, len(column) - 1)
-    return _identifier("is an id", column) if is_id else None
+    known = column[column.notna() & (column != "")]
+    if known.is_unique:
+        return "row"
+    if known.nunique() <= (FEW // 2 if of_a_person else FEW):
+        return None
+    return "category" if _KINDS.search(name) else "person"
 
 
-def _are_numbered(column: pd.Series) -> bool:
-    return not is_categorical(column) or column.cat.categories.str.contains(r"\d|^$").all()
-
-
-def _are_codes(column: pd.Series) -> bool:
-    """Words with a number: long ones, like 01-701-1015, or ones that count from P1."""
-    if not is_categorical(column):
+def counts_rows(column: pd.Series) -> bool:
+    """Whether it is a run of whole numbers, each once, in any order."""
+    if is_categorical(column) or len(column) <= FEW:
         return False
-    values = pd.Series(column.cat.categories, dtype="str")[lambda values: values != ""]
-    numbers = values.str.extract(r"^\S*?(\d+)[^\s\d]*$", expand=False).astype(float)
-    return numbers.notna().mean() > 0.95 and (values.str.len().min() > 3 or numbers.min() <= 1)
+    is_as_long = float(column.max()) - float(column.min()) + 1 == len(column)
+    return is_as_long and _is_whole(column) and column.is_unique
 
 
-def _identifier(why: str, keys: pd.Series) -> Identifier:
-    known = keys.astype(object).mask(keys.isna() | (keys == ""))
-    return Identifier(why, known if known.dropna().duplicated().any() else None)
+def stems(column: pd.Series) -> pd.Series | None:
+    """Ids such as `S01_3` less their last part, if they do not recur and what is left does."""
+    if not is_categorical(column) or column.nunique() < 0.9 * len(column):
+        return None
+    found = stem_of(column)
+    return found if FEW < found.nunique() < 0.8 * len(column) else None
 
 
-def _counts_rows(name: str, column: pd.Series) -> bool:
-    """In any order. A measure may count up too, as a year does: by its name, or by its start."""
-    low, high = float(column.min()), float(column.max())
-    if high - low + 1 != len(column) or not column.is_unique or _MEASURE.fullmatch(name):
-        return False
-    is_year = low >= 1500 and high <= 2200
-    return not is_year and (0 <= low <= 2 or low >= 100)
+def stem_of(column: pd.Series) -> pd.Series:
+    text = column.astype("str").str.replace(_EXTENSION, "", regex=True)
+    return text.astype(object).map(lambda name: re.sub(_LAST_PART, "", name)).astype("category")
+
+
+def _is_whole(column: pd.Series) -> bool:
+    """Text counts as whole. A fraction is a measure, such as an inner diameter named `ID`."""
+    return is_categorical(column) or not (column % 1 > 0).any()

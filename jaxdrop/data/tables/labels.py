@@ -1,37 +1,45 @@
-"""A table's columns of targets and groups. None may have a gap."""
+"""A table's columns of targets and groups."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import pandas as pd
 
+from jaxdrop.data.doubts import flag
 from jaxdrop.data.tables import cells
 from jaxdrop.data.tables.columns import ColumnParser
+from jaxdrop.data.tables.encoding import Column
 from jaxdrop.data.targets import class_name
 from jaxdrop.errors import listed, warn
 
 
 def numbers(
-    parser: ColumnParser, positions: Sequence[int], parsed: Mapping[int, pd.Series], binary: bool
+    parser: ColumnParser,
+    columns: Mapping[int, Column],
+    parsed: Mapping[int, pd.Series],
+    binary: bool,
 ) -> pd.DataFrame:
-    for i in positions:
-        raw = parser.table.frame[i]
-        empty = parsed[i].isna() if raw.dtype.kind in "biuf" else cells.normalise(raw) == ""
+    for i, column in columns.items():
+        gaps = column.spelling.gaps
+        raw, empty = parser.table.frame[i], parsed[i].isna()
+        if raw.dtype.kind not in "biuf":  # The parser has already refused words.
+            empty &= ~cells.are_words(cells.normalise(raw, gaps))
         parser.reject(i, empty, "Every row needs a target. Fill it in, or remove the row.")
         if binary:
             why = "A label is 0 or 1, or false or true."
             parser.reject(i, ~empty & ~parsed[i].isin([0, 1]), why)
-    names = [parser.table.columns[i] for i in positions]
-    return pd.concat([parsed[i] for i in positions], axis=1).set_axis(names, axis=1)
+    return pd.concat([parsed[i] for i in columns], axis=1)
 
 
-def classes(parser: ColumnParser, i: int, is_text: bool) -> np.ndarray:
-    labels = _present_classes(parser, i)
+def classes(parser: ColumnParser, i: int, is_text: bool, gaps: Collection[str]) -> np.ndarray:
+    """A column that `is_text` is taken exactly as written."""
+    labels = _present_classes(parser, i, () if is_text else gaps)
     spellings = pd.Series(labels.unique().astype(str))
     folded = spellings.str.casefold()
     respelt = labels.isin(spellings[folded.duplicated() & (spellings.str.len() > 1)])
-    why = "An earlier label differs from it only in capitals. Spell each class one way."
-    parser.reject(i, respelt, why)
+    why = "An earlier label differs from it only in capitals. Spell each class one way, or if they "
+    why += f"are different classes, give {flag('text_columns', [parser.table.columns[i]])}"
+    parser.reject(i, respelt & (not is_text), why)
     if len(spellings) == 1:
         name, remedy = parser.table.columns[i], "Name the column of classes with --label_column."
         found = f"Column {name!r} holds the single class {spellings[0]!r} in every row."
@@ -60,17 +68,17 @@ def known_classes(parser: ColumnParser, i: int, known: set[str]) -> np.ndarray:
 
 
 def groups(parser: ColumnParser, i: int, is_text: bool) -> pd.Series:
-    names = cells.as_categories(
-        parser.table.frame[i], cells.written_name if is_text else class_name
-    )
-    parser.reject(i, names == "", "Every row needs a group. Fill it in.")
-    return names
+    """A row without a group is "", and belongs with no other."""
+    name_of = cells.written_name if is_text else class_name
+    return cells.as_categories(parser.table.frame[i], name_of).rename(parser.table.columns[i])
 
 
-def _present_classes(parser: ColumnParser, i: int) -> pd.Series:
+def _present_classes(parser: ColumnParser, i: int, gaps: Collection[str] = ()) -> pd.Series:
     labels = cells.as_categories(parser.table.frame[i], class_name)
     spellings = pd.Series(labels.unique().astype(str))
-    missing = labels.isin(spellings[spellings.str.casefold().isin(cells.MISSING)])
+    missing = labels.isin(
+        spellings[spellings.str.casefold().isin([*cells.MISSING, *map(str.lower, gaps)])]
+    )
     why = "That reads as a missing label. Fill it in, remove the row, or rename the class."
     parser.reject(i, missing, why)
     return labels

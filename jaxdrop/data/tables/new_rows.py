@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from jaxdrop.data.doubts import refuse
 from jaxdrop.data.tables import ADVICE, SUFFIXES, cells, files, format_of
 from jaxdrop.data.tables.columns import ColumnParser, refuse_spaced_columns
 from jaxdrop.data.tables.encoding import Column, FileFormat, encode
@@ -85,8 +86,9 @@ def with_trained_decimal(
 
 def _parse(table: RawTable, encoding: Sequence[Column], decimal: str) -> pd.DataFrame:
     parser = ColumnParser(table, decimal)
-    features, _ = parse_features(parser, encoding)
+    features, _ = parse_features(parser, encoding, {})
     parser.raise_problems()
+    refuse(table.name, parser.doubts, {})
     rows = table.frame.index
     if len(rows) and (blank := rows[-1] - rows[0] + 1 - len(rows)):
         warn(f"{table.name} has {blank:,} blank rows among the others, which get no answer.")
@@ -94,7 +96,7 @@ def _parse(table: RawTable, encoding: Sequence[Column], decimal: str) -> pd.Data
 
 
 def parse_features(
-    parser: ColumnParser, encoding: Sequence[Column], targets: Sequence[int] = ()
+    parser: ColumnParser, encoding: Sequence[Column], targets: Mapping[int, Column]
 ) -> tuple[pd.DataFrame, dict[int, pd.Series]]:
     """The encoding's columns, and the numbers at the positions of `targets`."""
     table, wanted = parser.table, [column.name for column in encoding]
@@ -108,11 +110,9 @@ def parse_features(
             positions.append(parser.find(name, "a feature in training"))
     parser.raise_problems()
     columns = dict(zip(positions, encoding, strict=True))
-    numeric = {i: column for i, column in columns.items() if column.categories is None}
-    text = {i: column.categories for i, column in columns.items() if i not in numeric}
-    parsed = parser.parse([*positions, *targets], [*numeric, *targets], text)
-    for i, column in numeric.items():
-        if column.fill is None:
+    parsed = parser.parse(columns | dict(targets))
+    for i, column in columns.items():
+        if column.categories is None and column.fill is None:
             parser.reject(i, parsed[i].isna(), "This folder has no value to fill it with.")
     features = pd.concat([parsed[i] for i in positions], axis=1).set_axis(wanted, axis=1)
     return features, {i: parsed[i] for i in targets}

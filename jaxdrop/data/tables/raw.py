@@ -69,9 +69,16 @@ def without_totals(table: RawTable) -> RawTable:
 
 
 def _has_total_label(frame: pd.DataFrame) -> bool:
-    """One that is not also a category of its column."""
+    """One that is not also a category of its column, beside numbers that could be totals."""
     labels = {i: cell for i, cell in frame.iloc[-1].items() if _TOTAL.fullmatch(str(cell).strip())}
-    return any((frame[i] == cell).sum() == 1 for i, cell in labels.items())
+    if not any((frame[i] == cell).sum() == 1 for i, cell in labels.items()):
+        return False
+    numbers = frame.apply(pd.to_numeric, errors="coerce").astype(float)
+    last = numbers.iloc[-1].dropna()
+    above = numbers[last.index].iloc[:-1]
+    is_sum = (last.abs() > above.abs().max()) | np.isclose(last, above.sum(), rtol=0.01)
+    is_mean = (last - above.mean()).abs() <= 0.02 * above.std() + 0.005
+    return last.empty or (is_sum | is_mean).mean() > 0.5
 
 
 def _ends_in_sums(frame: pd.DataFrame) -> bool:

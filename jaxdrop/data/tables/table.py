@@ -1,8 +1,8 @@
-"""A table's columns as features, target and groups."""
+"""Reading a table: its columns as features, targets and groups, and the doubts that they raise."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,31 +10,22 @@ import pandas as pd
 from jaxdrop import limits
 from jaxdrop.core.tasks import named
 from jaxdrop.data.copies import linked
+from jaxdrop.data.doubts import Doubt, flag
 from jaxdrop.data.examples import Examples, with_targets
-from jaxdrop.data.tables import cells, labels
+from jaxdrop.data.inspection import Reading
+from jaxdrop.data.tables import cells, dates, identifiers, labels, spelling
 from jaxdrop.data.tables.columns import ColumnParser, refuse_spaced_columns
-from jaxdrop.data.tables.encoding import FileFormat, is_categorical
+from jaxdrop.data.tables.encoding import Column, FileFormat, is_categorical
 from jaxdrop.data.tables.files import read_raw
-from jaxdrop.data.tables.held_out import Rows, TrainingFile, read_test_rows
-from jaxdrop.data.tables.identifiers import identifier_in
+from jaxdrop.data.tables.held_out import GroupKey, Part, TrainingFile, read_test_part
 from jaxdrop.data.tables.raw import RawTable, ReadOptions, without_totals
+from jaxdrop.data.tables.roles import Roles, TableOptions, find_roles
 from jaxdrop.errors import InputError, listed, warn
 
 
-class TableOptions(NamedTuple):
-    """The options of `load_dataset` that only tables have."""
-
-    label_columns: Sequence[str]
-    test_file: Any
-    feature_columns: Sequence[str] | None
-    ignore_columns: Sequence[str]
-    text_columns: Sequence[str]
-    group_column: str | None
-    header: bool | None
-    decimal: str | None
-
-
-def read_table(source: pd.DataFrame | Path, options: TableOptions, **common: Any) -> Examples:
+def read_table(
+    source: pd.DataFrame | Path, options: TableOptions, **common: Any
+) -> tuple[Examples, Reading]:
     """`common` holds the task, and the options of `Examples` that arrays have too."""
     decimal, task = cells.decimal_separator(options.decimal), named(common["task"])
     if task.stratified and options.label_columns[1:]:
@@ -42,157 +33,168 @@ def read_table(source: pd.DataFrame | Path, options: TableOptions, **common: Any
             f"label_columns names {len(options.label_columns)} columns, and an example has one "
             "class. Use --task=multilabel for columns of 0 and 1, or --task=regression."
         )
-    if options.feature_columns is not None and options.ignore_columns:
+    if options.feature_columns and options.ignore_columns:
         raise InputError("Both feature_columns and ignore_columns are set. Use one or the other.")
     text = [*options.text_columns, *filter(None, [options.group_column])]
     text += options.label_columns if task.stratified else []
     read_options = ReadOptions(options.label_columns, text, options.header, decimal)
     raw = without_totals(read_raw(source, read_options))
     parser = ColumnParser(raw, decimal)
-    roles = _find_roles(parser, options)
+    roles, given = find_roles(parser, options)
 
-    numeric = [] if task.stratified else roles.targets
-    features = parser.parse(roles.features + numeric, numeric, dict.fromkeys(roles.text))
-    binary = not task.standardised
-    if numeric:
-        targets = labels.numbers(parser, numeric, {i: features.pop(i) for i in numeric}, binary)
+    gaps = tuple(options.missing_values)
+    columns, doubts = _spellings(raw, roles, gaps, are_chosen=bool(options.feature_columns))
+    amounts = {} if task.stratified else {i: _target(raw, i, roles, gaps) for i in roles.targets}
+    parsed = parser.parse(columns | amounts)
+    if amounts:
+        targets = labels.numbers(parser, amounts, parsed, binary=not task.standardised)
     else:
-        targets = labels.classes(parser, roles.targets[0], roles.targets[0] in roles.text)
-    groups_are_text = roles.group in roles.text
-    groups = None if roles.group is None else labels.groups(parser, roles.group, groups_are_text)
-    parser.raise_problems()
+        (label,) = roles.targets
+        is_text = label in roles.text or is_categorical(raw.frame[label])
+        targets = labels.classes(parser, label, is_text, gaps)
 
-    # Rows belong together whether or not the column that shows it was to be a feature.
-    judged = {} if options.feature_columns else features
-    unused = set(raw.frame) - {*roles.targets, *roles.features, roles.group}
-    loose = ColumnParser(raw, parser.decimal).parse(sorted(unused), [], dict.fromkeys(roles.text))
-    ids = {
-        i: found for i, c in (judged | loose).items() if (found := identifier_in(raw.columns[i], c))
-    }
-    left_out = {
-        i: why for i in judged if (why := ids[i].why if i in ids else _why_useless(judged[i]))
-    }
-    table = _feature_table(raw, features, left_out)
-    account = _account(raw, table, roles.targets, [*left_out, *roles.ignored])
-    keys = {raw.columns[i]: found.keys for i, found in ids.items() if found.keys is not None}
-    if groups is not None:
-        keys = {str(options.group_column): groups}
-    if keys:
-        account["groups"] = (
-            f"rows with the same {' or '.join(keys)} stay on one side of every split"
-        )
+    open_to_question = [i for i in columns if i not in (*roles.numbers, *roles.text)]
+    left_out = {} if options.feature_columns else _no_features(parsed, open_to_question, doubts)
+    parser.doubts += [doubt for i in doubts if i not in left_out for doubt in doubts[i]]
+    parser.raise_problems(given)
+    kept = [i for i in columns if i not in left_out]
+    table = _feature_table(raw, {i: parsed[i] for i in kept}, left_out)
+
+    keys = _group_keys(parser, roles, [*left_out, *roles.unused])
     file_format = FileFormat(parser.decimal)
     if options.header is False and raw.columns[0] == "1":  # A typed file keeps its names.
         where = tuple(roles.targets) if roles.targets[1:] else roles.targets[0]
         file_format = FileFormat(parser.decimal, len(raw.columns), where)
-    rows = {"train": Rows(table, targets, keys)}
+    encoding = tuple(columns[i] for i in kept)
+    account = _account(raw, table, roles.targets, [*left_out, *roles.unused], [*keys.values()])
+    train = Part(table, targets, {key.name: key.read(parser, i) for i, key in keys.items()})
+    parts = {"train": train}
     if options.test_file is not None:
         trained = TrainingFile(
-            read_options, file_format, binary, options.group_column, groups_are_text
+            options=read_options,
+            file_format=file_format,
+            encoding=encoding,
+            amounts=[*amounts.values()],
+            binary=not task.standardised,
+            keys=[*keys.values()],
         )
-        rows["test"] = read_test_rows(options.test_file, rows["train"], trained)
-        account["test"] = f"the {len(rows['test'].features):,} rows of the test file"
-    return with_targets(
-        {split: part.features for split, part in rows.items()},
-        {split: part.targets for split, part in rows.items()},
-        groups=_groups(list(rows.values())),
+        parts["test"] = read_test_part(options.test_file, train, trained)
+        account["test"] = f"the {len(parts['test'].features):,} rows of the test file"
+    examples = with_targets(
+        {split: part.features for split, part in parts.items()},
+        {split: part.targets for split, part in parts.items()},
+        groups=_groups(list(parts.values())),
         columns=tuple(table.columns),
+        encoding=encoding,
+        trusted=given["number_columns"],
         file_format=file_format,
         account=account,
         **common,
     )
+    may_group = [parsed[i] for i in left_out if i not in keys]
+    return examples, Reading(given, parser.doubts, may_group)
 
 
-class _Roles(NamedTuple):
-    """The positions of the columns that the options name."""
+def _spellings(
+    raw: RawTable, roles: Roles, gaps: tuple[str, ...], are_chosen: bool
+) -> tuple[dict[int, Column], dict[int, list[Doubt]]]:
+    """How each feature is written, and the doubts about that."""
+    columns, doubts = {}, {}
+    for i in roles.features:
+        name, column = raw.columns[i], raw.frame[i]
+        if i in roles.text:
+            columns[i] = spelling.as_written(name)
+        elif i in roles.numbers:
+            columns[i] = spelling.as_numbers(name, column, gaps)
+            if zeros := columns[i].spelling.zeros:
+                warn(f"In column {name!r}, {listed(map(repr, zeros))} is read as 0.")
+        else:
+            columns[i], doubts[i] = spelling.inferred(name, column, gaps)
+            if are_chosen:
+                doubts[i] = [_as_a_feature(doubt) for doubt in doubts[i]]
+    return columns, doubts
 
-    targets: list[int]
-    group: int | None
-    features: list[int]
-    ignored: list[int]
-    text: list[int]
+
+def _as_a_feature(doubt: Doubt) -> Doubt:
+    """For a column that `feature_columns` names, only how to read it is in question."""
+    gone = ("ignore_columns", "group_column")
+    answers = {option: case for option, case in doubt.answers.items() if option not in gone}
+    return doubt._replace(answers=answers or {"text_columns": "they are categories"})
 
 
-def _find_roles(parser: ColumnParser, options: TableOptions) -> _Roles:
-    names, frame = parser.table.columns, parser.table.frame
-    targets = [parser.find(name, "label_column") for name in options.label_columns]
-    group = parser.find(options.group_column, "group_column") if options.group_column else None
-    ignored = [parser.find(name, "ignore_columns") for name in options.ignore_columns]
-    asked = {parser.find(name, "feature_columns") for name in options.feature_columns or ()}
-    text = [parser.find(name, "text_columns") for name in options.text_columns]
-    if min(targets) < 0:
-        remedy = "Name the target with --label_column, or several with --label_columns"
-        parser.problems.append(f"{remedy}; see also --noheader.")
-    elif len(set(targets)) < len(targets):
-        parser.problems.append("label_columns names a column twice. List each once.")
-    elif leaked := asked.intersection(targets):
-        label = names[min(leaked)]
-        parser.problems.append(f"{label!r} is the target. Take it out of feature_columns.")
-    parser.raise_problems()
-    ignored += {*range(len(names) - parser.table.index_columns, len(names))} - {*targets, *asked}
-    text += [i for i, dtype in frame.dtypes.items() if dtype == "category"]
-    chosen = asked or set(frame) - {*targets, group, *ignored}
-    features = [i for i in sorted(chosen) if names[i] or frame[i].notna().any()]
-    return _Roles(targets, group, features, ignored, text)
+def _target(raw: RawTable, i: int, roles: Roles, gaps: tuple[str, ...]) -> Column:
+    """A target of numbers. With a role, it is taken whole: none of its values is a gap."""
+    if i in roles.numbers:
+        return spelling.as_numbers(raw.columns[i], raw.frame[i], ())
+    column, doubts = spelling.inferred(raw.columns[i], raw.frame[i], gaps)
+    units = () if doubts else column.spelling.units
+    return Column(raw.columns[i], 0.0, spelling=column.spelling._replace(gaps=gaps, units=units))
+
+
+def _no_features(
+    parsed: Mapping[int, pd.Series], positions: Sequence[int], doubts: Mapping[int, list[Doubt]]
+) -> dict[int, str]:
+    """The columns from which a model could surely learn nothing, and why."""
+    reasons = {}
+    for i in positions:
+        column = parsed[i]
+        filled = len(column) - _count_gaps(column)
+        kinds = len(column.cat.categories) if is_categorical(column) else None
+        if not filled and not doubts[i]:
+            reasons[i] = "is empty"
+        elif identifiers.is_saved_index(column):
+            reasons[i] = "numbers the rows"
+        elif identifiers.id_kind(column) in ("row", "person"):
+            reasons[i] = "is an id"
+        elif kinds == 1:
+            reasons[i] = "holds the same text in every row"
+        elif kinds and kinds > max(0.8 * filled, identifiers.FEW) and not doubts[i]:
+            reasons[i] = "holds free text or nearly unique values"
+    return reasons
 
 
 def _feature_table(
     raw: RawTable, features: dict[int, pd.Series], left_out: dict[int, str]
 ) -> pd.DataFrame:
-    for i, why in sorted(left_out.items()):
+    for i, why in left_out.items():
+        role = "number_columns" if raw.frame[i].dtype.kind in "iuf" else "text_columns"
         warn(
-            f"Column {i + 1} ({raw.columns[i]!r}) of {raw.name} {why}, so it is left out. "
-            "--feature_columns can bring it back."
+            f"Column {i + 1} ({raw.columns[i]!r}) of {raw.name} {why}, so it is left out. To make "
+            f"it a feature, give {flag(role, [raw.columns[i]])}"
         )
-    kept = {i: column for i, column in features.items() if i not in left_out}
-    if not kept:
+    if not features:
         refuse_spaced_columns(raw)
         raise InputError(f"{raw.name} has no features. Add columns beside the target.")
-    return pd.DataFrame(kept, copy=False).set_axis([raw.columns[i] for i in kept], axis=1)
+    return pd.DataFrame(features, copy=False).set_axis([raw.columns[i] for i in features], axis=1)
 
 
-def _account(
-    raw: RawTable, table: pd.DataFrame, targets: list[int], unused: list[int]
-) -> dict[str, str]:
-    """What became of the columns, for people."""
-    sizes = {name: len(c.cat.categories) for name, c in table.items() if is_categorical(c)}
-    if many := [name for name, count in sizes.items() if count > limits.CATEGORIES]:
-        warn(f"Only the {limits.CATEGORIES} commonest values of {listed(many)} get a feature.")
-    gaps = {name: count for name, column in table.items() if (count := _count_gaps(column))}
-    names = listed(repr(raw.columns[i]) for i in targets)
-    account = {
-        "table": f"{len(table):,} rows, with the target{'s' if targets[1:] else ''} {names}",
-        "features": listed(table.columns),
-        "encoded": listed(f"{name} ({count} values)" for name, count in sizes.items()),
-        "filled": listed(f"{name} ({count:,} cells)" for name, count in gaps.items()),
-        "left out": listed(raw.columns[i] or i + 1 for i in sorted(set(unused))),
-    }
-    return {topic: line for topic, line in account.items() if line}
+def _group_keys(parser: ColumnParser, roles: Roles, unused: Sequence[int]) -> dict[int, GroupKey]:
+    """The group's column; or else the ids of people, whether or not they were to be features."""
+    raw = parser.table
+    if (group := roles.group) is not None:
+        is_text = group in roles.text or is_categorical(raw.frame[group])
+        has_stems = identifiers.stems(labels.groups(parser, group, is_text)) is not None
+        return {group: GroupKey(raw.columns[group], is_text, by_stem=has_stems, required=True)}
+    keys = {}
+    for i in unused:
+        name, column = raw.columns[i], raw.frame[i]
+        if column.dtype.kind not in "iuf":
+            column = labels.groups(parser, i, is_text=False)
+        is_index = i >= len(raw.columns) - raw.index_columns
+        is_dated = is_index and column.nunique() > identifiers.FEW and not column.is_unique
+        is_dated = is_dated and dates.are_written(name, column.astype("str"))
+        if is_dated or identifiers.id_kind(column.rename(name)) == "person":
+            keys[i] = GroupKey(name)
+    return keys
 
 
-def _count_gaps(column: pd.Series) -> int:
-    return (column == "" if is_categorical(column) else column.isna()).sum()
-
-
-def _why_useless(column: pd.Series) -> str | None:
-    filled = len(column) - _count_gaps(column)
-    if not filled:
-        return "is empty"
-    values = column.cat.categories if is_categorical(column) else ()
-    if len(values) == 1:
-        return "holds the same text in every row"
-    sentences = len(values) > 20 and np.mean([value.count(" ") for value in values]) > 5
-    if sentences or len(values) > max(filled / 2, 10):
-        return "holds free text or nearly unique values"
-    return None
-
-
-def _groups(files: Sequence[Rows]) -> np.ndarray | None:
-    """A number for each row of all the files. A row that lacks a key is alone in that."""
-    keys, names = [], list(files[0].keys)
+def _groups(parts: Sequence[Part]) -> np.ndarray | None:
+    """A number for each row of all the parts. A row that lacks a key is alone in that."""
+    keys, names = [], list(parts[0].keys)
     for name in names:
-        parts = (file.keys.get(name, pd.Series(None, file.features.index)) for file in files)
-        codes = pd.factorize(pd.concat([part.astype(object) for part in parts]))[0]
+        of_parts = (part.keys.get(name, pd.Series("", part.features.index)) for part in parts)
+        values = pd.concat([values.astype(object) for values in of_parts])
+        codes = pd.factorize(values.mask(values == ""))[0]
         keys.append(np.where(codes < 0, -1 - np.arange(len(codes)), codes))
     if not keys:
         return None
@@ -203,3 +205,33 @@ def _groups(files: Sequence[Rows]) -> np.ndarray | None:
             "Name the one whose new values a model must handle, with --group_column."
         )
     return groups
+
+
+def _account(
+    raw: RawTable,
+    table: pd.DataFrame,
+    targets: Sequence[int],
+    unused: Sequence[int],
+    keys: Sequence[GroupKey],
+) -> dict[str, str]:
+    """What became of the columns, for people."""
+    sizes = {name: len(c.cat.categories) for name, c in table.items() if is_categorical(c)}
+    if many := [name for name, count in sizes.items() if count > limits.CATEGORIES]:
+        warn(f"Only the {limits.CATEGORIES} commonest values of {listed(many)} get a feature.")
+    gaps = {name: count for name, column in table.items() if (count := _count_gaps(column))}
+    names = listed(repr(raw.columns[i]) for i in targets)
+    shared = " or ".join(key.name + " less its last part" * key.by_stem for key in keys)
+    unused = [i for i in sorted(unused) if raw.columns[i] or raw.frame[i].notna().any()]
+    account = {
+        "table": f"{len(table):,} rows, with the target{'s' if targets[1:] else ''} {names}",
+        "features": listed(table.columns),
+        "encoded": listed(f"{name} ({count} values)" for name, count in sizes.items()),
+        "filled": listed(f"{name} ({count:,} cells)" for name, count in gaps.items()),
+        "left out": listed(raw.columns[i] or i + 1 for i in unused),
+        "groups": shared and f"rows with the same {shared} stay on one side of every split",
+    }
+    return {topic: line for topic, line in account.items() if line}
+
+
+def _count_gaps(column: pd.Series) -> int:
+    return (column == "" if is_categorical(column) else column.isna()).sum()
