@@ -4,6 +4,7 @@ from jaxdrop.analysis.pooling import pool
 from jaxdrop.analysis.report import report
 from jaxdrop.analysis.results import Results, load_results
 from jaxdrop.analysis.statistics import Estimate, compare, summarize
+from jaxdrop.core.hidden import hidden_kernels
 from jaxdrop.core.masked import freeze_dropped
 from jaxdrop.core.matched import matched_momentum
 from jaxdrop.core.metrics import Metric, auc, brier, calibration

@@ -90,13 +90,32 @@ def rdrop(recipe: jd.Recipe, *, consistency: Any = jd.between(0.02, 20, scale="l
 def muon(
     recipe: jd.Recipe,
     *,
+    data: jd.Dataset,
     rate_at: Callable,
+    max_norm: Any,
     learning_rate: Any = jd.between(0.0005, 0.5, scale="log"),
     weight_decay: Any = jd.between(0.0001, 3, scale="log"),
 ) -> jd.Recipe:
-    """Muon (Jordan et al. 2024), as optax has it: each kernel steps by its orthogonalised momentum.
+    """Muon (Jordan et al. 2024): each hidden kernel steps by its orthogonalised momentum.
 
-    All other weights get Adam, at the same rate.
+    As its authors advise, the output layer, embeddings and biases get AdamW, here at the same rate.
+    A convolution's kernel, or attention's, counts as a matrix from its incoming axes to its units.
     """
-    rule = optax.contrib.muon(rate_at, weight_decay=weight_decay)
+    matrices = jd.hidden_kernels(recipe.model, data.train.x)
+
+    def as_matrices(params: optax.Params) -> Any:
+        def numbers(path: tuple, _: Any) -> Any:
+            axes = matrices.get(jax.tree_util.keystr(path, simple=True, separator="/"))
+            return axes and optax.contrib.MuonDimensionNumbers(*axes)
+
+        return jax.tree.map_with_path(numbers, params)
+
+    rule = optax.contrib.muon(
+        rate_at,
+        weight_decay=weight_decay,
+        adam_weight_decay=weight_decay,
+        muon_weight_dimension_numbers=as_matrices,
+    )
+    if max_norm is not None:
+        rule = optax.chain(rule, jd.max_norm(max_norm))
     return dataclasses.replace(recipe, optimizer=rule)

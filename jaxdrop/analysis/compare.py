@@ -52,15 +52,31 @@ class _SeedsOnly(Exception):
     """Why an interval cannot cover the examples."""
 
 
+def paired_scores(group: Group, base: Group) -> dict[int, tuple[float, float]]:
+    """Both sides' test scores, for each seed that ended on both.
+
+    Divergence never gains: a run without a score counts as the worse of a guess and its rival.
+    """
+    criterion, column = group.criterion, f"test_{group.criterion.metric}"
+    ours, theirs = (side.final(column) for side in (group, base))
+    scores = {}
+    for seed in (seed for seed in ours if seed in theirs):
+        worse = max(ours[seed], theirs[seed], key=lambda score: criterion.sign * score)
+        scores[seed] = (
+            worse if seed in group.lost_seeds else ours[seed],
+            worse if seed in base.lost_seeds else theirs[seed],
+        )
+    return scores
+
+
 def paired(group: Group, base: Group, covers: str) -> Comparison:
-    ours, theirs = (side.final(f"test_{group.criterion.metric}") for side in (group, base))
-    differences = {seed: ours[seed] - theirs[seed] for seed in ours if seed in theirs}
+    differences = {seed: a - b for seed, (a, b) in paired_scores(group, base).items()}
     comparison = Comparison(
         label=group.label,
         baseline=base.label,
         differences=differences,
         difference=statistics.summarize(differences) if differences else None,
-        diverged=(group.count("diverged"), base.count("diverged")),
+        diverged=(len(group.lost_seeds), len(base.lost_seeds)),
         cost=group.flops / base.flops,
     )
     if covers == "seeds" or len(differences) < 2:
@@ -134,8 +150,11 @@ def _units(groups: np.ndarray | None, examples: int) -> np.ndarray | None:
 
 
 def _differences(run: Run, base: Run, criterion: Criterion) -> np.ndarray:
-    ours, theirs = (_scores(side, criterion) for side in (run, base))
-    return ours - theirs
+    """For each test example. As in `paired_scores`, a run without a score never gains."""
+    column = f"test_{criterion.metric}"
+    better = min(run, base, key=lambda side: criterion.sign * criterion.score(side, column))
+    differences = _scores(run, criterion) - _scores(base, criterion)
+    return differences if math.isfinite(criterion.value(better, column)) else 0 * differences
 
 
 def _scores(run: Run, criterion: Criterion) -> np.ndarray:
@@ -190,11 +209,13 @@ def judge(
     results = list(comparisons)
     for (i, d), p_value, p_within in zip(tested.items(), differs, within, strict=True):
         needed = None
+        # A diverged seed may have been given its rival's score, which shows no likeness.
+        all_ended_well = not any(comparisons[i].diverged)
         if not (any(comparisons[i].differences.values()) or d.se):
-            verdict = "identical"
+            verdict = "identical" if all_ended_well else "none"
         elif p_value < ALPHA:
             verdict = "better" if sign * d.mean < 0 else "worse"
-        elif p_within < ALPHA:
+        elif p_within < ALPHA and all_ended_well:
             verdict = "equivalent"
         else:
             verdict, needed = "undecided", statistics.seeds_needed(d, margin, len(tested))

@@ -3,15 +3,14 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
-from jaxdrop.analysis.compare import Comparison, judge
+from jaxdrop.analysis.compare import Comparison, judge, paired_scores
 from jaxdrop.analysis.groups import Group
-from jaxdrop.analysis.statistics import ALPHA, Estimate, summarize
+from jaxdrop.analysis.statistics import summarize
 from jaxdrop.analysis.study import Study
 from jaxdrop.core.metrics import BUILT_IN
 from jaxdrop.data.dataset import reported_targets
@@ -40,6 +39,7 @@ class Effect(NamedTuple):
     comparison: Comparison
     group: Group
     base: Group
+    study: Study
 
 
 class Pooled(NamedTuple):
@@ -71,7 +71,8 @@ def pooled(studies: Mapping[str, Study], margin: float | None) -> list[Pooled]:
     for (label, baseline), effects in by_label.items():
         values = {positions[effect.data]: effect.value for effect in effects}
         costs = [effect.comparison.cost for effect in effects] or [math.nan]
-        unjudged.append(_over_data_sets(label, baseline, values, float(np.median(costs))))
+        lost = np.sum([(0, 0), *(effect.comparison.diverged for effect in effects)], axis=0)
+        unjudged.append(_over_data_sets(label, baseline, values, float(np.median(costs)), lost))
     found = list(map(Pooled, unjudged, by_label.values()))
     judged = _in_two_families(unjudged, [one.is_own for one in found], margin)
     return list(map(Pooled, judged, by_label.values()))
@@ -93,16 +94,32 @@ def _in_two_families(
 def every_pair(found: Sequence[Pooled]) -> list[Comparison]:
     """Each arm against the baseline, in the order of `found`; and then against each other."""
     pairs = [c for c, _ in found]
-    for ours, theirs in itertools.combinations(pairs.copy(), 2):
-        if ours.baseline == theirs.baseline:
-            a, b = ours.differences, theirs.differences
-            values = {k: a[k] - b[k] for k in a if k in b}
-            pairs.append(_over_data_sets(ours.label, theirs.label, values, ours.cost / theirs.cost))
+    for ours, theirs in itertools.combinations(found, 2):
+        if ours.comparison.baseline == theirs.comparison.baseline:
+            pairs.append(_against_each_other(ours, theirs))
     asked = [one.is_own for one in found] + [False] * (len(pairs) - len(found))
     return _in_two_families(pairs, asked, None)
 
 
-def _over_data_sets(label: str, baseline: str, values: dict[int, float], cost: float) -> Comparison:
+def _against_each_other(ours: Pooled, theirs: Pooled) -> Comparison:
+    a, b = (
+        dict(zip(one.comparison.differences, one.effects, strict=True)) for one in (ours, theirs)
+    )
+    values, lost = {}, np.zeros(2, int)
+    for k in (k for k in a if k in b):
+        values[k], sides = a[k].value - b[k].value, (a[k].group, b[k].group)
+        # What a diverged seed counts for depends on its rival, so then the two must meet directly.
+        if any(side.lost_seeds for side in sides) and (seeds := paired_scores(*sides)):
+            mine, yours = _floored_means(a[k].data, a[k].study, *sides, seeds)
+            values[k] = math.log(mine / yours)
+            lost += [len(side.lost_seeds) for side in sides]
+    first, second = ours.comparison, theirs.comparison
+    return _over_data_sets(first.label, second.label, values, first.cost / second.cost, lost)
+
+
+def _over_data_sets(
+    label: str, baseline: str, values: dict[int, float], cost: float, diverged: np.ndarray
+) -> Comparison:
     mean = summarize(values) if len(values) >= FEWEST_DATA_SETS else None
     return Comparison(
         label=label,
@@ -111,19 +128,26 @@ def _over_data_sets(label: str, baseline: str, values: dict[int, float], cost: f
         difference=mean,
         covers="data sets",
         cost=cost,
+        diverged=(int(diverged[0]), int(diverged[1])),
     )
 
 
-def new_data_set(mean: Estimate) -> Sequence[float]:
-    """The 95% interval of the effect on another data set: `mean ± t sd sqrt(1 + 1 / K)`."""
-    half = special.stdtrit(mean.n - 1, 1 - ALPHA / 2) * mean.sd * math.sqrt(1 + 1 / mean.n)
-    return mean.mean - half, mean.mean + half
-
-
 def _effect(name: str, study: Study, c: Comparison, group: Group, base: Group) -> Effect:
-    criterion = group.criterion
-    finals = [side.final(f"test_{criterion.metric}") for side in (group, base)]
-    values = np.array([[final[seed] for seed in c.differences] for final in finals])
+    a, b = _floored_means(name, study, group, base, c.differences)
+    low = high = noise = math.nan
+    if d := c.difference:
+        ends = sorted(a + group.criterion.sign * (end - d.mean) for end in (d.low, d.high))
+        low, high = (math.log(max(end / b, 1e-9)) for end in ends)
+        noise = d.sd / math.sqrt(d.n) / b
+    return Effect(name, math.log(a / b), low, high, noise, c, group, base, study)
+
+
+def _floored_means(
+    name: str, study: Study, group: Group, base: Group, seeds: Collection[int]
+) -> list[float]:
+    """`a + 0.05 t` and `b + 0.05 t`, over these seeds."""
+    criterion, scores = group.criterion, paired_scores(group, base)
+    values = np.array([scores[seed] for seed in seeds]).T
     trivial = (study.guess() or 0) if _is_built_in(study, criterion.metric) else 0
     if criterion.metric == "auc":
         values, trivial = 1 - values, 0.5
@@ -135,13 +159,7 @@ def _effect(name: str, study: Study, c: Comparison, group: Group, base: Group) -
     means = values.mean(axis=1)
     if not (trivial or means.all()):  # A side is perfect, and a ratio needs some floor.
         trivial = means.max() or 1
-    a, b = (means + _FLOOR * trivial).tolist()
-    low = high = noise = math.nan
-    if d := c.difference:
-        ends = sorted(a + criterion.sign * (end - d.mean) for end in (d.low, d.high))
-        low, high = (math.log(max(end / b, 1e-9)) for end in ends)
-        noise = d.sd / math.sqrt(d.n) / b
-    return Effect(name, math.log(a / b), low, high, noise, c, group, base)
+    return (means + _FLOOR * trivial).tolist()
 
 
 def _is_built_in(study: Study, metric: str) -> bool:

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from jaxdrop.analysis import style
-from jaxdrop.analysis.effects import Pooled, new_data_set
+from jaxdrop.analysis.effects import Pooled
 from jaxdrop.analysis.leaderboard import best_first
 from jaxdrop.analysis.style import Figures
 
@@ -49,7 +49,7 @@ def _leaderboard(found: Sequence[Pooled]) -> Figures:
 
 def _forest(found: Sequence[Pooled]) -> Figures:
     names = list(dict.fromkeys(effect.data for one in found for effect in one.effects))
-    rows, reach = [*names, "pooled", "a new data set"], _reach(found)
+    rows, reach = [*names, "pooled"], _reach(found)
     figure, panels = style.panels(len(found), 0.7 + 0.125 * len(rows), columns=_COLUMNS)
     figure.set_figwidth(style.COLUMN_INCHES * (1 if len(found) <= 2 else 2))
     for panel, one in zip(panels, found, strict=True):
@@ -58,16 +58,13 @@ def _forest(found: Sequence[Pooled]) -> Figures:
         panel.hlines(y, low, np.minimum(high, 2 * reach[1]), color=colour, linewidth=0.8)
         _dots(panel, values, y, reach, color=colour)
         _pooled_mean(panel, one, len(names))
-        if mean := one.comparison.difference:
-            panel.hlines(len(rows) - 1, *_percent(new_data_set(mean)), color="#bbb", linewidth=4)
         panel.set_yticks(range(len(rows)), [style.short(name, 20) for name in rows], fontsize=6)
         panel.set_title(style.short(one.comparison.label, 16))
         _frame(panel, len(rows), reach)
     figure.supxlabel(_X_TITLE, fontsize="medium")
     caption = (
         f"Each data set's effect against {found[0].comparison.baseline} and the pooled one, with "
-        "95% intervals. The grey bar is where a new data set would fall. by_dataset.csv has "
-        "every arm."
+        "95% intervals. by_dataset.csv has every arm."
     )
     yield "forest", caption, figure
 

@@ -102,6 +102,20 @@ class Group:
     def ended_seeds(self) -> set[int]:
         return {run.seed for run in self.runs if run.status != "unfinished"}
 
+    @functools.cached_property
+    def lost_seeds(self) -> set[int]:
+        """Those whose chosen run diverged, or ended without a finite test score."""
+        column = f"test_{self.criterion.metric}"
+        tested = (run for run in self.runs if "test" in run.manifest.data.sizes)
+        blank = {run.seed for run in tested if not math.isfinite(self.criterion.value(run, column))}
+        diverged = {run.seed for run in self.runs if run.status == "diverged"}
+        return (blank & self.ended_seeds) | diverged
+
+    @property
+    def share_diverged(self) -> float:
+        """Of all its trials."""
+        return float((self.tried["status"] == "diverged").mean())
+
     def at_budget(self, budget: int) -> "Group":
         """Had each seed stopped its search there. Past its budget, only ended trials count."""
         if self.budget in (0, budget):

@@ -16,7 +16,7 @@ from jaxdrop.store.files import write_atomically
 _CAPTION = "Mean test scores of the chosen runs. The best of each row is in bold."
 _HEADER = (
     *("arm", "effect (95% interval)", "verdict"),
-    *("wins", "losses", "data sets", "mean rank", "cost", "source"),
+    *("wins", "losses", "data sets", "cost", "source"),
 )
 _RUNS = {True: "recorded", False: "trained"}
 _COLUMNS = ["dataset", "arm", "metric", "mean", "sd", "trivial", "effect"]
@@ -36,10 +36,8 @@ def best_first(found: Sequence[Pooled]) -> list[Pooled]:
 def leaderboard(found: Sequence[Pooled]) -> tables.Table:
     """A win is a data set on which the arm's mean is better than the baseline's."""
     bases = {c.baseline: any(e.base.recorded_by for e in effects) for c, effects in found}
-    effects = {c.label: c.differences for c, _ in found}
-    ranks = pd.DataFrame(effects).assign(**dict.fromkeys(bases, 0.0)).rank(axis=1).mean()
     rows = [
-        (0.0, [name, "", "baseline", "", "", "", f"{ranks[name]:.1f}", "1.0", _RUNS[recorded]])
+        (0.0, [name, "", "baseline", "", "", "", "1.0", _RUNS[recorded]])
         for name, recorded in bases.items()
     ]
     for one in found:
@@ -49,7 +47,7 @@ def leaderboard(found: Sequence[Pooled]) -> tables.Table:
             f"{c.label} against {c.baseline}" if len(bases) > 1 else c.label,
             in_percent(d.mean, d.low, d.high) if d else "",
             *(c.verdict, *map(str, counts), str(len(values))),
-            *(f"{x:.1f}" if math.isfinite(x) else "" for x in (ranks[c.label], c.cost)),
+            f"{c.cost:.1f}" if math.isfinite(c.cost) else "",
             _RUNS[bool(one.recorded_by)],
         ]
         rows.append((d.mean if d else math.inf, row))

@@ -8,7 +8,7 @@ from jaxdrop import limits
 from jaxdrop.analysis import tables, tuning
 from jaxdrop.analysis.groups import Group, best_at_each, comparable
 from jaxdrop.analysis.study import Study
-from jaxdrop.analysis.wording import HOLM, SENTENCES, too_narrow, what_differs
+from jaxdrop.analysis.wording import DIVERGED, HOLM, SENTENCES, too_narrow, what_differs
 from jaxdrop.core.metrics import BUILT_IN
 from jaxdrop.core.tasks import TASKS
 from jaxdrop.errors import listed
@@ -69,8 +69,8 @@ def _left_out(study: Study) -> Iterator[str]:
     if diverged and not study.stored.searched:
         yield (
             f"{len(diverged):,} of {len(runs):,} runs diverged, the first in epoch "
-            f"{min(run.epoch for run in diverged)}. Each scores what always guessing scores. A "
-            "lower learning rate may help."
+            f"{min(run.epoch for run in diverged)}. They {DIVERGED}. A lower learning rate "
+            "may help."
         )
     if unfinished := sum(run.status == "unfinished" for run in runs):
         yield f"{unfinished} of {len(runs)} runs are unfinished, and left out."

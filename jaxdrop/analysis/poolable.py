@@ -79,7 +79,10 @@ def _other_arms(
     for arm in (arm for arm in ours if arm in theirs):
         if (budgets := (ours[arm]["budget"], theirs[arm]["budget"]))[0] != budgets[1]:
             yield arm, f"a budget of {budgets[0]} settings", f"one of {budgets[1]}"
-        for name in sorted((ours[arm].keys() | theirs[arm].keys()) - {*ignored}):
+        names = (ours[arm].keys() | theirs[arm].keys()) - {*ignored}
+        if ours[arm].get("min_steps", "none") != "none":  # Then the epochs follow from the data.
+            names -= {"epochs"}
+        for name in sorted(names):
             here, there, *bases = (
                 side[of].get(name, "none") for of in (arm, baseline) for side in (ours, theirs)
             )

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxdrop.analysis import wording
 from jaxdrop.analysis.compare import Comparison
-from jaxdrop.analysis.effects import FEWEST_DATA_SETS, Effect, Pooled, new_data_set, record_versions
+from jaxdrop.analysis.effects import FEWEST_DATA_SETS, Effect, Pooled, record_versions
 from jaxdrop.analysis.leaderboard import in_percent
 from jaxdrop.analysis.statistics import Estimate
 from jaxdrop.analysis.study import Study
@@ -41,12 +41,10 @@ def _sentence(one: Pooled, pairs: Sequence[Comparison], margin: float | None) ->
             f"No pooled verdict on {c.label} against {c.baseline}, which needs {FEWEST_DATA_SETS} "
             f"data sets and has {count}."
         )
-    low, high = map(in_percent, new_data_set(mean))
     sentences = [
         f"{wording.claim(c, f'{margin or 0:g}%')}: {in_percent(mean.mean, mean.low, mean.high)} "
         f"over {count} data sets, {effort(one.effects)}",
         *(_what_is_known(mean, one.effects) if c.verdict == "undecided" else ()),
-        f"On a new data set, expect {low} to {high}",
         *_against_the_others(c.label, pairs),
         *wording.its_cost(c),
         wording.what_differs(one.effects[0].group, one.effects[0].base),
@@ -143,6 +141,14 @@ def _gaps(studies: Mapping[str, Study], one: Pooled) -> Iterator[str]:
         )
     if lost := [effect.data for effect in effects if any(effect.comparison.diverged)]:
         yield (
-            f"Seeds of {c.label} or {c.baseline} diverged on {listed(lost)}. Each scores what "
-            "always guessing scores."
+            f"Seeds of {c.label} or {c.baseline} diverged on {listed(lost)}. They "
+            f"{wording.DIVERGED}."
+        )
+    shares = {e.data: (e.group.share_diverged, e.base.share_diverged) for e in effects}
+    searched = [e.data for e in effects if e.group.budget]
+    if often := [name for name in searched if wording.diverges_often(*shares[name])]:
+        ours, theirs = np.mean([shares[name] for name in often], axis=0)
+        yield (
+            f"On {listed(often)}, {ours:.0%} of the trials of {c.label} diverged, against "
+            f"{theirs:.0%} of {c.baseline}, so it had fewer to choose from."
         )

@@ -56,13 +56,12 @@ def study_table(study: Study) -> Table:
         by_label.setdefault(comparison.label, []).append(comparison)
     rows = []
     for group in study.groups:
-        diverged = group.tried["status"] == "diverged"
         start = [
             group.label,
             describe(group.tuned, 4),
             str(len(group.runs)),
             str(group.budget or 1) if searched else "",
-            f"{diverged.mean():.0%}" if searched else "",
+            f"{group.share_diverged:.0%}" if searched else "",
             *(str(group.count(status) or "") for status in ("diverged", "unfinished")),
             *(_mean_and_sd(study, group, split) for split in ("validation", "test")),
             *(figure_beside(study, group, other) for other in beside),

@@ -14,6 +14,7 @@ from jaxdrop.store.points import in_words, rounded, setting_names, spell
 
 SENTENCES = 8
 HOLM = "The verdicts allow for the number of comparisons (Holm's method). The intervals do not."
+DIVERGED = "score what always guessing scores, and no better than their rival"
 _SAME_COST = 1.25
 _MANY_SEEDS = 200  # Beyond this, an estimate of their number is mostly noise.
 _ENOUGH_SEEDS = 10  # To tell the examples' part of the variance from the seeds'.
@@ -105,6 +106,7 @@ def claim(c: Comparison, margin: str) -> str:
 def _sentence(study: Study, c: Comparison, group: Group, base: Group) -> str:
     name, unit = study.criterion.name, study.criterion.unit.replace("%", "points")
     needs = "a whole shuffle" if study.folds and study.covers != "seeds" else "two paired seeds"
+    needs = "seeds that do not diverge" if any(c.diverged) else needs
     endings = {"identical": f" in test {name} on every seed", "none": f", which needs {needs}"}
     text = claim(c, _margin(study)) + endings.get(c.verdict, "")
     if c.difference and c.verdict != "identical":
@@ -124,11 +126,21 @@ def _sentence(study: Study, c: Comparison, group: Group, base: Group) -> str:
         sentences.append(_what_would_decide(study, c))
     if any(c.diverged):
         sentences.append(
-            f"Diverged seeds score what always guessing scores: {c.diverged[0]} of {group.label} "
-            f"and {c.diverged[1]} of {base.label}"
+            f"Diverged seeds {DIVERGED}: {c.diverged[0]} of {group.label} and {c.diverged[1]} of "
+            f"{base.label}"
+        )
+    if group.budget and diverges_often(group.share_diverged, base.share_diverged):
+        sentences.append(
+            f"{group.share_diverged:.0%} of the trials of {group.label} diverged, against "
+            f"{base.share_diverged:.0%} of {base.label}, so it had fewer to choose from"
         )
     sentences += [*its_cost(c), what_differs(group, base)]
     return ". ".join(sentences) + "."
+
+
+def diverges_often(share: float, of_the_baseline: float) -> bool:
+    """Some trials diverge in any wide range of rates, so only a share well above that is news."""
+    return share > of_the_baseline + 0.2 or share > 0.5
 
 
 def its_cost(c: Comparison) -> list[str]:

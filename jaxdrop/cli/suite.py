@@ -66,7 +66,8 @@ def read_lines(options: Options) -> dict[str, tuple[Options, Options, Arguments]
         with _on_line(number, path):
             if not (words := _words(text)):
                 continue
-            if words[0].startswith("--") and "--dataset" not in text:  # For all later lines.
+            names_data = any(word.partition("=")[0] == "--dataset" for word in words)
+            if words[0].startswith("--") and not names_data:  # It holds for all later lines.
                 shared += words
                 flags.of_line(shared, path.parent)  # A mistake is named by its own line.
                 continue

@@ -1,5 +1,6 @@
 """Changes to a batch in training: `transform(key, batch) -> batch`."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
@@ -75,12 +76,18 @@ def shift(pixels: int, data: Images) -> Transform:
     return transform if pixels else lambda _, batch: batch
 
 
-def chain(transforms: Sequence[Transform | None]) -> Transform | None:
-    """One after another. Each keeps its key, whichever of the others are None."""
+@dataclasses.dataclass(frozen=True)
+class Chain:
+    """Transforms one after another. Each has the key of its number, whichever others are there."""
 
-    def transform(key: jax.Array, batch: Batch) -> Batch:
-        for position, change in enumerate(transforms):
-            batch = change(jax.random.fold_in(key, position), batch) if change else batch
+    numbered: tuple[tuple[int, Transform], ...]
+
+    def __call__(self, key: jax.Array, batch: Batch) -> Batch:
+        for number, transform in self.numbered:
+            batch = transform(jax.random.fold_in(key, number), batch)
         return batch
 
-    return transform if any(transforms) else None
+
+def chain(transforms: Sequence[Transform | None]) -> Chain | None:
+    numbered = tuple((i, transform) for i, transform in enumerate(transforms) if transform)
+    return Chain(numbered) if numbered else None

@@ -1,7 +1,7 @@
 """Update rules, as optax transformations, and schedules for their numbers."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -123,12 +123,14 @@ def momentum_ramp(start: Scalar, end: Scalar, steps: int) -> Callable[[jax.Array
     return lambda step: start + (end - start) * jnp.minimum(step / (steps / 6), 1)
 
 
-def max_norm(limit: Scalar | Mapping[str, Scalar]) -> optax.GradientTransformation:
+def max_norm(
+    limit: Scalar | Sequence[Scalar] | Mapping[str, Scalar],
+) -> optax.GradientTransformation:
     """Scales each unit's incoming weights back to length `limit` if a step leaves them longer.
 
     Chain it last. It is the ordinary projection, so after `freeze_dropped` it may rescale a
-    frozen weight. `limit` is one number, or one for each top-level layer by name. Each head's
-    unit in attention counts alone: see `trees.incoming_axes`.
+    frozen weight. `limit` is one number, a list for a built-in model's layers, or one for each
+    top-level layer by name. Each head's unit in attention counts alone: see `trees.incoming_axes`.
 
     >>> w = jnp.array([[3.0, 0.0], [4.0, 1.0]])
     >>> updates, _ = max_norm(2.5).update(jnp.zeros_like(w), (), w)
@@ -137,6 +139,8 @@ def max_norm(limit: Scalar | Mapping[str, Scalar]) -> optax.GradientTransformati
     """
     if any(not (checks.is_traced(one) or one > 0) for one in jax.tree.leaves(limit)):
         raise InputError(f"The max-norm limit is {limit}. Give a length above 0.")
+    if isinstance(limit, Sequence):
+        limit = {f"layer_{i}": bound for i, bound in enumerate(limit)}
 
     def project(incoming: Mapping, path: tuple, u: jax.Array, w: jax.Array) -> jax.Array:
         if (axes := incoming.get(trees.name_of(path))) is None:

@@ -42,7 +42,7 @@ def build(data: Dataset, *, epochs: int, train_size: int | None = None, **settin
 
 def before_tricks(data: Dataset, **settings: Any) -> tuple[Recipe, dict[str, Any]]:
     """The recipe that the built-in settings make, and what a trick can ask for."""
-    s = Settings(**settings)
+    s, data = Settings(**settings), data.for_training_alone()
     task = TASKS[data.task]
     for name in [f"model={s.model}", *(k for k in settings if not checks.is_zero(settings[k]))]:
         task.refuse(name)
@@ -238,7 +238,4 @@ def _optimizer(s: Settings, steps: int) -> optax.GradientTransformation:
     rule = kind(_rate_at(s, steps), decay, weight_decay=s.weight_decay)
     if s.update == "masked":
         rule = freeze_dropped(rule)
-    limit = s.max_norm
-    if isinstance(limit, list):
-        limit = {f"layer_{i}": bound for i, bound in enumerate(limit)}
-    return rule if limit is None else optax.chain(rule, updates.max_norm(limit))
+    return rule if s.max_norm is None else optax.chain(rule, updates.max_norm(s.max_norm))

@@ -1,5 +1,6 @@
 """`trick=FILE.py:NAME`: functions from the built-in recipe to a changed one, applied in turn."""
 
+import contextlib
 import dataclasses
 import importlib
 import inspect
@@ -8,7 +9,7 @@ from collections.abc import Callable, Mapping
 import jax
 
 from jaxdrop.core.model import Batch
-from jaxdrop.core.objectives import Mixed
+from jaxdrop.core.transforms import Chain
 from jaxdrop.errors import InputError
 from jaxdrop.settings import user_files, values
 from jaxdrop.settings.declarations import SETTINGS
@@ -18,6 +19,7 @@ from jaxdrop.training.step import Recipe
 
 SUPPLIED = (*SETTINGS, "data", "steps", "rate_at")  # What a trick gets by naming it.
 OF_AN_OPTIMISER = ("learning_rate", "weight_decay")  # A trick may give these a range of its own.
+MIXUP, _OF_TRICKS = 1, 3  # The numbers of transforms in a `Chain`. The shift's is 0.
 _COLUMNS = ("arm", "seed", "epoch", "status", "trial")
 
 
@@ -101,16 +103,24 @@ def _keeping_the_transform(
     changed = apply_one(spec, dataclasses.replace(recipe, transform=noted), available)
     if (new := changed.transform) is None:
         return changed  # `discarding.py` refuses that.
+    if new is noted:
+        return dataclasses.replace(changed, transform=old)
 
-    def both(key: jax.Array, batch: Batch) -> Batch:
-        calls.clear()
-        if (alone := new(key, batch)) and calls:
-            return alone
-        own_key, first = jax.random.fold_in(key, 2 + position), old(key, batch)  # After `chain`'s.
-        # Mixup comes last, so that a trick never has to read mixed targets.
-        return old(key, new(own_key, batch)) if isinstance(first[1], Mixed) else new(own_key, first)
+    batch = jax.tree.map(lambda rows: rows[: _rows_of(changed)], available["data"].train)  # type: ignore[attr-defined]
+    with contextlib.suppress(TypeError):  # It cannot take mixed targets; the step will say so.
+        jax.eval_shape(new, jax.random.key(0), batch)
+    if calls:
+        return changed
+    # Mixup comes last, so that a trick never has to read mixed targets.
+    earlier = old.numbered if isinstance(old, Chain) else ((_OF_TRICKS - 1, old),)
+    mixing = [pair for pair in earlier if pair[0] == MIXUP]
+    others = [pair for pair in earlier if pair[0] != MIXUP]
+    own = _OF_TRICKS + position, new
+    return dataclasses.replace(changed, transform=Chain((*others, own, *mixing)))
 
-    return dataclasses.replace(changed, transform=old if new is noted else both)
+
+def _rows_of(recipe: Recipe) -> int | None:
+    return None if recipe.batch_size == "full" else int(recipe.batch_size)
 
 
 def _function(spec: str) -> Callable:

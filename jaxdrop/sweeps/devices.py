@@ -14,6 +14,7 @@ from jaxdrop.errors import size, warn
 
 AXIS = "jaxdrop_rows"  # No model's own named axis may bind to it.
 _ASSUMED = 4 * 10**9
+_NVIDIA_SMI_SECONDS = 10  # It never answers if the driver hangs.
 _CGROUPS = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 
@@ -85,8 +86,13 @@ def may_be_out_of_memory(error: BaseException) -> bool:
 def _nvidia_smi(*arguments: str) -> str:
     if not shutil.which("nvidia-smi"):
         return ""
-    answer = subprocess.run(["nvidia-smi", *arguments], capture_output=True, text=True, check=False)
-    return "" if answer.returncode else answer.stdout
+    try:
+        command = ["nvidia-smi", *arguments]
+        return subprocess.check_output(
+            command, text=True, stderr=subprocess.DEVNULL, timeout=_NVIDIA_SMI_SECONDS
+        )
+    except subprocess.SubprocessError:
+        return ""
 
 
 def _unclaimed_on_gpus() -> list[int]:
