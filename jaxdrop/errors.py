@@ -25,6 +25,15 @@ def warn(message: str) -> None:
     warnings.warn(message, JaxdropWarning, stacklevel=3)
 
 
+def cause_of(error: BaseException) -> str:
+    """For people. JAX puts a whole traceback into an error of a callback, with the cause last."""
+    if isinstance(error, InputError):
+        return str(error)
+    if "Traceback" in str(error):
+        return str(error).strip().splitlines()[-1]
+    return f"{type(error).__name__}: {error}"
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """The remedy for an unknown word: its nearest neighbour, or else every choice."""
     known = list(known)

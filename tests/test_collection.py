@@ -19,7 +19,8 @@ def test_every_table_of_the_suite_loads_meets_its_rule_and_is_recorded():
     for name, own in arguments["data"].items():
         data, arms = own["data"], {point["arm"] for point in own["points"]}
         rows = pd.DataFrame(np.reshape(x := data.examples.xs["train"], (len(x), -1)))
-        assert (len(rows.drop_duplicates()) >= 200, data.features <= 150) == (True, True), name
+        assert len(rows.drop_duplicates()) >= 200
+        assert data.features <= 150
         assert (own["baseline"], arms) == ("plain", {"wide"}), "The record is outdated."
         assert len(own["recorded"]["points"]) == 15 + (data.task == "classification")
         tasks[data.task] += 1

@@ -96,7 +96,8 @@ def test_a_tricks_transform_is_composed_with_mixup(command):
 )
 def test_a_trick_that_would_discard_a_setting_is_refused_by_its_name(command, arm, lost):
     status, output = command(*SMALL, f"--arm={arm}")
-    assert (status, lost in output.partition("would discard")[2]) == (2, True), output
+    assert status == 2, output
+    assert lost in output.partition("would discard")[2]
     assert not Path("w").exists()
 
 
@@ -126,11 +127,9 @@ def test_a_diverged_seed_scores_what_the_trivial_guess_scores():
     (found,) = jd.report(results, figures=False).comparisons
     last = results.to_dataframe().groupby(["arm", "seed"]).last()
     errors = last["test_error"].where(last["status"] == "ok", 2 / 3)
-    assert (found.verdict != "better", found.difference.n, found.diverged[0] > 9) == (
-        True,
-        20,
-        True,
-    )
+    assert found.verdict != "better"
+    assert (found.difference.n) == (20)
+    assert found.diverged[0] > 9
     assert_allclose(found.difference.mean, (errors["wild"] - errors["steady"]).mean(), atol=1e-6)
 
 
@@ -266,7 +265,8 @@ def test_growing_with_only_a_baseline_keeps_the_metric(command):
 
     Path("w/margins.json").write_text(json.dumps([]))
     status, output = command("report", "w", "--nofigures")
-    assert (status, "margins.json" in output) == (2, True)
+    assert status == 2, output
+    assert "margins.json" in output
 
 
 def test_our_own_error_is_not_blamed_on_a_trick(command, monkeypatch):
@@ -282,7 +282,8 @@ def test_our_own_error_is_not_blamed_on_a_trick(command, monkeypatch):
 def test_a_line_of_a_flag_file_that_cannot_be_meant_is_refused(command, line, said):
     Path("f.flags").write_text(f"{line}\n")
     status, output = command(*SMALL, "--trials=2", "--flagfile=f.flags")
-    assert (status, said in output) == (2, True), output
+    assert status == 2, output
+    assert said in output
 
 
 def test_xlas_own_caches_are_kept_out_of_a_folder_that_hosts_may_share(command, monkeypatch):

@@ -54,7 +54,8 @@ def test_a_pages_examples_run_in_order(page, command, monkeypatch):
             assert program == "jaxdrop"
             scope.clear()  # A reader has left Python for the shell.
             status, output = command(*(shortened(word, "--suite" in line) for word in words))
-            assert (status, "failed" in output) == (0, False), output
+            assert status == 0, output
+            assert "failed" not in output
             assert "--suite" not in line or output.count(" recorded\n") == 16
             assert not ("--suite" in line and "--arm" in line) or "over 3 data sets" in output
 

@@ -1,6 +1,7 @@
 """One call trains many epochs, and gives what a call for each epoch gives."""
 
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +12,10 @@ import pytest
 import toy
 
 import jaxdrop as jd
-from jaxdrop.sweeps import devices
-from jaxdrop.sweeps import program as programs
+from jaxdrop.core import streams
+from jaxdrop.sweeps import devices, memory
 from jaxdrop.sweeps.trainer import Trainer
+from jaxdrop.training import loop
 
 STEPS = 6  # Of an epoch.
 
@@ -26,7 +28,7 @@ def spoilt_at(data, step, by):
     return dataclasses.replace(toy.build(data), optimizer=optax.chain(jd.momentum(0.1), spoil))
 
 
-def test_calls_end_only_at_evaluations_draws_and_divergence(steps, monkeypatch):
+def test_calls_end_only_at_evaluations_and_divergence(steps, monkeypatch):
     monkeypatch.setattr("jaxdrop.sweeps.execute.FIRST_SLICE", 1000)
     monkeypatch.setattr("jaxdrop.sweeps.execute.SLICE_SECONDS", 1e9)
     # The second has a finite loss all through its third epoch, which it ends with no weights.
@@ -41,7 +43,7 @@ def test_calls_end_only_at_evaluations_draws_and_divergence(steps, monkeypatch):
 
     together = table()
     if jax.local_device_count() == 1:
-        assert np.cumsum(steps).tolist() == [18, 60, 78, 120, 128, 180]
+        assert np.cumsum(steps).tolist() == [18, 60, 78, 120, 180]
     train = Trainer.train
     monkeypatch.setattr(Trainer, "train", lambda self, _: train(self, STEPS - self.step % STEPS))
     pd.testing.assert_frame_equal(table(), together, check_exact=True)
@@ -57,7 +59,7 @@ def with_a_new_key(state, recipe, batch):
 
 
 @pytest.mark.parametrize("parts", [{"transform": jitter}, {"step": with_a_new_key}])
-def test_a_sweep_draws_across_its_windows_what_train_draws_by_epoch(parts):
+def test_a_sweep_that_pauses_within_an_epoch_gives_what_train_gives(parts):
     def build(data):
         return dataclasses.replace(toy.build(data), batch_size=7, **parts)
 
@@ -68,24 +70,49 @@ def test_a_sweep_draws_across_its_windows_what_train_draws_by_epoch(parts):
     assert run.history["test_loss"][-1] != pytest.approx(float(history["test_loss"][-2]), abs=1e-4)
 
 
-def test_tables_of_different_shapes_share_their_draws(monkeypatch, compilations, rng):
-    monkeypatch.setattr(programs, "_COMPILED", {})
-    tables = {
-        f"of_{rows}": jd.Dataset.from_arrays(
-            rng.normal(size=(rows, rows // 20)), np.arange(rows) % 2
-        )
-        for rows in (60, 90)
-    }
-    jd.sweep(toy.build, [{}], tables, seeds=1, epochs=1)
-    names = ("train", "start", "draw", "draw_start")
-    assert [compilations.count(f"jit({name}_runs)") for name in names] == [2, 2, 1, 1]
+def wrapping(state, recipe, batch):
+    return jd.dense_step(state, recipe, batch)
 
 
-@pytest.mark.parametrize(("width", "functions"), [(8, 5), (10_000, 0)])
-def test_on_a_gpu_only_a_small_chunk_compiles_while_another_trains(monkeypatch, width, functions):
+def small_sweep(precision="float32", **parts):
+    def build(data):
+        return dataclasses.replace(toy.build(data), batch_size=7, transform=jitter, **parts)
+
+    options = {"seeds": 2, "epochs": 3, "precision": precision}
+    return jd.sweep(build, [{}], toy.data(), **options).to_dataframe()
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_a_step_that_wraps_the_dense_one_trains_alike(precision):
+    pd.testing.assert_frame_equal(small_sweep(precision, step=wrapping), small_sweep(precision))
+
+
+def test_a_gpus_loop_and_shuffle_give_a_cpus_results(monkeypatch):
+    on_a_cpu, blocks = small_sweep(), []
+    monkeypatch.setattr(devices, "on_cpu", lambda: False)
+    monkeypatch.setattr(devices, "free_memory", lambda: 10**10)
+    monkeypatch.setattr(loop, "_block_size", lambda steps: blocks.append(steps) or 3)
+    monkeypatch.setattr(streams, "permutations", functools.partial(streams.shuffles, unroll=True))
+    pd.testing.assert_frame_equal(small_sweep(), on_a_cpu, atol=1e-6)
+    assert blocks == [8]
+
+
+def test_a_users_build_is_traced_before_training_and_not_again():
+    calls = []
+
+    def build(data):
+        calls.append(1)
+        return toy.build(data)
+
+    jd.sweep(build, [{}], toy.data(), seeds=2, epochs=1, on_plan=lambda _: calls.clear())
+    assert len(calls) == 3 * (jax.local_device_count() > 1)
+
+
+@pytest.mark.parametrize(("width", "meanwhile"), [(8, True), (10_000, False)])
+def test_on_a_gpu_only_a_small_chunk_compiles_while_another_trains(monkeypatch, width, meanwhile):
     def build(data):
         return dataclasses.replace(toy.build(data), model=jd.mlp((4, width, 3)))
 
     program = toy.program(toy.plan(None, build=build, seeds=400, max_parallel=800))
     monkeypatch.setattr(devices, "on_cpu", lambda: False)
-    assert len([future.result() for future in program.compile_meanwhile()]) == functions
+    assert memory.may_compile_meanwhile(program) == meanwhile

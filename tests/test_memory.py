@@ -32,15 +32,15 @@ def test_the_first_chunk_allows_for_activations(digits, monkeypatch):
 
 @pytest.mark.parametrize("message", ["INTERNAL: Autotuning failed for HLO", "RESOURCE_EXHAUSTED"])
 def test_the_planner_backs_off_when_compiling_runs_out_of_memory(monkeypatch, message):
-    memory = Program.memory
+    needed = Program.memory.func
 
     def failing(program):
         if program.chunk.height > 3 * program.mesh.size:
             raise jax.errors.JaxRuntimeError(message)
-        return memory(program)
+        return needed(program)
 
-    monkeypatch.setattr(Program, "memory", failing)
-    monkeypatch.setattr(Program, "compile_meanwhile", lambda _: [])
+    monkeypatch.setattr(Program, "memory", property(failing))
+    monkeypatch.setattr(Program, "compile_in", lambda *_: None)
     seeds = 12 * jax.local_device_count()
     results = toy.sweep(None, [0.1], seeds=seeds)
     assert [run.status for run in results.runs] == ["ok"] * seeds

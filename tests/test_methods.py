@@ -92,7 +92,8 @@ def test_rdrop_minimises_both_passes_losses_and_their_symmetric_divergence(task)
     )
     before, after = states(tricks.rdrop(recipe, consistency=3.0), batch=(X, y))
     jax.effects_barrier()
-    assert (len(masks), (masks[0] != masks[1]).mean() > 0.3) == (2, True)
+    assert (len(masks)) == (2)
+    assert (masks[0] != masks[1]).mean() > 0.3
 
     def objective(w):
         a, b = (np.c_[X * np.asarray(mask, float), np.ones(len(X))] @ w for mask in masks)
@@ -202,7 +203,9 @@ def test_tricks_stack_in_order_and_ones_own_replaces_the_standard_one(command):
 def test_what_cannot_be_meant_is_refused_before_training(command, flags, said):
     Path("mine.py").write_text(MINE)
     status, output = command(*SMALL, *flags.split())
-    assert (status, said in output, Path("w").exists()) == (2, True, False), output
+    assert status == 2, output
+    assert said in output
+    assert not (Path("w").exists())
 
 
 def test_the_shipped_tricks_use_only_public_names():

@@ -78,7 +78,9 @@ def test_users_metrics_and_a_steps_extras_become_columns_and_verdicts(no_figures
     assert_allclose(table["test_hits"], 1 - table["test_error"], atol=1e-6)
     assert_allclose(table["count"], np.where(table["epoch"] == 1, 3.5, 9.5))
     (hits,), (peak,) = (jd.report(results, metric=name).comparisons for name in ("hits", "peak"))
-    assert (hits.verdict, hits.covers, hits.difference.mean > 0) == ("better", "examples", True)
+    assert (hits.verdict) == ("better")
+    assert (hits.covers) == ("examples")
+    assert hits.difference.mean > 0
     assert (peak.verdict, peak.covers) == ("worse", "seeds")
     assert "one number" in peak.caveat
     assert "no finite test nothing" in jd.report(results, metric="nothing").text

@@ -61,7 +61,8 @@ def test_a_built_in_trick_written_as_a_users_gives_the_same_numbers_and_predicts
     mine.write_text(HEAD + MINE.replace("bernoulli(level)", "gaussian(level)"))
     assert "another model" in command(*predict, "--trick=mine.py:noisy")[1]
     status, output = command(*SMALL, *arms, "--num_seeds=3")
-    assert (status, "cannot be compared" in output) == (2, True)
+    assert status == 2, output
+    assert "cannot be compared" in output
 
 
 def test_defaults_give_types_floats_share_a_program_and_the_fast_path_comes_afterwards(
@@ -96,7 +97,8 @@ def test_a_search_with_ones_own_trick_and_metric_reports_and_replays_without_the
     status, output = command(
         *SMALL, *arms, "--trials=4", "--weight_decay=0", "--metric=mine.py:hits"
     )
-    assert (status, "trick=mine.py:noisy" in output) == (0, True), output
+    assert status == 0, output
+    assert "trick=mine.py:noisy" in output
     table = pd.read_csv("w/results.csv")
     assert_allclose(table["test_hits"], 1 - table["test_error"], atol=1e-6)
     best = table.query("arm == 'b' and epoch == 2").sort_values(
@@ -172,7 +174,8 @@ NOISE = "    return dataclasses.replace(recipe, noise=jd.Noise(sample=f, mean=la
 def test_a_mistake_in_a_trick_is_shown_at_its_line_with_its_cause(command, source, settings, said):
     Path("bad.py").write_text(f"{HEAD}{source}\n")
     status, output = command(*SMALL, f"--arm=a:trick=bad.py:t{settings}")
-    assert (status, said in output) == (2, True), output
+    assert status == 2, output
+    assert said in output
     assert not Path("w").exists()
 
 
@@ -280,7 +283,8 @@ def test_a_range_that_the_trick_discards_is_refused(command):
         "optimizer=jd.momentum(0.1, weight_decay=weight_decay))"
     )
     status, output = command(*SMALL, "--trials=8", "--arm=a", "--arm=b:trick=t.py:t")
-    assert (status, "would discard learning_rate" in output) == (2, True), output
+    assert status == 2, output
+    assert "would discard learning_rate" in output
 
 
 def test_a_range_that_a_build_ignores_is_named_in_the_verdict():

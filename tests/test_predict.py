@@ -153,7 +153,8 @@ def test_gaps_and_unseen_values_are_warned_of_and_a_missing_column_is_named(clas
     assert "'kind' has 1 unseen value ('z')" in output
     Path("new.csv").write_text("kind,a\nx,1\n")
     status, output = command("predict", classes, "--input=new.csv", "--output=z.csv")
-    assert (status, Path("z.csv").exists()) == (2, False)
+    assert status == 2
+    assert not (Path("z.csv").exists())
     assert "no column named 'b'" in output
 
 

@@ -65,7 +65,8 @@ def test_only_the_arms_that_the_record_lacks_train(command, arguments, trained):
 def test_a_table_that_is_not_the_recorded_one_is_refused_by_name(command, monkeypatch):
     monkeypatch.setitem(record.about()["tables"]["diabetes"], "checksum", "another")
     status, output = command("run", suite_of("diabetes"))
-    assert (status, "The table diabetes has been changed" in output) == (2, True)
+    assert status == 2, output
+    assert "The table diabetes has been changed" in output
 
 
 def test_the_record_alone_gives_a_leaderboard_without_training(command, steps):
@@ -85,7 +86,8 @@ def test_the_record_alone_gives_a_leaderboard_without_training(command, steps):
 
 def test_a_trained_arm_joins_the_recorded_ones_and_is_adjusted_apart(command, monkeypatch):
     status, output = command("run", suite_of(*THREE), SHORT, "--workdir=w", "--nofigures")
-    assert (status, bool(re.search(r"(?m)^short .* trained$", output))) == (0, True), output
+    assert status == 0, output
+    assert re.search(r"(?m)^short .* trained$", output)
     results = jd.load_results("w")
     assert {run.settings["arm"] for run in results.runs} == {"short"}
 
@@ -103,14 +105,13 @@ def test_a_trained_arm_joins_the_recorded_ones_and_is_adjusted_apart(command, mo
 def test_another_width_trains_the_baseline_and_shows_no_recorded_row(command):
     narrow = [suite_of("haberman"), "--hidden=4", "--min_steps=none", "--nofigures"]
     status, output = command("run", *narrow, "--arm=short:epochs=2", "--workdir=w")
-    assert (status, "recorded" in output, "record is for other settings" in output) == (
-        0,
-        False,
-        True,
-    )
+    assert status == 0, output
+    assert "recorded" not in output
+    assert "record is for other settings" in output
     assert {run.settings["arm"] for run in jd.load_results("w").runs} == {"plain", "short"}
     status, output = command("run", suite_of("haberman"), "--workdir=w")
-    assert (status, "an arm 'plain' of its own" in output) == (2, True)
+    assert status == 2, output
+    assert "an arm 'plain' of its own" in output
 
 
 def test_a_quick_try_and_the_whole_command_get_folders_of_their_own(command):
@@ -121,11 +122,13 @@ def test_a_quick_try_and_the_whole_command_get_folders_of_their_own(command):
 def test_tables_without_a_trained_arm_still_count_and_a_changed_method_is_not_pooled(command):
     assert command("run", suite_of(*THREE), "--workdir=w", "--nofigures")[0] == 0
     status, output = command("run", suite_of("haberman"), SHORT, "--workdir=w", "--nofigures")
-    assert (status, "short is not compared on new_thyroid, yacht" in output) == (0, True)
+    assert status == 0, output
+    assert "short is not compared on new_thyroid, yacht" in output
     assert pd.read_csv("w/comparisons.csv").set_index("arm")["pairs"]["sam"] == 3
     assert set(jd.load_results("w").to_dataframe()["dataset"]) == {"haberman"}
     status, output = command("run", suite_of("haberman"), "--arm=sam:radius=1", "--workdir=w")
-    assert (status, "would not be one method" in output) == (2, True)
+    assert status == 2, output
+    assert "would not be one method" in output
 
 
 @pytest.mark.usefixtures("optimised")

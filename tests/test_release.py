@@ -76,7 +76,8 @@ def test_running_on_in_an_older_folder_is_refused_and_changes_no_byte(fixtures, 
     before = toy.contents(Path()), sorted(Path().rglob("*"))
     for flags in ([], ["--shard=1/2"], ["--suite=small"]):
         status, output = command("run", "--model=softmax", f"--workdir={folder}", *flags)
-        assert (status, "use a new --workdir" in output) == (2, True), output
+        assert status == 2, output
+        assert "use a new --workdir" in output
     with pytest.raises(jd.InputError, match="earlier jaxdrop"):
         toy.sweep(folder)
     assert (toy.contents(Path()), sorted(Path().rglob("*"))) == before
@@ -104,7 +105,8 @@ def test_a_folder_of_format_1_predicts_and_older_folders_pool(fixtures):
 def test_a_suite_of_format_3_is_pooled_from_the_means_that_its_release_had(fixtures, command):
     saved = pd.read_csv("release_3/suite/comparisons.csv")
     status, output = command("report", "release_3/suite", "--nofigures", "--output=again")
-    assert (status, "It lacks lost, which failed" in output) == (0, True)
+    assert status == 0, output
+    assert "It lacks lost, which failed" in output
     means = pd.read_csv("again/by_dataset.csv").pivot(index="dataset", columns="arm", values="mean")
     a, b = means[saved["arm"].item()], means[saved["baseline"].item()]
     assert_allclose((2 * (a - b) / (a + b)).mean(), saved["mean"].item(), rtol=1e-5)  # Its effect.
@@ -135,7 +137,9 @@ def test_an_older_replay_is_refused_if_its_arms_or_its_data_would_change(fixture
     path.write_text(json.dumps(manifest))
     replay = ["run", f"--flagfile={path.parent}/flags.txt", "--dry_run"]
     status, output = command(*replay)
-    assert (status, "input_keep in arm 'mine'" in output, "splits" in output) == (2, True, True)
+    assert status == 2, output
+    assert "input_keep in arm 'mine'" in output
+    assert "splits" in output
     assert command(*replay, "--input_keep=0.8", "--scale=none")[0] == 0
 
 

@@ -85,6 +85,7 @@ def test_checkpoints_are_at_most_ten_seconds_apart_unless_they_cost_too_much(
 
     clock = type("Clock", (), {"monotonic": lambda: now[0], "perf_counter": lambda: now[0]})
     monkeypatch.setattr(execute, "time", clock)
+    monkeypatch.setattr("jaxdrop.sweeps.writer.time", clock)
     monkeypatch.setattr(Trainer, "train", slow_train)
     monkeypatch.setattr(Trainer, "save", slow_save)
     toy.sweep(None, epochs=60)

@@ -232,7 +232,8 @@ def test_the_command_searches_by_default_and_its_typical_choice_can_be_pasted(co
     changed = command(
         "run", *SMALL, *arms, "--trials=8", "--learning_rate=0.01..1", f"--workdir={folder}"
     )
-    assert (changed[0], "then 0.01..1.0@log" in changed[1]) == (2, True)
+    assert (changed[0]) == (2)
+    assert "then 0.01..1.0@log" in changed[1]
 
 
 def test_deleted_weights_of_a_chosen_trial_are_named_and_redone(results, tmp_path):
@@ -287,7 +288,8 @@ def test_what_is_searched_follows_from_what_is_set():
 )
 def test_a_bad_search_is_refused_before_anything_is_compiled(command, compilations, flags, said):
     status, output = command("run", *flags.split())
-    assert (status, said in output) == (2, True), output
+    assert status == 2, output
+    assert said in output
     assert not (compilations or list(Path().iterdir()))
 
 

@@ -7,6 +7,7 @@ import shutil
 import signal
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,7 +15,6 @@ import toy
 
 import jaxdrop as jd
 from jaxdrop.store.folder import locked
-from jaxdrop.sweeps import execute
 
 STUDY = ["--model=softmax", "--epochs=2", "--batch_size=full", "--num_seeds=2", "--nofigures"]
 STUDY += ["--arm=plain"]
@@ -114,7 +114,8 @@ def test_a_mistake_is_refused_before_anything_trains(command, compilations, line
         "hits = jd.Metric(function=lambda y, t: y.argmax(1) == t, higher_is_better=True)"
     )
     status, output = command(*SUITE, SLOW, *flags.split())
-    assert (status, said in output) == (2, True), output
+    assert status == 2, output
+    assert said in output
     assert not Path("w").exists()
     assert not [name for name in compilations if "_runs" in name]
 
@@ -123,7 +124,9 @@ def test_a_hash_or_a_backslash_is_part_of_its_word(command):
     shutil.copy("t1.csv", "a\\b#2.csv")
     Path("s.suite").write_text("x --dataset=t0.csv --ignore_columns=c#\ny --dataset=a\\b#2.csv")
     status, output = command(*SUITE, "--dry_run")
-    assert (status, "features: a, c\n" in output, "a\\b#2.csv:" in output) == (0, True, True)
+    assert status == 0, output
+    assert "features: a, c\n" in output
+    assert "a\\b#2.csv:" in output
     assert not Path("w").exists()
 
 
@@ -142,7 +145,8 @@ def test_only_a_suites_own_folder_is_written_to(command):
         ([*SUITE, "--precision=bfloat16"], "could not be compared"),
     ):
         status, output = command(*flags)
-        assert (status, said in output) == (2, True), output
+        assert status == 2, output
+        assert said in output
     assert toy.contents(Path()) == before
 
 
@@ -171,7 +175,9 @@ def test_a_trick_that_is_edited_meanwhile_runs_in_one_version(command, monkeypat
     for numbers in ((0, 1, 2, 3), (3,)):  # Nor can a new data set bring the other version in.
         write_suite(*numbers)
         status, output = command(*SUITE, MINE)
-        assert (status, "'mine'" in output, Path("w/t3").exists()) == (2, True, False), output
+        assert status == 2, output
+        assert "'mine'" in output
+        assert not (Path("w/t3").exists())
 
 
 @pytest.mark.parametrize(("text", "status"), [(EDITED, 2), (f"{TRICK}# Since.\nother = 1\n", 0)])
@@ -205,7 +211,8 @@ def test_a_replay_whose_copy_is_missing_never_runs_another_version(command, stud
     assert command(*replay, "--workdir=same")[0] == 0
     Path("mine.py").write_text(EDITED)
     status, output = command(*replay, "--workdir=edited")
-    assert (status, "w/source lacks the version of mine.py" in output) == (2, True)
+    assert status == 2, output
+    assert "w/source lacks the version of mine.py" in output
 
 
 def test_each_command_of_a_flag_file_runs_on_the_suite(command):
@@ -220,7 +227,8 @@ def test_a_failed_rerun_hides_no_finished_data_set(command):
     Path("t1.csv").rename("moved.csv")
     assert command(*SUITE, SLOW)[0] == 2
     output = command("report", "w", "--nofigures")[1]
-    assert ("over 3 data sets" in output, "t1 failed" in output) == (True, True)
+    assert "over 3 data sets" in output
+    assert "t1 failed" in output
     Path("moved.csv").rename("t1.csv")
     assert (command(*SUITE, SLOW)[0], jd.load_results("w").failed) == (0, {})
 
@@ -247,7 +255,8 @@ jd.sweep(toy.build, arms, data, seeds=2, epochs=2, workdir="w", callback=kill)
 def test_a_killed_suite_reports_what_is_finished_and_ends_as_an_unbroken_one(python):
     assert python(KILLED, check=False).returncode == -signal.SIGKILL
     text = jd.report(jd.load_results("w"), figures=False).text
-    assert ("over 3 data sets" in text, "unfinished runs of d" in text) == (True, True)
+    assert "over 3 data sets" in text
+    assert "unfinished runs of d" in text
     for folder in ("w", "unbroken"):
         sweep(folder, DATA | {"d": toy.data(3)})
     assert tables("w") == tables("unbroken")
@@ -288,19 +297,24 @@ def test_damage_is_named_and_redone():
         sweep("w")
 
 
-def test_a_data_set_that_fails_in_training_leaves_the_others_to_finish(monkeypatch):
-    train = execute._Training._train
+def test_an_error_in_a_users_code_while_it_trains_fails_only_its_own_data_set():
+    def build(data):
+        def check(x):
+            if data.features == 4:
+                raise ValueError("my check failed")
+            return x
 
-    def failing(training, *arguments):
-        if training.plan.name == "a":
-            raise jd.InputError("It ran out of memory.")
-        train(training, *arguments)
+        def transform(key, batch):
+            x, y = batch
+            return jax.pure_callback(check, jax.typeof(x), x, vmap_method="expand_dims"), y
 
-    monkeypatch.setattr(execute._Training, "_train", failing)
+        return dataclasses.replace(toy.build(data), transform=transform)
+
+    data = {"a": toy.data(), "b": jd.load_dataset("wine")}
     with pytest.warns(jd.JaxdropWarning, match="a failed, and the others go on"):
-        results = sweep("w")
-    assert results.failed == {"a": "It ran out of memory."}
-    assert set(results.to_dataframe()["dataset"]) == {"b", "c"}
+        results = jd.sweep(build, [{}], data, seeds=1, epochs=1, workdir="w")
+    assert results.failed == {"a": "ValueError: my check failed"}
+    assert set(results.to_dataframe()["dataset"]) == {"b"}
 
 
 def test_shards_and_growing_give_the_whole(steps):

@@ -62,7 +62,6 @@ toy.sweep(sys.argv[1], seeds=7)
     ("rates", "keeps", "most"), [([0.01, 0.03, 0.1, 0.3], [0.5, 0.8, 1], 5), ([0.1], [0.5], 3)]
 )
 def test_a_grid_in_ragged_chunks_compiles_once(compilations, rates, keeps, most):
-    programs._COMPILED.clear()
     points = jd.grid(learning_rate=rates, keep=keeps)
     results = jd.sweep(toy.build, points, toy.data(), seeds=7, epochs=1, max_parallel=most)
     assert sum("train_runs" in name for name in compilations) == 1
@@ -181,12 +180,12 @@ def test_the_chunk_size_follows_from_the_compilers_memory_analysis(monkeypatch):
     first = jax.local_devices()[:1]
     monkeypatch.setattr(jax, "local_devices", lambda: first)
     monkeypatch.setattr(jax, "local_device_count", lambda: 1)
-    free = toy.program(toy.plan(None, [{"learning_rate": 0.1}], seeds=12)).memory()
+    free = toy.program(toy.plan(None, [{"learning_rate": 0.1}], seeds=12)).memory
     monkeypatch.setattr(devices, "free_memory", lambda: free)
     results = toy.sweep(None, [0.1], seeds=12)
     (height,) = {chunk.height for chunk in load_manifest(results.workdir).chunks}
     assert 1 < height < 12
-    assert toy.program(toy.plan(None, [{"learning_rate": 0.1}], seeds=height)).memory() < free
+    assert toy.program(toy.plan(None, [{"learning_rate": 0.1}], seeds=height)).memory < free
 
 
 @pytest.mark.parametrize(
@@ -236,7 +235,7 @@ def test_deterministic_mode_reaches_the_compiler_and_is_recorded(monkeypatch, de
     monkeypatch.setattr(programs, "_COMPILED", {})
     monkeypatch.setattr(jax.stages.Lowered, "compile", lambda _, options: options)
     plan = toy.plan(None, deterministic=deterministic)
-    options = toy.program(plan).compiled("train") or {}
+    options = toy.program(plan).compiled("advance") or {}
     assert options.get("xla_gpu_deterministic_ops", False) is deterministic
     assert plan.manifest.deterministic is deterministic
 

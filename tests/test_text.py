@@ -9,8 +9,7 @@ import pytest
 
 import jaxdrop as jd
 from jaxdrop.cli import terminal
-from jaxdrop.sweeps.execute import program_for
-from jaxdrop.sweeps.program import memory_needed
+from jaxdrop.sweeps.program import Program, memory_needed
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -80,7 +79,8 @@ def test_a_flax_transformer_trains_unchanged(command, rng):
     assert status == 0, output
     assert jd.load_results("w").runs[0].history["test_loss"][-1] < 0.9
     status, output = command(*flags.split(), "--model=net.py:peeking")
-    assert (status, "depends on later characters" in output) == (2, True), output
+    assert status == 2, output
+    assert "depends on later characters" in output
 
 
 def test_a_large_vocabulary_stays_within_the_plans_estimate(command, rng, monkeypatch):
@@ -93,9 +93,9 @@ def test_a_large_vocabulary_stays_within_the_plans_estimate(command, rng, monkey
     status, output = command(*flags.split())
     assert status == 0, output
     ((family, (job,)),) = plans[0].jobs.items()
-    sizes, program = family.bytes, program_for(plans[0].spec, job)
+    sizes, program = family.bytes, Program(family, job.chunk, plans[0].spec)
     assert sizes.predictions == 400 * 128 * 4
-    needed = max(memory_needed(program.compiled(name)) for name in ("train", "evaluate"))
+    needed = max(memory_needed(program.compiled(name)) for name in ("advance", "score"))
     assert needed < sizes.state + sizes.weights + sizes.data + sizes.activations < 1e9
 
 

@@ -12,7 +12,6 @@ from scipy.special import softmax
 
 import jaxdrop as jd
 from jaxdrop.core import streams
-from jaxdrop.training.fast_paths import ignores_filler
 
 KEY = jax.random.key(0)
 
@@ -131,29 +130,14 @@ def jitter(key, x):
     return x + 0.5 * jax.random.normal(jax.random.split(key)[1], x.shape)
 
 
-@pytest.mark.parametrize(
-    ("change", "is_filled"),
-    [
-        (jitter, True),
-        (lambda key, x: x * jax.random.bernoulli(key, 0.7, (len(x), 1)), True),
-        (lambda key, x: jitter(key, x) - x.mean(axis=0), False),
-        (lambda key, x: jitter(key, x) + x[::-1], False),
-        (lambda key, x: jitter(key, x) + 9 / len(x), False),
-        (lambda key, x: jitter(key, x) + np.full(4, 9 / len(x)), False),
-        (jax.jit(lambda key, x: jitter(key, x) + np.full(4, 9 / len(x))), False),
-        (jax.jit(jitter), True),
-        (lambda key, x: jitter(key, x.T).T, False),
-        (lambda key, x: jitter(key, x) if len(x) > 9 else x, False),
-    ],
-)
-def test_a_transform_sees_filler_only_where_that_cannot_change_its_rows(change, is_filled):
+@pytest.mark.parametrize("change", [jitter, lambda key, x: jitter(key, x) + x[::-1] + 9 / len(x)])
+def test_a_transform_sees_an_epochs_short_last_batch_as_it_is(change):
     recipe = dataclasses.replace(
         toy.build(data := toy.data()),
         batch_size=29,
         transform=lambda key, batch: (change(key, batch[0]), batch[1]),
     )
     state = jd.init_state(KEY, recipe)
-    assert ignores_filler(state, recipe, data.train) == is_filled
     trained, _ = jd.train(state, recipe, data, epochs=1)
     order = streams.permutations(streams.stream(state.key, streams.ORDER, 0), 1, 60)[0]
     for rows in np.split(np.asarray(order), [29, 58]):

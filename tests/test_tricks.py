@@ -254,7 +254,9 @@ def test_a_grid_over_the_tricks_compiles_once_and_each_matters(command, compilat
 def test_a_combination_that_cannot_work_is_refused_by_name(command, flags, said):
     pd.DataFrame(X).assign(label=LABELS).to_csv("t.csv", index=False)
     status, output = command("run", *flags.split())
-    assert (status, said in output, Path("runs").exists()) == (2, True, False), output
+    assert status == 2, output
+    assert said in output
+    assert not (Path("runs").exists())
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,8 @@ def test_the_masked_update_holds_only_the_units_that_every_pass_dropped():
         ]
 
     two = tricks.rdrop(one, consistency=1.0)
-    assert (0.4 < held(one).mean() < 0.6, 0.17 < held(two).mean() < 0.33) == (True, True)
+    assert 0.4 < held(one).mean() < 0.6
+    assert 0.17 < held(two).mean() < 0.33
     assert not (held(two) & ~held(one)).any()
     assert_array_equal(held(tricks.sam(one, radius=0.1)), held(one))
     assert_array_equal(held(tricks.sam(two, radius=0.1)), held(two))

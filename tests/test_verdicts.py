@@ -211,7 +211,8 @@ def test_the_coverage_benchmark_goes_through_whole_studies(tmp_path):
     rows = rows.assign(own=[0, 2, 1, 1], low=[0.5, 1.5, 0, 0], high=[1.5, 3, 2, 2])
     assert coverage.summary(rows)[-1][5:7] == ["75.0", "75.0"]
     rows = coverage_search.measure(tmp_path / "search", 2, coverage_search.SEARCHES[1:2])
-    assert (rows["truth"].nunique(), (rows["low"] < rows["high"]).all()) == (2, True)
+    assert (rows["truth"].nunique()) == (2)
+    assert (rows["low"] < rows["high"]).all()
     rows = rows.assign(truth=[0, 2], low=[-1, 0], high=[1.5, 1.5])
     assert coverage_search.summary(rows)[-1][3:5] == ["50.0", "100.0"]
 

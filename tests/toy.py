@@ -6,7 +6,7 @@ import numpy as np
 
 import jaxdrop as jd
 from jaxdrop.core import streams
-from jaxdrop.sweeps.execute import program_for
+from jaxdrop.sweeps.program import Program
 from jaxdrop.training import masking
 
 
@@ -58,7 +58,8 @@ def plan(workdir, points=({},), *, build=build, dataset=None, seeds=1, epochs=1,
 
 def program(plan):
     """That of a plan's first job."""
-    return program_for(plan.spec, next(iter(plan.jobs.values()))[0])
+    job = next(iter(plan.jobs.values()))[0]
+    return Program(job.family, job.chunk, plan.spec)
 
 
 def masks(state, recipe, batch_size):

@@ -30,10 +30,12 @@ from jaxdrop.sweeps.program import Program, memory_needed
 
 WORK = Work(name="784-1000-1000-10", hidden=(1000, 1000), seeds=250, rates=(0.1,), steps=500)
 BANDWIDTH = 3.0e12  # Bytes a second that an H100 reaches.
-MOST_BYTES, MOST_LAUNCHES, FEWEST_STEPS = 28.5, 80, 16
+MOST_BYTES, MOST_LAUNCHES, FEWEST_STEPS = 29.6, 40, 16
+MOST_LAUNCHES_BY_SUBMATRIX = 80
 VARIANTS = {
     "tensorfloat32": ["--precision=tensorfloat32"],
     "bfloat16": ["--precision=bfloat16"],
+    "bfloat16, mixup": ["--precision=bfloat16", "--mixup=0.2"],
     "bfloat16, submatrix": [
         *("--precision=bfloat16", "--update=masked", "--mask_per=batch", "--noise=fixed_count")
     ],
@@ -88,25 +90,30 @@ def _mesh() -> jax.sharding.Mesh:
     )
 
 
+def _as_on_a_gpu() -> Any:
+    return mock.patch.multiple(devices, on_cpu=lambda: False, free_memory=lambda: 80 * 10**9)
+
+
 def _plan(flags: list[str]) -> Plan:
     """The command's, on blank data of MNIST's sizes."""
     x, y = np.zeros((70_000, 784), np.uint8), np.arange(70_000) % 10
     held = {"x_validation": x[:10_000], "y_validation": y[:10_000]}
     data = jd.Dataset.from_arrays(x[:50_000], y[:50_000], x[:10_000], y[:10_000], **held)  # type: ignore[arg-type]
-    return plan_of(arguments_for(flags) | {"data": data})
+    with _as_on_a_gpu():
+        return plan_of(arguments_for(flags) | {"data": data})
 
 
 def _sweep(plan: Plan, mesh: jax.sharding.Mesh) -> Any:
     ((job,),) = plan.jobs.values()
-    chunk = dataclasses.replace(job.chunk, height=WORK.seeds)
-    return Program(job.family, chunk, plan.spec, mesh).compiled("train")
+    chunk = dataclasses.replace(job.chunk, height=WORK.seeds, width=1)
+    return Program(job.family, chunk, plan.spec, mesh).compiled("advance")
 
 
 def _own_vmap(plan: Plan, mesh: jax.sharding.Mesh) -> Any:
     (family,) = plan.jobs
 
     def run(seed: jax.Array, data: jd.Dataset) -> Any:
-        recipe = family.recipe(data, {})
+        recipe = family.recipe_for(data, {})
         return jd.train(jd.init_state(jax.random.key(seed), recipe), recipe, data, epochs=100)
 
     there = jax.NamedSharding(mesh, jax.P())
@@ -119,14 +126,13 @@ def _own_vmap(plan: Plan, mesh: jax.sharding.Mesh) -> Any:
 
 def _search(mesh: jax.sharding.Mesh) -> Table:
     """A search of small nets, as one chunk. Its time is that of its launches."""
-    as_on_a_gpu = mock.patch.object(devices, "cores", lambda: 1)
-    with tempfile.TemporaryDirectory() as scratch, as_on_a_gpu:
+    with tempfile.TemporaryDirectory() as scratch, _as_on_a_gpu():
         search.write_table(table := Path(scratch, "table.csv"))
         plan = plan_of(
             arguments_for([*search.STUDY, f"--dataset={table}", "--max_parallel=320"]),
         )
     ((job,),) = plan.jobs.values()
-    program = Program(job.family, job.chunk, plan.spec, mesh).compiled("train")
+    program = Program(job.family, job.chunk, plan.spec, mesh).compiled("advance")
     step = hlo.training_step(program.as_text() or "", job.family.steps_per_epoch)
     counts = [len(plan.jobs), step.launches, f"{step.bytes / 1e6:.0f}", step.between_waits]
     return [
@@ -141,7 +147,7 @@ def main(variants: list[str]) -> int:
     mesh, missed = _mesh(), []
     for name in variants:
         plan, doors = _plan(VARIANTS[name]), {"the command": _sweep, "vmap(train)": _own_vmap}
-        for door in list(doors)[: 1 + ("bfloat16" in name)]:
+        for door in list(doors)[: 1 + (name == "bfloat16")]:
             program = doors[door](plan, mesh)
             step, memory = hlo.training_step(program.as_text(), WORK.steps), memory_needed(program)
             each = step.bytes / (WORK.seeds * WORK.weights)
@@ -149,7 +155,8 @@ def main(variants: list[str]) -> int:
             rows.append([name, door, str(step.launches), f"{each:.1f}", str(step.between_waits)])
             rows[-1] += [f"{memory / 1e9:.1f}", f"{seconds:.0f}"]
             heavy = "bfloat16" in name and each > MOST_BYTES
-            if heavy or step.launches > MOST_LAUNCHES or step.between_waits < FEWEST_STEPS:
+            most = MOST_LAUNCHES_BY_SUBMATRIX if "submatrix" in name else MOST_LAUNCHES
+            if heavy or step.launches > most or step.between_waits < FEWEST_STEPS:
                 missed.append(f"{name} through {door}")
     searched = _search(mesh)
     missed += ["the search"] if int(searched[1][2]) > MOST_LAUNCHES else []

@@ -7,14 +7,11 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import jax
-
 import jaxdrop as jd
 from experiments.benchmarks.work import Contender, Work
 from jaxdrop.cli.arguments import sweep_arguments
 from jaxdrop.cli.flags import parse
-from jaxdrop.sweeps import devices, trainer
-from jaxdrop.sweeps.execute import program_for, within_memory
+from jaxdrop.sweeps import devices, memory, trainer
 from jaxdrop.sweeps.plan import Plan
 from jaxdrop.sweeps.trainer import Trainer
 
@@ -83,10 +80,11 @@ def chunks(work: Work, *flags: str) -> Contender:
 
 
 def _trainers(plan: Plan) -> list[Trainer]:
-    jobs = within_memory(plan.spec, *plan.jobs.values())
-    program = program_for(plan.spec, jobs[0])
-    data = program.place(jax.tree.leaves(plan.spec.splits.data), program.data_spec)
-    return [trainer.start(job, program_for(plan.spec, job), data) for job in jobs]
+    ((family, jobs),) = plan.jobs.items()
+    programs = memory.Programs(family, plan.spec)
+    jobs = memory.cut_to_fit(programs, jobs)
+    data = trainer.shared_data(programs.of(jobs[0].chunk))
+    return [trainer.start(job, programs.of(job.chunk), data) for job in jobs]
 
 
 def _worst_error(trainers: list[Trainer]) -> float:

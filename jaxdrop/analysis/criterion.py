@@ -3,18 +3,10 @@
 import dataclasses
 import math
 
-import numpy as np
-
 from jaxdrop.analysis.statistics import Estimate
-from jaxdrop.store.run import Run
+from jaxdrop.store.run import Run, best_position
 
 _NAMES = {"rmse": "RMSE", "auc": "AUC", "brier": "Brier score", "calibration": "calibration error"}
-
-
-def best_position(values: np.ndarray, higher_is_better: bool) -> np.ndarray:
-    """Of the best epoch, along the last axis: the first of equal ones. NaN is the worst."""
-    costs = -values if higher_is_better else values
-    return np.argmin(np.where(np.isnan(costs), np.inf, costs), axis=-1)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

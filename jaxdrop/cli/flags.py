@@ -53,6 +53,8 @@ _LINE = re.compile(
 class _GrowingList(flags.Flag):
     """A list that may be given several times, as it is when a refusal's flags are pasted."""
 
+    value: Any
+
     def parse(self, argument: str) -> None:
         earlier = self.value if self.present else []
         super().parse(argument)

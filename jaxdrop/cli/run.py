@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from jaxdrop.analysis.report import report, report_on
+from jaxdrop.analysis.report import report
 from jaxdrop.analysis.results import Results
-from jaxdrop.analysis.study import Study
 from jaxdrop.cli import replay, terminal
 from jaxdrop.cli.arguments import sweep_arguments
 from jaxdrop.cli.flags import Options
@@ -31,9 +30,6 @@ def run_study(options: Options) -> None:
 def _answer(options: Options, root: Path | None, results: Results) -> object:
     if options.shard and (results.suite or not results.runs):
         return f"This shard has ended. Once all have, judge them with: jaxdrop report {root}"
-    for stored in results.datasets.values() if results.suite else ():
-        if stored.runs:
-            report_on(Study(stored), stored.workdir, figures=False)
     return report(results, margin=options.margin, figures=options.figures)
 
 

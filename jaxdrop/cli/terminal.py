@@ -17,9 +17,9 @@ from jaxdrop.settings.build import KEEPS
 from jaxdrop.settings.crossing import equal_arms
 from jaxdrop.settings.declarations import SETTINGS
 from jaxdrop.store.points import Point, describe, spell, varying
-from jaxdrop.sweeps.capacity import disk, host_needs
+from jaxdrop.sweeps import memory
+from jaxdrop.sweeps.capacity import disk
 from jaxdrop.sweeps.devices import device_kind, unused_gpu
-from jaxdrop.sweeps.execute import program_for, within_memory
 from jaxdrop.sweeps.plan import Plan
 from jaxdrop.sweeps.spec import Spec
 
@@ -123,17 +123,18 @@ def _show_arms(spec: Spec, in_suite: bool = False) -> None:
 def show_needs(plan: Plan) -> None:
     """Compiles each program, for the compiler's own account of its memory."""
     _field("programs", str(len(plan.jobs)))
-    total = memory = host = 0
+    total = on_device = host = 0
     for number, (family, runs) in enumerate(plan.runs_left.items(), start=1):
-        jobs = within_memory(plan.spec, plan.jobs[family])
+        programs = memory.Programs(family, plan.spec)
+        jobs = memory.cut_to_fit(programs, plan.jobs[family])
         largest = max(jobs, key=lambda job: job.chunk.slots)
-        needed = program_for(plan.spec, largest).memory()
+        needed = programs.of(largest.chunk).memory
         shape = f"{largest.chunk.height} seeds x {largest.chunk.width} points"
         _field(f"  {number}", f"{runs:,} runs in {len(jobs):,} chunks of {shape}, {size(needed)}")
-        total, memory = total + len(jobs), max(memory, needed)
-        host = max(host, host_needs(plan.spec, family, largest.chunk, needed))
+        total, on_device = total + len(jobs), max(on_device, needed)
+        host = max(host, memory.host_needs(programs.of(largest.chunk)))
     kept, meanwhile = disk(plan.spec, plan.runs_left)
     _field("chunks", f"{total:,}")
     host += psutil.Process().memory_info().rss
-    _field("memory", f"{size(memory)} a device, and about {size(host)} of the host's")
+    _field("memory", f"{size(on_device)} a device, and about {size(host)} of the host's")
     _field("disk", f"about {size(kept)}, and {size(meanwhile)} for checkpoints meanwhile")

@@ -6,11 +6,10 @@ import jax
 from jax.extend.core import Literal, jaxprs_in_params
 
 from jaxdrop.core import trees
-from jaxdrop.core.jaxprs import operations
+from jaxdrop.core.jaxprs import PRODUCTS, operations
 from jaxdrop.core.model import Model, Tree
 
 Axes = tuple[int, ...]
-_PRODUCTS = {"dot_general", "conv_general_dilated"}
 
 
 class _Origin(NamedTuple):
@@ -71,7 +70,7 @@ def _follow(jaxpr: Tree, given: list[_Origin], multiplying: set[str]) -> list[_O
             weights = frozenset().union(*(operand.weights for operand in operands))
             lasts = [operand.last for operand in operands if operand.last is not None]
             result = _Origin(last=frozenset().union(*lasts)) if lasts else _Origin(weights)
-            if lasts and weights and _PRODUCTS & set(operations([equation])):
+            if lasts and weights and PRODUCTS & set(operations([equation])):
                 multiplying |= weights
                 result = _Origin(last=weights)
             results = [result] * len(equation.outvars)

@@ -1,19 +1,14 @@
-"""What a traced program shows about its inputs and outputs, and running one with changes."""
+"""What a traced program shows about its inputs and outputs."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var, jaxprs_in_params
+from jax.extend.core import Jaxpr, Literal, Var, jaxprs_in_params
 
 Equation = Any  # Of a jaxpr. JAX's own annotation gives its variables no shapes.
 _REARRANGING = {"reshape", "slice", "squeeze", "transpose", "broadcast_in_dim", "split"}
-_ELEMENTWISE = {"add", "sub", "mul", "div", "neg", "abs", "sign", "max", "min", "clamp", "round"}
-_ELEMENTWISE |= {"exp", "log", "log1p", "sqrt", "square", "integer_pow", "tanh", "erf_inv"}
-_ELEMENTWISE |= {"lt", "le", "gt", "ge", "eq", "ne", "and", "or", "not", "select_n"}
-_ELEMENTWISE |= {"convert_element_type", "bitcast_convert_type", "shift_right_logical"}
-_ELEMENTWISE |= {"broadcast_in_dim", "random_bits", "jit"}
+PRODUCTS = frozenset({"dot_general", "conv_general_dilated"})
 
 
 def nested(equations: Sequence[Equation]) -> Iterator[Equation]:
@@ -28,68 +23,23 @@ def operations(equations: Sequence[Equation]) -> Iterator[str]:
     return (equation.primitive.name for equation in nested(equations))
 
 
-def interpret(
-    program: Any, arguments: Sequence, rule: Callable[[Equation, list], Sequence]
-) -> list:
-    """Runs a program, with `rule(equation, operands)` giving each equation's results."""
-    jaxpr = getattr(program, "jaxpr", program)
-    inputs = [*getattr(program, "consts", ()), *arguments]
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], inputs, strict=True))
-
-    def read(variable: Var | Literal) -> Any:
-        return variable.val if isinstance(variable, Literal) else values[variable]
-
-    for equation in jaxpr.eqns:
-        results = rule(equation, list(map(read, equation.invars)))
-        values.update(zip(equation.outvars, results, strict=True))
-    return list(map(read, jaxpr.outvars))
+def used_inputs(jaxpr: Jaxpr) -> list[bool]:
+    """For each of a program's inputs, whether its results can depend on that."""
+    needed = set(map(id, jaxpr.outvars))
+    for equation in reversed(jaxpr.eqns):
+        if not needed.isdisjoint(map(id, equation.outvars)):
+            needed.update(map(id, equation.invars))
+    return [id(variable) in needed for variable in jaxpr.invars]
 
 
-def as_traced(equation: Equation, operands: Sequence) -> list:
-    """The rule that changes nothing."""
-    primitive = equation.primitive
-    with equation.ctx.manager:
-        results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
-    return results if primitive.multiple_results else [results]
-
-
-def treats_rows_alone(few: ClosedJaxpr, many: ClosedJaxpr) -> bool:
-    """Whether a function, traced on two numbers of rows, surely gives the first rows the same.
-
-    It must do the same in both, and work elementwise on whatever has rows. Random draws count as
-    elementwise, since their generator numbers the elements row by row.
-    """
-    if list(_outline(few)) != list(_outline(many)):
-        return False
-    rows = few.in_avals[-1].shape[0], many.in_avals[-1].shape[0]
-
-    def has_rows(a: Any, b: Any) -> bool:
-        return a.shape[1:] == b.shape[1:] and (*a.shape[:1], *b.shape[:1]) == rows
-
-    for short, long in zip(nested(few.eqns), nested(many.eqns), strict=True):
-        pairs = zip([*short.invars, *short.outvars], [*long.invars, *long.outvars], strict=True)
-        sized = [has_rows(a.aval, b.aval) for a, b in pairs if a.aval.shape != b.aval.shape]
-        if sized and not (all(sized) and short.primitive.name in _ELEMENTWISE):
-            return False
-    return all(map(has_rows, few.out_avals, many.out_avals))
-
-
-def _outline(program: Any) -> Iterator[object]:
-    """All that a program does, but for its shapes. A constant equals only itself."""
-    jaxpr, numbers = getattr(program, "jaxpr", program), dict[Var, int]()
-
-    def named(variable: Any) -> object:
-        if isinstance(variable, Literal):
-            return np.asarray(variable.val).tobytes()
-        return numbers.setdefault(variable, len(numbers)), variable.aval.dtype
-
-    yield from map(id, getattr(program, "consts", ()))
-    yield from map(named, [*jaxpr.constvars, *jaxpr.invars])
-    for equation in jaxpr.eqns:
-        yield equation.primitive, *map(named, [*equation.invars, *equation.outvars])
-        for value in (value for name, value in equation.params.items() if name != "shape"):
-            yield from _outline(value) if hasattr(value, "eqns") else [value]
-    yield from map(named, jaxpr.outvars)
+def product_bytes(program: Any, turns: int = 1) -> Iterator[int]:
+    """The size of the result of each product and convolution in a program."""
+    for equation in program.eqns:
+        if equation.primitive.name in PRODUCTS:
+            result = equation.outvars[0].aval
+            yield turns * result.size * result.dtype.itemsize
+        for inner in jaxprs_in_params(equation.params):
+            yield from product_bytes(inner, turns * equation.params.get("length", 1))
 
 
 def reads_ids(jaxpr: Any, lookups: Collection[str] = ()) -> bool:

@@ -42,15 +42,21 @@ class Noise:
     kept: Callable[[Sequence[Site]], tuple[int, ...]] | None = None
     over_weights: bool = False
 
+    def draw(self, key: jax.Array, sites: Sequence[Site], batch_size: int) -> Masks:
+        """`sample`. A built-in noise gets the run's own key, and a user's one of JAX's kind."""
+        key = key if isinstance(self.sample, _BuiltIn) else streams.as_user_key(key)
+        return self.sample(key, sites, batch_size)
+
 
 @dataclasses.dataclass(frozen=True)
-class FromBits:
-    """A `Noise.sample` that needs only `streams.site_bits`, which a loop can derive in advance."""
+class _BuiltIn:
+    """A `Noise.sample` of ours. `masks` takes what `by_site(key, number of sites)` makes."""
 
     masks: Sample
+    by_site: Callable[[jax.Array, int], jax.Array] = streams.site_bits
 
     def __call__(self, key: jax.Array, sites: Sequence[Site], batch_size: int) -> Masks:
-        return self.masks(streams.site_bits(key, len(sites)), sites, batch_size)
+        return self.masks(self.by_site(key, len(sites)), sites, batch_size)
 
 
 def bernoulli(keep: Keep, *, per: str = "example", scaling: str | None = None) -> Noise:
@@ -73,7 +79,7 @@ def bernoulli(keep: Keep, *, per: str = "example", scaling: str | None = None) -
         return _scaled(_stored(streams.uniform(bits, shape)) < _float32(keep), keep, scaling)
 
     return Noise(
-        sample=FromBits(_at_every_site(draw, keep, per, scaling)),
+        sample=_BuiltIn(_at_every_site(draw, keep, per, scaling)),
         mean=_means(lambda keep, _: keep, keep, scaling),
     )
 
@@ -100,9 +106,8 @@ def fixed_count(keep: Keep, *, per: str = "batch", scaling: str | None = None) -
     def kept(sites: Sequence[Site]) -> tuple[int, ...]:
         return tuple(count(k, math.prod(s.shape)) for s, k in checks.keep_by_site(keep, sites))
 
-    from_keys = _at_every_site(draw, keep, per, scaling)
     return Noise(
-        sample=lambda key, sites, size: from_keys(streams.site_keys(key, len(sites)), sites, size),
+        sample=_BuiltIn(_at_every_site(draw, keep, per, scaling), streams.site_keys),
         mean=_means(lambda k, units: count(k, units) / units, keep, scaling),
         kept=kept if per == "batch" else None,
     )
@@ -119,7 +124,7 @@ def gaussian(keep: Keep, *, per: str = "example") -> Noise:
         keep = _float32(keep)
         return 1 + jnp.sqrt((1 - keep) * _reciprocal(keep)) * _stored(streams.normal(bits, shape))
 
-    sample = FromBits(_at_every_site(draw, keep, per, "train"))
+    sample = _BuiltIn(_at_every_site(draw, keep, per, "train"))
     return Noise(sample=sample, mean=_means(lambda keep, _: keep, keep, "train"))
 
 
@@ -148,10 +153,10 @@ def windowed(noise: Noise, start: Scalar, stop: Scalar) -> Callable[[jax.Array],
 
     def at(step: jax.Array) -> Noise:
         def sample(key: jax.Array, sites: Sequence[Site], batch_size: int) -> Masks:
-            pairs = zip(noise.sample(key, sites, batch_size), noise.mean(sites), strict=True)
+            pairs = zip(noise.draw(key, sites, batch_size), noise.mean(sites), strict=True)
             return tuple(jnp.where((start <= step) & (step < stop), *pair) for pair in pairs)
 
-        return dataclasses.replace(noise, sample=sample, kept=None)
+        return dataclasses.replace(noise, sample=_BuiltIn(sample, lambda key, _: key), kept=None)
 
     return at
 

@@ -17,7 +17,8 @@ from jaxdrop.core.model import Batch, Buffers, Scalar, Tree
 from jaxdrop.core.task import Loss
 from jaxdrop.core.tasks import log_probabilities, named
 
-Draw = int | jax.Array | None  # Which masks a pass has: by its number, by a key, or their means.
+# Which masks a pass has: those of its number in the step, those of a key, or with None their means.
+WhichMasks = int | jax.Array | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Forward:
     `forward.task` is the recipe's.
     """
 
-    run: Callable[[jax.Array, Draw], tuple[jax.Array, Buffers]]
+    run: Callable[[jax.Array, WhichMasks], tuple[jax.Array, Buffers]]
     key: Callable[[], jax.Array]
     task: str | None = None
     numbers: Iterator[int] = dataclasses.field(default_factory=itertools.count)
@@ -71,12 +72,10 @@ def with_mixed_targets(loss: Loss) -> Loss:
     return extended
 
 
-def mean_loss(
-    forward: Forward, loss: Loss, batch: Batch, *, where: jax.Array | None = None
-) -> tuple[jax.Array, Buffers]:
+def mean_loss(forward: Forward, loss: Loss, batch: Batch) -> tuple[jax.Array, Buffers]:
     """The default: the batch's mean loss under noise."""
     outputs, buffers = forward(batch[0])
-    return jnp.mean(loss(outputs, batch[1]), where=where), buffers
+    return jnp.mean(loss(outputs, batch[1])), buffers
 
 
 def label_smoothing(smoothing: Scalar, inner: Objective = mean_loss) -> Objective:

@@ -5,6 +5,7 @@ them with an integer hash, which fuses into whatever consumes it and so costs al
 These streams are part of the run folder's format: change one only together with `GENERATOR`.
 """
 
+import functools
 import math
 
 import jax
@@ -15,6 +16,7 @@ GENERATOR = "philox4x32+lowbias32"
 WEIGHTS, ORDER, MASKS, MODEL, TRANSFORM, OBJECTIVE, PASSES = range(7)  # New streams are appended.
 IMPL = "philox4x32"
 _SHUFFLE_ROUNDS = 32
+_GAMMA_TRIES = 8
 
 
 def root(key: jax.Array) -> jax.Array:
@@ -35,6 +37,20 @@ def stream(root: jax.Array, which: int, index: jax.Array | int = 0) -> jax.Array
     """The key of one stream at one epoch or step."""
     key = jax.random.wrap_key_data(root, impl=IMPL)
     return jax.random.fold_in(jax.random.fold_in(key, which), index)
+
+
+def user_key(root: jax.Array, which: int, step: jax.Array) -> jax.Array:
+    """The key of a transform or an objective at one step. It is Threefry's, JAX's default.
+
+    `jax.random.poisson` takes no other, and `gamma` would draw one run at a time. Threefry is a
+    cipher, so keys that differ only by a count still give independent numbers.
+    """
+    counts = jnp.stack([_hash(jnp.uint32(which)), jnp.asarray(step, jnp.uint32)])
+    return jax.random.wrap_key_data(root + counts, impl="threefry2x32")
+
+
+def as_user_key(key: jax.Array) -> jax.Array:
+    return jax.random.wrap_key_data(jax.random.key_data(key), impl="threefry2x32")
 
 
 def _hash(x: jax.Array) -> jax.Array:
@@ -64,19 +80,38 @@ def normal(bits: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     return math.sqrt(2) * jax.lax.erf_inv(2 * uniform(bits, shape) - 1)
 
 
+def log_gamma(bits: jax.Array, shape: jax.Array) -> jax.Array:
+    """The logarithm of one draw from `Gamma(shape)`, by Marsaglia and Tsang's method.
+
+    It makes all its tries at once, where `jax.random.gamma` has a loop that a GPU would wait for.
+    Each succeeds with a chance of over 95%, so all fail less than once in 10**10 draws.
+    """
+    for_x, for_u, (for_boost, *_) = uniform(bits, (3, _GAMMA_TRIES))
+    d = shape + 2 / 3  # It draws for `shape + 1`, and the last term corrects that.
+    x = math.sqrt(2) * jax.lax.erf_inv(2 * for_x - 1)
+    v = (1 + x / jnp.sqrt(9 * d)) ** 3
+    is_accepted = jnp.log(for_u) < x**2 / 2 + d * (1 - v + jnp.log(v))  # Never, if v < 0.
+    first = jnp.where(is_accepted.any(), v[is_accepted.argmax()], 1)
+    return jnp.log(d * first) + jnp.log(for_boost) / shape
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
 def permutations(key: jax.Array, rows: int, size: int) -> jax.Array:
     """`[rows, size]`: an independent shuffle of `range(size)` in each row."""
-    return shuffled(key, jnp.broadcast_to(jnp.arange(size), (rows, size)), size)
+    # A loop compiles faster, but a GPU would launch two kernels for each of its rounds.
+    return jax.lax.platform_dependent(
+        cpu=lambda: shuffles(key, rows, size, unroll=False),
+        default=lambda: shuffles(key, rows, size, unroll=True),
+    )
 
 
-def shuffled(key: jax.Array, places: jax.Array, size: jax.Array | int) -> jax.Array:
-    """For each row of `places`, what a shuffle of `range(size)` of its own has at those places.
+def shuffles(key: jax.Array, rows: int, size: int, *, unroll: bool) -> jax.Array:
+    """The swap-or-not shuffle of Hoang, Morris and Rogaway. Unlike a sort, it is all elementwise.
 
-    This is the swap-or-not shuffle of Hoang, Morris and Rogaway. Each round pairs `x` with
-    `pivot - x` and tosses one coin a pair. Unlike a sort, it is all elementwise.
+    Each round pairs `x` with `pivot - x`, and tosses one coin a pair.
     """
-    bits = jax.random.bits(key, (_SHUFFLE_ROUNDS, 2, len(places), 1), jnp.uint32)
-    n = jnp.uint32(size)
+    bits = jax.random.bits(key, (_SHUFFLE_ROUNDS, 2, rows, 1), jnp.uint32)
+    n = np.uint32(size)
 
     def swap_or_not(x: jax.Array, choices: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
         pivot, salt = choices
@@ -84,13 +119,9 @@ def shuffled(key: jax.Array, places: jax.Array, size: jax.Array | int) -> jax.Ar
         heads = _hash(jnp.maximum(x, partner) ^ salt) >> 31 == 1
         return jnp.where(heads, partner, x), None
 
-    def shuffle(unroll: bool) -> jax.Array:
-        choices = bits[:, 0] % n, bits[:, 1]
-        return jax.lax.scan(swap_or_not, places.astype(jnp.uint32), choices, unroll=unroll)[0]
-
-    # A loop compiles faster, but a GPU would launch two kernels for each of its rounds.
-    found = jax.lax.platform_dependent(cpu=lambda: shuffle(False), default=lambda: shuffle(True))
-    return found.astype(jnp.int32)
+    places = jnp.broadcast_to(jnp.arange(size, dtype=jnp.uint32), (rows, size))
+    choices = bits[:, 0] % n, bits[:, 1]
+    return jax.lax.scan(swap_or_not, places, choices, unroll=unroll)[0].astype(jnp.int32)
 
 
 def stored(draws: jax.Array) -> jax.Array:

@@ -28,6 +28,12 @@ def _entropy(probabilities: np.ndarray) -> np.ndarray:
     return special.entr(probabilities).sum(axis=-1)
 
 
+def _cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
+    """`-log softmax(logits)[label]`. An index would compile to a gather and a scatter."""
+    is_label = jax.nn.one_hot(labels, logits.shape[-1], dtype=bool)
+    return jax.nn.logsumexp(logits, axis=-1) - jnp.where(is_label, logits, 0).sum(axis=-1)
+
+
 def _likeliest_class(mean: np.ndarray, spread: np.ndarray) -> Decision:
     probabilities = mean.astype(np.float32)
     return Decision(mean.argmax(axis=-1), probabilities, spread, _entropy(probabilities))
@@ -49,7 +55,7 @@ def _scores_by_label(seen: np.ndarray, tested: np.ndarray) -> dict[str, float]:
 
 
 CLASSES = Task(
-    loss=optax.softmax_cross_entropy_with_integer_labels,
+    loss=_cross_entropy,
     error=lambda logits, labels: jnp.argmax(logits, axis=-1) != labels,
     answers=jax.nn.softmax,
     log_probabilities=jax.nn.log_softmax,
@@ -186,6 +192,9 @@ def task_of(outputs: jax.Array | jax.ShapeDtypeStruct, name: str | None = None) 
 def default_loss(outputs: jax.Array, targets: jax.Array, name: str | None = None) -> jax.Array:
     """The task's. Without one, the cross-entropy of whole numbers, or `(y - t)**2 / 2`."""
     task = task_of(outputs, name)
+    is_soft = targets.shape == outputs.shape and jnp.issubdtype(targets.dtype, jnp.floating)
+    if name and task is CLASSES and is_soft:  # A transform may give each class a probability.
+        return optax.softmax_cross_entropy(outputs, targets)
     if named(name) is not CLASSES:
         check_outputs(task, outputs.shape[1:], targets.shape[1:], outputs.shape[-1])
     elif task.standardised != jnp.issubdtype(targets.dtype, jnp.floating) or (

@@ -38,7 +38,9 @@ def mixup(alpha: Scalar) -> Transform:
         x, targets = batch
         share_key, order_key = jax.random.split(key)
         a = jnp.where(alpha > 0, alpha, 1)
-        share = jnp.where(alpha > 0, jax.random.beta(share_key, a, a, dtype=jnp.float32), 1)
+        bits = jax.random.bits(share_key, (2, 2), jnp.uint32)
+        log_g, log_h = jax.vmap(streams.log_gamma, (0, None))(bits, a)
+        share = jnp.where(alpha > 0, jax.nn.sigmoid(log_g - log_h), 1)  # That is g / (g + h).
         order = streams.permutations(order_key, 1, len(x))[0]
         others, second = jax.tree.map(lambda v: jnp.asarray(v)[order] if v.ndim else v, batch)
         return share * x + (1 - share) * others, Mixed(targets, second, share)

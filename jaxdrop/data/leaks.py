@@ -40,8 +40,9 @@ def giveaways(examples: Examples, columns: Sequence[pd.Series]) -> Iterator[Doub
                 yield _giveaway([column], "alone gives every target")
                 break
         else:
-            marked = np.unique(targets[0][values == 1]) if TASKS[examples.task].stratified else ()
-            if len(marked) == 1 and (values == (targets[0] == marked[0])).all():
+            marked = np.unique(targets[0][values == 1])
+            is_one_class = TASKS[examples.task].stratified and len(marked) == 1
+            if is_one_class and (values == (targets[0] == marked[0])).all():
                 marks_a_class[marked[0]] = column
     if len(marks_a_class) >= max(len(examples.classes) - 1, 2):
         yield _giveaway([*marks_a_class.values()], "marks one of the classes")

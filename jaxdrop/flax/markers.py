@@ -15,8 +15,9 @@ import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, Jaxpr, Primitive, jaxprs_in_params
 from jax.interpreters import ad, batching
 
-from jaxdrop.core.jaxprs import Equation, as_traced, interpret
+from jaxdrop.core.jaxprs import Equation
 from jaxdrop.errors import InputError
+from jaxdrop.flax.interpreter import as_traced, interpret
 
 Shape = tuple[int, ...]
 Arrays = Sequence[jax.Array]

@@ -73,6 +73,7 @@ class Rebuilt:
         weights = jax.tree.map(jnp.asarray, trees.unflatten(like, saved))
         # Started anew, so that a schedule-free rule takes these for its evaluation weights.
         weights["opt_state"] = self.recipe.optimizer.init(weights["params"])
+        weights["scored_buffers"] = {}  # The saved buffers are the scored ones already.
         key = streams.seed_root(jnp.uint32(run.seed))
         return dataclasses.replace(
             self,

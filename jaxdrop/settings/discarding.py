@@ -16,8 +16,7 @@ from jaxdrop.settings.declarations import SETTINGS
 from jaxdrop.settings.methods import stack_of
 from jaxdrop.store.points import Point, is_range, spell
 from jaxdrop.store.ranges import at_share
-from jaxdrop.training.evaluation import weights_to_score
-from jaxdrop.training.step import Recipe, init_state, train_step
+from jaxdrop.training.step import Recipe, init_state, scored, train_step
 
 # Each part of a recipe, and the settings that make it.
 _MADE_BY = {
@@ -98,7 +97,7 @@ def _uncalled(
     size = None if changed.batch_size == "full" else changed.batch_size
     state = init_state(jax.random.key(0), changed)
     state, _ = train_step(state, changed, jax.tree.map(lambda x: x[:size], data.train))
-    weights_to_score(state, changed)
+    scored(state, changed)
     called |= {"batch_size"} if changed.batch_size == recipe.batch_size else set()
     return [part for part in parts if part not in called]
 

@@ -19,7 +19,7 @@ from jaxdrop.settings import bundled
 _COPIES: contextvars.ContextVar[Mapping[str, Path]] = contextvars.ContextVar("copies")
 _CONTENTS: contextvars.ContextVar[dict[Path, bytes]] = contextvars.ContextVar("contents")
 _NEIGHBOURS: dict[str, Path] = {}  # The modules that users' files imported from their own folders.
-_TRACING = ("jaxdrop/sweeps/trace.py", "jaxdrop/settings/discarding.py")  # These call a recipe.
+_TRACING = ("jaxdrop/sweeps/family.py", "jaxdrop/settings/discarding.py")  # These call a recipe.
 _TRACED = (
     "A float setting or an array is traced here, so Python and NumPy cannot read its value. Use "
     "jax.numpy, and jnp.where in place of if. A setting with a whole-number default is not traced."

@@ -3,7 +3,7 @@
 finished, initial_loss, history/NAME    always; a history's epoch 0 marks an unused column
 params/, buffers/, opt_state/, key, step, sums/    a checkpoint, or the final state
 predictions, scores/METRIC, examples/row, examples/group    by test example, once finished
-scored/params/    the weights that were scored, if not the trained ones
+scored/params/, scored/buffers/    what was scored, if not the trained weights
 best/    the best epoch's weights, predictions and scores
 
 A regression's predictions are standardised.
@@ -21,11 +21,11 @@ from jaxdrop.store.files import Arrays, each_array, row_shapes, save_rows
 from jaxdrop.store.points import digest
 
 RunId = tuple[int, int]  # A point's position in the manifest, and a seed.
-Rows = dict[str, Any]  # By name, an array or a list of arrays, with one row a run.
+RunArrays = dict[str, Any]  # By name, an array or a list of arrays, with one row a run.
 _NAMING_FIELDS = ("rows", "height", "width", "static", "varying")
 _WEIGHTS = ("params/", "buffers/")
-_STATE = (*_WEIGHTS, "opt_state", "key", "step", "sums/")
-_HEAVY = re.compile("(best/|scored/)?(params|buffers)/|opt_state|key$")
+_STATE = (*_WEIGHTS, "scored_buffers/", "opt_state", "key", "step", "sums/")
+_HEAVY = re.compile("(best/|scored[/_])?(params|buffers)/|opt_state|key$")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -87,31 +87,34 @@ class SavedRun(NamedTuple):
         """Its `params/`, `buffers/`, `step`, `predictions`, `scores/NAME` or `examples/NAME`."""
         if best and not part.startswith("examples/"):
             return self.read(f"best/{part}")
-        return (part == "params/" and self.read("scored/params/")) or self.read(part)
+        return (part in _WEIGHTS and self.read(f"scored/{part}")) or self.read(part)
 
 
 def save(
     path: Path,
     *,
     finished: bool,
-    history: Rows,
+    history: RunArrays,
     initial_loss: np.ndarray,
-    state: Rows,
-    last: Rows,
-    best: Rows,
+    state: RunArrays,
+    last: RunArrays,
+    best: RunArrays,
     with_weights: Sequence[int] | None = None,
 ) -> None:
     """`last` and `best` are outcomes: what was scored at those epochs, and its scores.
 
     If only some rows are saved `with_weights`, those get their own files.
     """
-    arrays: Rows = {"finished": np.full(len(initial_loss), finished), "initial_loss": initial_loss}
+    arrays: RunArrays = {
+        "finished": np.full(len(initial_loss), finished),
+        "initial_loss": initial_loss,
+    }
     groups = {"history/": history, "": state, "best/": best}
     named = {
         prefix + name: rows for prefix, group in groups.items() for name, rows in group.items()
     }
     for name, rows in last.items():
-        named[f"scored/{name}" if name.startswith("params/") else name] = rows
+        named[f"scored/{name}" if name.startswith(_WEIGHTS) else name] = rows
     arrays |= named
     if with_weights is not None:
         for row in with_weights:

@@ -84,7 +84,9 @@ def load(path: Path, manifest: Manifest) -> Preprocessing:
 
 
 def _column(saved: dict) -> Column:
-    spelling = {k: tuple(v) if isinstance(v, list) else v for k, v in saved["spelling"].items()}
+    spelling: dict = {
+        k: tuple(v) if isinstance(v, list) else v for k, v in saved["spelling"].items()
+    }
     categories = tuple(saved["categories"]) if saved.get("categories") else None
     return Column(saved["name"], saved["fill"], categories, Spelling(**spelling))
 

@@ -156,7 +156,7 @@ def had_encoding(manifest: Manifest) -> bool:
 def as_fitted_today(saved: Json, manifest: Manifest, arrays: Mapping[str, np.ndarray]) -> Json:
     """The JSON beside a folder's preprocessing, with what an older one meant but did not say."""
     data = manifest.data
-    fitted = {"columns": [], "origins": [], "usual": []} | saved
+    fitted: Json = {"columns": [], "origins": [], "usual": []} | saved
     if not fitted["columns"]:  # Named arrays, and format 1's tables. Gaps take the mean, if kept.
         means = arrays["offset"].tolist() if data.center else [None] * len(data.columns)
         named = zip(data.columns, means, strict=False)

@@ -79,7 +79,7 @@ class Manifest:
             share their splits, seed 1 stands for all.
         searched: Whether `trial` is the number of a search's trial.
         idle_ranges: By arm, the searched settings that its recipe does not use.
-        signatures: Digests of each family's traced model, step and metrics.
+        signatures: Digests of each recipe's traced model, step and metrics, and of its source.
         length_axes: The points whose `epochs` were asked for as one value of several.
         finished_rows: How many `results.csv` must have.
         settings, seeds, chunks: The points, each one's seeds, and the chunks' layouts.
@@ -204,10 +204,18 @@ def save_manifest(folder: Path, manifest: Manifest | SuiteManifest) -> None:
 
 
 def changed_parts(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
-    """Where two signatures differ. Those that other libraries traced cannot be compared."""
-    if old.get("libraries") != new["libraries"]:
-        return []
-    return [part for part in old if new.get(part, old[part]) != old[part]]
+    """Where two signatures differ. This is the one test of whether code has changed.
+
+    Traced programs say exactly what a recipe does, but other versions of the libraries trace it
+    differently. Across those, only the weights' shapes and the functions' source can be compared.
+    """
+    is_comparable = old.get("libraries") == new["libraries"]
+    parts = [
+        part
+        for part in old
+        if part != "libraries" and part.startswith(("version of", "shape of")) != is_comparable
+    ]
+    return [part for part in parts if new.get(part, old[part]) != old[part]]
 
 
 def _values_by_arm(points: list[Point]) -> dict[str, dict[str, dict[str, Any]]]:

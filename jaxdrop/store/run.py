@@ -21,6 +21,12 @@ from jaxdrop.store.points import Point
 KEPT_SCORES = "scores.npz"
 
 
+def best_position(values: np.ndarray, higher_is_better: bool) -> np.ndarray:
+    """Of the best epoch, along the last axis: the first of equal ones. NaN is the worst."""
+    costs = -values if higher_is_better else values
+    return np.argmin(np.where(np.isnan(costs), np.inf, costs), axis=-1)
+
+
 def status_of(history: Mapping[str, np.ndarray], epochs: int) -> str:
     if not len(history.get("epoch", ())):
         return "unfinished"

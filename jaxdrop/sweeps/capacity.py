@@ -1,4 +1,4 @@
-"""Chunks that fit in memory and run fast, and results that fit on the disk."""
+"""A first guess at chunks that fit in memory and run fast, and whether results fit on the disk."""
 
 import dataclasses
 import math
@@ -12,13 +12,12 @@ from jaxdrop.errors import InputError, size
 from jaxdrop.store.chunk import Chunk, RunId
 from jaxdrop.store.points import Point, varying
 from jaxdrop.sweeps import devices
+from jaxdrop.sweeps.family import Family
 from jaxdrop.sweeps.spec import Spec
-from jaxdrop.sweeps.trace import Family
 
 SAFE_SHARE = 0.8  # Of the free memory; the rest is for fragmentation and small things.
 _CPU_CACHE = 2 << 20  # A CPU is fastest while a chunk's weights stay in its cache.
 _CPU_RUNS = 64
-_JOBS = 8  # With more at once, they would wait for Python's lock.
 _WORTH_SHARING = 10**10  # Examples times bytes of weights. Less takes under a second.
 _CPU_DATA = 64 << 20  # More folds at once than fit in this would gain no speed.
 _ACCELERATOR_RUNS = 4096
@@ -27,11 +26,11 @@ _ROW_BYTES = 300  # Of results.csv.
 
 def first_guess(spec: Spec, family: Family, runs: int) -> int:
     """Runs a chunk, from shapes alone. Refuses a run that cannot fit by itself."""
-    sizes, shared, free = family.bytes, _shared_bytes(spec, family), devices.free_memory()
+    sizes, shared, free = family.bytes, shared_bytes(spec, family), devices.free_memory()
     least = sizes.state + sizes.weights + sizes.predictions + sizes.data - shared
     room = SAFE_SHARE * free - shared
     if least > room:
-        raise _too_large(least + shared, free)
+        raise too_large(least + shared, free)
     fast, jobs = _ACCELERATOR_RUNS, at_once(spec, family, least)
     if devices.on_cpu():
         most = min(max(_CPU_CACHE // max(sizes.weights, 1), 1), _CPU_RUNS)
@@ -39,7 +38,7 @@ def first_guess(spec: Spec, family: Family, runs: int) -> int:
         if spec.splits.by_seed:  # Each row then has its data, so only width is free.
             fast = min(fast, len(spec.points) * max(_CPU_DATA // sizes.data, 1))
     each = min(fast, max(int(room // jobs // (least + sizes.activations)), 1))
-    savable = devices.host_memory() // _saving_bytes(spec, family)
+    savable = devices.host_memory() // saving_bytes(spec, family)
     if spec.max_parallel:
         return spec.max_parallel // jobs
     return min(each * jax.local_device_count(), max(savable, 1))
@@ -47,18 +46,19 @@ def first_guess(spec: Spec, family: Family, runs: int) -> int:
 
 def at_once(spec: Spec, family: Family, needed: int, runs: int = 1) -> int:
     """How many jobs train side by side, if each has so many bytes and runs."""
-    examples = len(spec.points) * len(spec.seeds) * family.steps * family.batch_size
+    examples = len(spec.points) * len(spec.seeds) * family.steps * family.facts.batch_size
     if examples * family.bytes.weights < _WORTH_SHARING:
         return 1
     fitting = int(SAFE_SHARE * devices.free_memory() // max(needed, 1))
-    allowed = spec.max_parallel // runs if spec.max_parallel else _JOBS
-    return max(min(devices.cores(), _JOBS, allowed, fitting), 1)
+    allowed = spec.max_parallel // runs if spec.max_parallel else devices.cores()
+    return max(min(devices.cores(), allowed, fitting), 1)
 
 
 def _in_equal_shares(spec: Spec, runs: int, most: int, jobs: int) -> int:
     """At most `most` runs a device, so that `jobs` cores get equally many chunks.
 
-    A search's rows are long, so none may be padding.
+    A search's chunks all get the same whole number of seeds. Otherwise the last would be filled up
+    with copies of a seed, and each copy trains all that seed's trials for nothing.
     """
     width = math.ceil(runs / len(spec.seeds))
     if not (spec.trials and 0 < width <= most):
@@ -67,18 +67,8 @@ def _in_equal_shares(spec: Spec, runs: int, most: int, jobs: int) -> int:
     return width * max(n for n in range(1, most // width + 1) if n == 1 or rows % (n * jobs) == 0)
 
 
-def smaller(spec: Spec, family: Family, chunk: Chunk, needed: int | None, free: int) -> int:
-    """Runs a chunk, after one `needed` too much by the compiler's account, or failed to compile."""
-    count = devices.mesh_for(chunk.height).size
-    each, shared = chunk.slots // count, _shared_bytes(spec, family)
-    if each == 1:
-        raise _too_large(needed or free, free)
-    share = 0.5 if needed is None else (SAFE_SHARE * free - shared) / (needed - shared)
-    return max(int(each * share), 1) * count
-
-
-def cut(family: Family, like: Chunk, runs: Mapping[RunId, Point], most: int) -> list[Chunk]:
-    """Chunks of at most `most` runs and of one shape, so that they share one compilation."""
+def cut(like: Chunk, runs: Mapping[RunId, Point], most: int) -> list[Chunk]:
+    """Chunks of at most `most` runs and of one shape. `runs` has each one's traced values."""
     by_seed: dict[int, list[int]] = {}
     for point, seed in sorted(runs):
         by_seed.setdefault(seed, []).append(point)
@@ -92,31 +82,11 @@ def cut(family: Family, like: Chunk, runs: Mapping[RunId, Point], most: int) -> 
         for start in range(0, len(points), width)
     ]
     height = count * _even(math.ceil(len(rows) / count), most // (count * width))
-    different = {id(settings): settings for settings in runs.values()}.values()  # Runs share them.
-    names = sorted(varying(list(map(family.values_of, different)))) if width > 1 else []
+    names = sorted(varying(list(runs.values()))) if width > 1 else []
     shape = dataclasses.replace(like, height=height, width=width, varying=names)
     return [
         dataclasses.replace(shape, rows=rows[i : i + height]) for i in range(0, len(rows), height)
     ]
-
-
-def check_host_memory(spec: Spec, family: Family, chunk: Chunk) -> None:
-    """Before training, since a job that dies at its first checkpoint would die at each retry."""
-    each, free = _saving_bytes(spec, family), devices.host_memory()
-    if chunk.slots * each > free:
-        remedy = f"Use --max_parallel={free // each}" if free >= each else "Use a smaller model"
-        raise InputError(
-            f"Saving a chunk of {chunk.slots} runs needs {size(chunk.slots * each)} of host "
-            f"memory, and {size(free)} is free. {remedy}, or ask for more memory."
-        )
-
-
-def host_needs(spec: Spec, family: Family, chunk: Chunk, on_each_device: int) -> int:
-    """The bytes that training a chunk adds to this process, beside the data that it has loaded."""
-    on_devices = on_each_device * devices.mesh_for(chunk.height).size if devices.on_cpu() else 0
-    # A seed's own data is prepared, and then copied into a stack with its neighbours'.
-    stacking = family.bytes.data * (1 + chunk.height) if spec.splits.by_seed else 0
-    return max(stacking, on_devices + chunk.slots * _saving_bytes(spec, family))
 
 
 def disk(spec: Spec, runs: Mapping[Family, int]) -> tuple[int, int]:
@@ -162,19 +132,19 @@ def check_disk(runs: Sequence[tuple[Spec, Mapping[Family, int]]], folder: Path) 
         )
 
 
-def _shared_bytes(spec: Spec, family: Family) -> int:
+def shared_bytes(spec: Spec, family: Family) -> int:
     """Of the data, if a device holds one copy for all its runs."""
     return 0 if spec.splits.by_seed else family.bytes.data
 
 
-def _saving_bytes(spec: Spec, family: Family) -> int:
+def saving_bytes(spec: Spec, family: Family) -> int:
     """What the host needs to save one run."""
     sizes = family.bytes
     best = sizes.weights + sizes.predictions if spec.best_by else 0
     return math.ceil(1.5 * sizes.state) + sizes.predictions + best
 
 
-def _too_large(needed: int, free: int) -> InputError:
+def too_large(needed: int, free: int) -> InputError:
     return InputError(
         f"One run needs at least {size(needed)} of memory, and {size(free)} is free. "
         "Use a smaller model, batch or data set."

@@ -15,7 +15,7 @@ from jaxdrop.store.manifest import Manifest
 from jaxdrop.store.points import Point, without_epochs
 from jaxdrop.store.run import status_of
 from jaxdrop.store.stored import read_histories
-from jaxdrop.sweeps.trace import Family
+from jaxdrop.sweeps.family import Family
 
 
 class ShorterRun(NamedTuple):

@@ -3,36 +3,34 @@
 import jax
 from jax.extend import core
 
-from jaxdrop.core.jaxprs import Equation, nested, operations
+from jaxdrop.core.jaxprs import PRODUCTS, Equation, nested, operations
 from jaxdrop.core.model import Tree
 
-_PRODUCTS = {"dot_general", "conv_general_dilated"}
 # These run in a library or in Python, where the compiler cannot look.
 _OPAQUE = {"svd", "eig", "eigh", "qr", "geqrf", "lu", "cholesky", "triangular_solve", "schur"}
 _OPAQUE |= {"pure_callback", "io_callback", "ffi_call", "pallas_call"}
 
 
-def flops(program: core.ClosedJaxpr) -> float | None:
+def flops(traced: jax.stages.Traced) -> float | None:
     """None where that is not known: the count would miss some work, or there is no CPU backend."""
-    if any(map(_is_uncounted, nested(program.eqns))):
+    if any(map(_is_uncounted, nested(traced.jaxpr.eqns))):
         return None
     try:
         cpu = jax.devices("cpu")[0]
     except RuntimeError:
         return None
-    with jax.default_device(cpu):
-        return _counted(program) + _further_turns(program.jaxpr)
+    with jax.default_device(cpu):  # Only it counts without compiling.
+        return _counted(traced) + _further_turns(traced.jaxpr.jaxpr)
 
 
 def _is_uncounted(equation: Equation) -> bool:
     """Nothing says how many turns a `while` takes. Without a product, those hardly matter."""
     name = equation.primitive.name
-    return name in _OPAQUE or (name == "while" and bool(_PRODUCTS & {*operations([equation])}))
+    return name in _OPAQUE or (name == "while" and bool(PRODUCTS & {*operations([equation])}))
 
 
-def _counted(program: core.ClosedJaxpr) -> float:
-    shapes = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in program.in_avals]
-    analysis: Tree = jax.jit(core.jaxpr_as_fun(program)).lower(*shapes).cost_analysis()
+def _counted(traced: jax.stages.Traced) -> float:
+    analysis: Tree = traced.lower().cost_analysis()
     return analysis.get("flops", 0.0)
 
 
@@ -42,6 +40,8 @@ def _further_turns(jaxpr: core.Jaxpr) -> float:
     for equation in jaxpr.eqns:
         turns = equation.params["length"] if equation.primitive.name == "scan" else 1
         total += turns * sum(map(_further_turns, core.jaxprs_in_params(equation.params)))
-        if turns > 1 and _PRODUCTS & {*operations([equation])}:
-            total += (turns - 1) * _counted(equation.params["jaxpr"])
+        if turns > 1 and PRODUCTS & {*operations([equation])}:
+            body = equation.params["jaxpr"]
+            shapes = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in body.in_avals]
+            total += (turns - 1) * _counted(jax.jit(core.jaxpr_as_fun(body)).trace(*shapes))
     return total

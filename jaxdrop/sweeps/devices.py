@@ -14,6 +14,7 @@ from jaxdrop.errors import size, warn
 
 AXIS = "jaxdrop_rows"  # No model's own named axis may bind to it.
 _ASSUMED = 4 * 10**9
+_MOST_AT_ONCE = 8  # With more chunks at once, they would wait for Python's lock.
 _NVIDIA_SMI_SECONDS = 10  # It never answers if the driver hangs.
 _CGROUPS = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
@@ -25,7 +26,7 @@ def device_kind() -> str:
 
 def cores() -> int:
     """How many jobs can train at once. An accelerator, or several devices, share one job."""
-    return host_cores() if on_cpu() and jax.local_device_count() == 1 else 1
+    return min(host_cores(), _MOST_AT_ONCE) if on_cpu() and jax.local_device_count() == 1 else 1
 
 
 def host_cores() -> int:

@@ -1,6 +1,5 @@
 """Whether a sweep's runs may join those that its folder holds."""
 
-import contextlib
 import dataclasses
 import itertools
 from collections.abc import Callable, Collection, Sequence
@@ -8,18 +7,16 @@ from pathlib import Path
 
 from jaxdrop import limits
 from jaxdrop.choices import DEFAULTS
-from jaxdrop.core import streams, trees
+from jaxdrop.core import streams
 from jaxdrop.errors import Conflict, warn
-from jaxdrop.store import chunk as chunk_file
 from jaxdrop.store import formats
-from jaxdrop.store.files import DamagedFile
 from jaxdrop.store.manifest import MANIFEST, Choices, Manifest, changed_parts
 from jaxdrop.store.points import Point, exact, identity, length_axes
 from jaxdrop.sweeps.devices import device_kind
+from jaxdrop.sweeps.family import Family, family_key
 from jaxdrop.sweeps.points import FEWER_RUNS
 from jaxdrop.sweeps.signature import versions
 from jaxdrop.sweeps.spec import Spec
-from jaxdrop.sweeps.trace import Family, family_key
 
 
 def join(spec: Spec, folder: Path) -> tuple[Manifest, list[int]]:
@@ -85,62 +82,61 @@ def with_command(
     return [[*kept.values(), *flags]]
 
 
+def signature_of(spec: Spec, arm: str, family: Family) -> tuple[str, dict[str, str]]:
+    """The key in `Manifest.signatures` of an arm's recipe, and its signature.
+
+    An arm that names a user's function has one to itself, so an edited trick can be a new arm.
+    """
+    code = spec.code.get(arm, {}) if spec.flags else {}
+    source = {f"version of {function}": version for function, version in code.items()}
+    return _signature_key(family.key, family.point, arm), family.signature | source
+
+
+def _signature_key(of_family: str, point: Point, arm: str) -> str:
+    names_a_file = any(".py:" in str(point.get(setting)) for setting in ("trick", "model"))
+    return f"{of_family} {arm}" if names_a_file else of_family
+
+
 def check_old_runs(
     spec: Spec,
     folder: Path,
     manifest: Manifest,
-    asked: dict[str, Family],
+    asked: Sequence[tuple[Point, Family]],
     family_of: Callable[[Point, Collection[str]], Family],
 ) -> None:
     """Refuses to add to runs that another `build` made."""
-    if manifest.chunks and spec.metric not in manifest.metrics:
+    if not manifest.chunks:
+        return
+    if spec.metric not in manifest.metrics:
         raise Conflict(f"The runs in {folder} did not record {spec.metric}. Use another workdir.")
-    untracked = {name for family in asked.values() for name in family.probes} - {*manifest.probes}
-    if manifest.chunks and untracked:
+    probes = {name for _, family in asked for name in family.facts.probes}
+    if untracked := probes - set(manifest.probes):
         raise Conflict(f"The runs in {folder} did not track {min(untracked)}. Use another workdir.")
-    lengths, checked = {family.epochs for family in asked.values()}, set()
-    for chunk in manifest.chunks:
-        point, static = manifest.settings[chunk.runs[0][0]], chunk.static
-        # A chunk matters if its family is asked for, at its own length or at any other.
-        if not any(family_key(spec, point | {"epochs": n}, static) in asked for n in lengths):
-            continue
-        if (family := family_of(point, static)) not in checked:
-            checked.add(family)
-            if parts := changed_parts(manifest.signatures.get(family.key, {}), family.signature):
-                raise changed_build(spec, family, parts[0])
-            _check_code(spec, manifest, family)
-            _check_weights(spec, family, chunk.path(folder))
+
+    asked_keys = {_signature_key(family.key, point, point["arm"]) for point, family in asked}
+    lengths = {family.epochs for _, family in asked}
+    old = {(i, tuple(chunk.static)) for chunk in manifest.chunks for i, _ in chunk.runs}
+    for position, static in sorted(old):
+        point, arm = manifest.settings[position], manifest.settings[position]["arm"]
+        # Old runs matter if their recipe is asked for, at their own length or at any other.
+        keys = (family_key(spec, point | {"epochs": n}, static) for n in lengths)
+        if any(_signature_key(key, point, arm) in asked_keys for key in keys):
+            key, signature = signature_of(spec, arm, family_of(point, static))
+            if parts := changed_parts(manifest.signatures.get(key, {}), signature):
+                raise changed_build(spec, arm, parts[0])
 
 
-def changed_build(spec: Spec, family: Family, part: str) -> Conflict:
+def changed_build(spec: Spec, arm: str, part: str) -> Conflict:
     remedy = (
-        "Use another workdir, or for a changed model or trick, another function name and arm."
+        "Use another workdir, or for a changed model or trick, give its arm a new name."
         if spec.flags
         else "Use another workdir. Changing build_version whenever build changes has that noticed "
         "across upgrades too."
     )
     return Conflict(
-        f"The folder's runs of arm {family.point['arm']!r} had another {part} than these would "
+        f"The folder's runs of arm {arm!r} had another {part} than these would "
         f"have, so they cannot be compared. {remedy}"
     )
-
-
-def _check_code(spec: Spec, manifest: Manifest, family: Family) -> None:
-    """If other libraries traced the old runs, only unedited functions surely mean the same."""
-    if manifest.signatures.get(family.key, {}).get("libraries") != family.signature["libraries"]:
-        arm = family.point["arm"]
-        for function, version in spec.code.get(arm, {}).items() if spec.flags else ():
-            if manifest.code.get(arm, {}).get(function, version) != version:
-                raise changed_build(spec, family, f"version of {function}")
-
-
-def _check_weights(spec: Spec, family: Family, path: Path) -> None:
-    """Shapes can be compared even where signatures cannot."""
-    state = family.carry.state
-    weights = trees.flatten({"params": state.params, "buffers": state.buffers})
-    with contextlib.suppress(FileNotFoundError, DamagedFile):
-        if chunk_file.weight_shapes(path) not in ({}, {k: w.shape for k, w in weights.items()}):
-            raise changed_build(spec, family, "model")
 
 
 def _check_conditions(folder: Path, manifest: Manifest, asked: Manifest) -> None:

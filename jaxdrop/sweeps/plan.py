@@ -1,49 +1,24 @@
 """The work that a spec leaves to do in its folder. Planning checks all, and changes nothing."""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection
 from pathlib import Path
 
 from jaxdrop.errors import NoMeaning, listed, warn
 from jaxdrop.store import formats
-from jaxdrop.store.chunk import Chunk, RunId, SavedRun
+from jaxdrop.store.chunk import RunId
 from jaxdrop.store.manifest import Manifest, MetricInfo
 from jaxdrop.store.points import Point, digest
 from jaxdrop.store.ranges import ranges_in, without_trial
 from jaxdrop.store.sources import version_of
-from jaxdrop.sweeps import capacity, joining
-from jaxdrop.sweeps.checkpoints import Checkpoints, ShorterRun
-from jaxdrop.sweeps.cost import flops
-from jaxdrop.sweeps.probe import refuse_reading_ahead
+from jaxdrop.sweeps import joining
+from jaxdrop.sweeps.checkpoints import Checkpoints
+from jaxdrop.sweeps.family import Family, family_key, trace_family
+from jaxdrop.sweeps.jobs import Job, new_jobs, resumed_jobs
+from jaxdrop.sweeps.recipe_checks import refuse_reading_ahead
 from jaxdrop.sweeps.spec import Spec
-from jaxdrop.sweeps.trace import Family, family_key, trace
 from jaxdrop.sweeps.trivial import trivial_scores
 from jaxdrop.sweeps.winners import Winners
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Job:
-    """One chunk, to be trained to its end.
-
-    Attributes:
-        settings: Of each of its runs.
-        saved: Where each goes on from: a checkpoint, or a shorter run. Empty for a fresh start.
-        step: The one that those have reached.
-        recorded: The manifest's chunk that holds its runs, if any does. That may be a wider one.
-    """
-
-    family: Family
-    chunk: Chunk
-    settings: list[Point]
-    saved: list[SavedRun]
-    step: int
-    recorded: Chunk | None = None
-
-    @property
-    def lengthens(self) -> bool:
-        """Whether it starts at the end of shorter runs."""
-        return 0 < self.step == self.chunk.after * self.family.steps_per_epoch
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -66,72 +41,83 @@ class Plan:
         return {f: sum(len(job.settings) for job in jobs) for f, jobs in self.jobs.items()}
 
 
-def plan(name: str, spec: Spec, folder: Path) -> Plan:
-    old = formats.load(folder)
+def plan(name: str, spec: Spec, folder: Path, checked: set) -> Plan:
+    """`checked` is shared by a suite's data sets: see `trace_family`."""
     families: dict[str, Family] = {}
+    old_metrics = getattr(formats.load(folder), "metrics", ())
 
     def family_of(point: Point, static: Collection[str]) -> Family:
         if (key := family_key(spec, point, static)) not in families:
-            families[key] = trace(spec, point, static, getattr(old, "metrics", ()))
+            families[key] = trace_family(spec, point, static, old_metrics, checked)
         return families[key]
 
-    if name:
-        spec = spec.without(_arms_without_meaning(name, spec, family_of))
+    asked: list[tuple[Point, Family]] = []  # Of a search, only the first trial.
+    skipped: set[str] = set()
+    for point, static in zip(spec.points, spec.static, strict=True):
+        if point["arm"] in skipped or (spec.trials and point.get("trial", 1) > 1):
+            continue
+        try:
+            asked.append((point, family_of(point, static)))
+        except NoMeaning as why:
+            if not name or point["arm"] == spec.baseline:
+                raise
+            skipped.add(point["arm"])
+            warn(f"Arm {point['arm']!r} is skipped on {name}. {why}")
+    spec, asked = spec.without(skipped), [pair for pair in asked if pair[0]["arm"] not in skipped]
+
     manifest, positions = joining.join(spec, folder)
-    checkpoints = Checkpoints(folder, manifest, family_of)
+    joining.check_old_runs(spec, folder, manifest, asked, family_of)
+    jobs = _jobs(spec, Checkpoints(folder, manifest, family_of), positions)
+    if jobs or spec.recorded:
+        refuse_reading_ahead(spec.splits.data, jobs)
+        manifest.trivial |= trivial_scores(spec, jobs)
+    _describe(manifest, spec, asked, jobs)
+    return Plan(name=name, spec=spec, folder=folder, manifest=manifest, jobs=jobs)
+
+
+def _jobs(spec: Spec, checkpoints: Checkpoints, positions: list[int]) -> dict[Family, list[Job]]:
+    """The chunks that were begun and not finished, and new ones for the runs that have none."""
+    manifest, family_of = checkpoints.manifest, checkpoints.family_of
     if spec.trials and spec.save_weights:
-        checkpoints.redo(Winners(spec, folder, manifest).without_weights())
+        checkpoints.redo(Winners(spec, checkpoints.folder, manifest).without_weights())
     asked = {(point, seed) for point in positions for seed in spec.seeds}
-    missing = asked.difference(run for chunk in manifest.chunks for run in chunk.runs)
     jobs: dict[Family, list[Job]] = {}
-    for chunk in (chunk for chunk in manifest.chunks if not asked.isdisjoint(chunk.runs)):
-        family = family_of(manifest.settings[chunk.runs[0][0]], chunk.static)
-        if not checkpoints.is_finished(chunk):
-            jobs.setdefault(family, []).extend(_resumed_jobs(spec, checkpoints, family, chunk))
+    for chunk in manifest.chunks:
+        if not (asked.isdisjoint(chunk.runs) or checkpoints.is_finished(chunk)):
+            family = family_of(manifest.settings[chunk.runs[0][0]], chunk.static)
+            jobs.setdefault(family, []).extend(resumed_jobs(spec, checkpoints, family, chunk))
+
+    missing = asked.difference(run for chunk in manifest.chunks for run in chunk.runs)
     new: dict[Family, list[RunId]] = {}
     for point, static in zip(positions, spec.static, strict=True):
         if runs := [(point, seed) for seed in spec.seeds if (point, seed) in missing]:
             new.setdefault(family_of(manifest.settings[point], static), []).extend(runs)
-    joining.check_old_runs(spec, folder, manifest, dict(families), family_of)
     for family, runs in new.items():
-        jobs.setdefault(family, []).extend(_new_jobs(spec, checkpoints, family, runs))
+        jobs.setdefault(family, []).extend(new_jobs(spec, checkpoints, family, runs))
+    return jobs
 
-    manifest.signatures |= {key: family.signature for key, family in families.items()}
+
+def _describe(
+    manifest: Manifest, spec: Spec, asked: list[tuple[Point, Family]], training: Collection[Family]
+) -> None:
+    """Enters what tracing has shown in the manifest."""
     manifest.code |= spec.code
     manifest.sources |= {file: version_of(file, text) for file, text in spec.sources.items()}
-    if jobs or spec.recorded:
-        refuse_reading_ahead(spec, jobs)
-        manifest.trivial |= trivial_scores(spec, jobs)
-    cost = functools.cache(lambda family: flops(family.step.jaxpr))
-    for settings, static in zip(spec.points, spec.static, strict=True):
-        if settings.get("trial", 1) == 1 or not spec.trials:
-            _note_idle_ranges(manifest, settings, family := family_of(settings, static))
-            key = digest(without_trial(settings))
-            if family in jobs and key not in manifest.flops and (of_step := cost(family)):
-                manifest.flops[key] = of_step * family.steps
-    for family in jobs:
+    for point, family in asked:
+        key, signature = joining.signature_of(spec, point["arm"], family)
+        manifest.signatures[key] = signature
+        _note_idle_ranges(manifest, point, family)
+        if family in training and family.step_flops:
+            manifest.flops.setdefault(
+                digest(without_trial(point)), family.step_flops * family.steps
+            )
+    for family in training:
         manifest.metrics |= family.metrics
-        recorded = [*manifest.step_metrics, *family.step_metrics, *family.probes]
-        manifest.step_metrics = [*dict.fromkeys(recorded)]
-        manifest.probes = [*dict.fromkeys(manifest.probes + family.probes)]
+        columns = [*manifest.step_metrics, *family.step_metrics, *family.facts.probes]
+        manifest.step_metrics = [*dict.fromkeys(columns)]
+        manifest.probes = [*dict.fromkeys(manifest.probes + family.facts.probes)]
     if spec.recorded:
         manifest.metrics.setdefault(spec.metric, MetricInfo(higher_is_better=False, unit=""))
-    return Plan(name=name, spec=spec, folder=folder, manifest=manifest, jobs=jobs)
-
-
-def _arms_without_meaning(name: str, spec: Spec, family_of: Callable) -> dict[str, NoMeaning]:
-    """A suite skips these on this data set, unless one is the baseline."""
-    found: dict[str, NoMeaning] = {}
-    for point, static in zip(spec.points, spec.static, strict=True):
-        try:
-            if point["arm"] not in found and point.get("trial", 1) == 1:
-                family_of(point, static)
-        except NoMeaning as why:
-            if point["arm"] == spec.baseline:
-                raise
-            found[point["arm"]] = why
-            warn(f"Arm {point['arm']!r} is skipped on {name}. {why}")
-    return found
 
 
 def _note_idle_ranges(manifest: Manifest, point: Point, family: Family) -> None:
@@ -143,60 +129,3 @@ def _note_idle_ranges(manifest: Manifest, point: Point, family: Family) -> None:
             f"Arm {point['arm']!r} searches {listed(idle)}, which its recipe does not use. A trick "
             "that replaces the optimiser or the noise must take them as arguments; else fix them."
         )
-
-
-def recut(jobs: Sequence[Job], most: int) -> list[Job]:
-    """The runs of jobs that start alike, in chunks of at most `most`."""
-    first, runs = jobs[0], [run for job in jobs for run in job.chunk.runs]
-    settings = dict(zip(runs, (point for job in jobs for point in job.settings), strict=True))
-    saved = dict(zip(runs, (run for job in jobs for run in job.saved), strict=False))
-    return [
-        dataclasses.replace(
-            first,
-            chunk=chunk,
-            settings=[settings[run] for run in chunk.runs],
-            saved=[saved[run] for run in chunk.runs if saved],
-        )
-        for chunk in capacity.cut(first.family, first.chunk, settings, most)
-    ]
-
-
-def _new_jobs(spec: Spec, checkpoints: Checkpoints, family: Family, runs: list[RunId]) -> list[Job]:
-    """A chunk's runs all start at one step, so each starting point gets chunks of its own."""
-    # A search keeps too few weights to go on from, and other chunks would round differently.
-    shorter, jobs = {} if spec.trials else checkpoints.shorter_runs(family, runs), []
-    starts = {run: shorter[run].epochs if run in shorter else 0 for run in runs}
-    for epochs in dict.fromkeys(starts.values()):
-        rows = [(seed, [point]) for point, seed in runs if starts[point, seed] == epochs]
-        uncut = Chunk(rows=rows, height=0, width=0, static=family.static, varying=[], after=epochs)
-        jobs += recut(
-            [_job(checkpoints, family, uncut, shorter)],
-            capacity.first_guess(spec, family, len(runs)),
-        )
-    return jobs
-
-
-def _resumed_jobs(spec: Spec, checkpoints: Checkpoints, family: Family, chunk: Chunk) -> list[Job]:
-    """A recorded chunk keeps its shape, and so its rounding, unless `max_parallel` forbids."""
-    step = checkpoints.step_reached(chunk)
-    shorter = checkpoints.shorter_runs(family, chunk.runs) if chunk.after and not step else {}
-    job = dataclasses.replace(_job(checkpoints, family, chunk, shorter), recorded=chunk)
-    if step:
-        saved = [SavedRun(chunk.path(checkpoints.folder), row) for row in range(len(chunk.runs))]
-        job = dataclasses.replace(job, saved=saved, step=step)
-    most = spec.max_parallel
-    return recut([job], most) if most and chunk.slots > most else [job]
-
-
-def _job(
-    checkpoints: Checkpoints, family: Family, chunk: Chunk, shorter: dict[RunId, ShorterRun]
-) -> Job:
-    manifest = checkpoints.manifest
-    goes_on = all(run in shorter and shorter[run].epochs == chunk.after for run in chunk.runs)
-    return Job(
-        family=family,
-        chunk=chunk,
-        settings=[manifest.settings_of(manifest.settings[i], seed) for i, seed in chunk.runs],
-        saved=[shorter[run].saved for run in chunk.runs] if goes_on else [],
-        step=chunk.after * family.steps_per_epoch if goes_on else 0,
-    )

@@ -1,6 +1,5 @@
-"""Traced functions, and digests of what they compute. Those tell when a `build` has changed."""
+"""Digests of what a traced recipe computes. They tell when a `build` has changed."""
 
-import dataclasses
 import functools
 import hashlib
 import importlib.metadata
@@ -12,86 +11,63 @@ import numpy as np
 from jax.extend import core
 
 from jaxdrop import __version__
+from jaxdrop.core import trees
 from jaxdrop.core.metrics import as_metrics
 from jaxdrop.core.model import Tree
 from jaxdrop.core.tasks import default_error, default_loss
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.store.points import digest
 from jaxdrop.training import masking
-from jaxdrop.training.evaluation import weights_to_score
-from jaxdrop.training.step import Recipe, TrainState
+from jaxdrop.training.step import Recipe, TrainState, scored
 
 # Parameters of an operation that do not change its result, or only its derivative, which is taken.
 _COSMETIC = {"name", "inline", "keep_unused", "donated_invars"}
 _COSMETIC |= {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Traced:
-    """A function as JAX's program, with the shapes of its arguments and its result."""
-
-    jaxpr: core.ClosedJaxpr
-    arguments: Tree
-    result: Tree
-
-    def __call__(self, *arguments: Tree) -> Tree:
-        leaves = core.jaxpr_as_fun(self.jaxpr)(*jax.tree.leaves(arguments))
-        return jax.tree.unflatten(jax.tree.structure(self.result), leaves)
-
-    def used(self) -> Tree:
-        """For each leaf of its arguments, whether the result can depend on it."""
-        jaxpr = self.jaxpr.jaxpr
-        needed = set(map(id, jaxpr.outvars))
-        for equation in reversed(jaxpr.eqns):
-            if not needed.isdisjoint(map(id, equation.outvars)):
-                needed.update(map(id, equation.invars))
-        flags = [id(variable) in needed for variable in jaxpr.invars]
-        return jax.tree.unflatten(jax.tree.structure(self.arguments), flags)
-
-    @functools.cached_property
-    def signature(self) -> str:
-        return of_program(self.jaxpr)
-
-    @functools.cached_property
-    def identity(self) -> tuple:
-        """Equal, in this process, only if one can stand in for the other."""
-        structure = jax.tree.structure((self.arguments, self.result))
-        return structure, _hash(_parts(self.jaxpr, exact=True))
-
-
-def trace(function: Callable, *arguments: Tree) -> Traced:
-    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), arguments)
-    jaxpr, result = jax.make_jaxpr(function, return_shape=True)(*shapes)
-    return Traced(jaxpr, shapes, result)
-
-
 def of_program(program: core.ClosedJaxpr) -> str:
     """Equal, in any process, for the same operations on the same arguments and constants."""
-    return _hash(_parts(program, exact=False))[:12]
+    total = hashlib.sha256()
+    for part in _parts(program):
+        total.update(part if isinstance(part, bytes) else f"{part};".encode())
+    return total.hexdigest()[:12]
+
+
+def of_function(function: Callable, *arguments: Tree) -> str:
+    """The function is traced afresh, on the arguments' shapes."""
+    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), arguments)
+    return of_program(jax.make_jaxpr(lambda *arguments: function(*arguments))(*shapes))
 
 
 def of_evaluation(recipe: Recipe, state: TrainState) -> str:
     """The signature of what evaluation gives the model: its weights and its masks."""
 
     def given(params: Tree, opt_state: Tree, step: jax.Array) -> Tree:
-        weights = weights_to_score(
-            state.replace(params=params, opt_state=opt_state, step=step), recipe
-        )
+        weights, _ = scored(state.replace(params=params, opt_state=opt_state, step=step), recipe)
         return weights, masking.mean(recipe.model, recipe.noise_at(step), weights)
 
-    return trace(given, state.params, state.opt_state, state.step).signature
+    return of_function(given, state.params, state.opt_state, state.step)
 
 
-def of_scores(recipe: Recipe, outputs: Tree, data: Dataset) -> dict[str, str]:
-    """The signatures of what scores a model, given the shape of one example's outputs."""
+def of_scoring(
+    recipe: Recipe, state: TrainState, forward: core.ClosedJaxpr, data: Dataset
+) -> dict[str, str]:
+    """A signature for each part that scores a run. `forward` is the model's own pass."""
+    weights = trees.flatten((state.params, state.buffers))
+    parts = {
+        "libraries": libraries(),
+        "shape of the model": digest({name: leaf.shape for name, leaf in weights.items()}),
+        "model": of_program(forward),
+        "evaluation": of_evaluation(recipe, state),
+    }
+    outputs = forward.out_avals[0]
     pair = jax.ShapeDtypeStruct((2, *outputs.shape[1:]), outputs.dtype), data.train.labels[:2]
-    model = recipe.model
-    scores = {f"metric {name}": m.__call__ for name, m in as_metrics(recipe.metrics).items()}
-    found = {name: trace(function, *pair).signature for name, function in scores.items()}
+    for name, metric in as_metrics(recipe.metrics).items():
+        parts[f"metric {name}"] = of_function(metric, *pair)
     for name, default in {"loss": default_loss, "error": default_error}.items():
-        function = getattr(model, name)
-        found[name] = "default" if function is default else trace(function, *pair).signature
-    return found
+        function = getattr(recipe.model, name)
+        parts[name] = "default" if function is default else of_function(function, *pair)
+    return parts
 
 
 @functools.cache
@@ -106,24 +82,7 @@ def libraries() -> str:
     return digest({name: versions()[name] for name in ("jaxdrop", "jax", "flax", "optax")})
 
 
-def product_bytes(program: core.Jaxpr | core.ClosedJaxpr, turns: int = 1) -> Iterator[int]:
-    """The size of the result of each product and convolution in a program."""
-    for equation in program.eqns:
-        if equation.primitive.name in ("dot_general", "conv_general_dilated"):
-            result: Tree = equation.outvars[0].aval
-            yield turns * result.size * result.dtype.itemsize
-        for inner in core.jaxprs_in_params(equation.params):
-            yield from product_bytes(inner, turns * equation.params.get("length", 1))
-
-
-def _hash(parts: Iterator[str | bytes]) -> str:
-    total = hashlib.sha256()
-    for part in parts:
-        total.update(part if isinstance(part, bytes) else f"{part};".encode())
-    return total.hexdigest()
-
-
-def _parts(program: Tree, *, exact: bool) -> Iterator[str | bytes]:
+def _parts(program: Tree) -> Iterator[str | bytes]:
     jaxpr: Tree = getattr(program, "jaxpr", program)
     numbers: dict[core.Var, int] = {}
 
@@ -142,14 +101,14 @@ def _parts(program: Tree, *, exact: bool) -> Iterator[str | bytes]:
         yield equation.primitive.name
         yield from map(named, [*equation.invars, *equation.outvars])
         for name, value in sorted(equation.params.items()):
-            if name in _COSMETIC or (name == "precision" and not exact):
+            if name in _COSMETIC or name == "precision":
                 continue
             for leaf in _flattened(value):
                 if hasattr(leaf, "eqns"):
-                    yield from _parts(leaf, exact=exact)
+                    yield from _parts(leaf)
                 elif isinstance(leaf, np.ndarray):
                     yield _value(leaf)
-                elif exact or isinstance(leaf, int | float | str | np.dtype):
+                elif isinstance(leaf, int | float | str | np.dtype):
                     yield f"{name}={leaf!r}"
     yield from map(named, jaxpr.outvars)
 

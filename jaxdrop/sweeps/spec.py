@@ -105,6 +105,12 @@ class Spec:
         fixed = representative(point)
         return self.respell(fixed) if self.respell and ranges_in(point) else fixed
 
+    def values_of(self, settings: Point, traced: Collection[str]) -> Point:
+        """A run's traced values. They may be spelt unlike its family's, as keep=1 is."""
+        if self.respell and any(settings[name] is None for name in traced):
+            settings = self.respell(settings)
+        return {name: settings[name] for name in traced}
+
     def without(self, arms: Collection[str]) -> "Spec":
         kept = [i for i, point in enumerate(self.points) if point["arm"] not in arms]
         named = tuple(f"--arm={arm}:" for arm in arms)

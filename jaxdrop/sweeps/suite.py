@@ -9,7 +9,7 @@ from typing import Any
 import filelock
 
 from jaxdrop.analysis.poolable import check_poolable
-from jaxdrop.errors import InputError
+from jaxdrop.errors import InputError, cause_of
 from jaxdrop.store import formats, sources
 from jaxdrop.store.folder import run_folders, write_flags
 from jaxdrop.store.manifest import SuiteManifest, save_manifest
@@ -52,7 +52,7 @@ def begin(
         suite.commands = with_command(suite.commands, shared["flags"], whole, adds)
         suite.datasets = list(dict.fromkeys([*suite.datasets, *shared["data"]]))
         suite.failed = {k: why for k, why in suite.failed.items() if k not in shared["data"]}
-        suite.failed |= {name: str(error) for name, error in failed.items()}
+        suite.failed |= {name: cause_of(error) for name, error in failed.items()}
         pooled: Any = {k: shared[k] for k in ("baseline", "margin") if shared[k] is not None}
         suite.analysis |= pooled
         save_manifest(root, suite)  # First, since other files without it make no suite's folder.
@@ -64,7 +64,7 @@ def begin(
 def note_failures(root: Path, failed: Mapping[str, Exception]) -> None:
     with filelock.FileLock(root / _SHARDS_LOCK):
         suite = manifest_of(root)
-        suite.failed |= {name: str(error) for name, error in failed.items()}
+        suite.failed |= {name: cause_of(error) for name, error in failed.items()}
         save_manifest(root, suite)
 
 

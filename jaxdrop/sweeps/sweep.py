@@ -10,22 +10,27 @@ from typing import Any
 from jaxdrop.analysis.results import Results, load_results
 from jaxdrop.analysis.study import check_options
 from jaxdrop.data.dataset import Dataset
-from jaxdrop.errors import Conflict, InputError, JaxdropWarning, check_choice, listed, warn
+from jaxdrop.errors import (
+    Conflict,
+    InputError,
+    JaxdropWarning,
+    cause_of,
+    check_choice,
+    listed,
+    warn,
+)
 from jaxdrop.store.folder import check_writable, folder_for, given_or_temporary, locked
 from jaxdrop.store.manifest import MANIFEST, Recorded, SuiteManifest
 from jaxdrop.store.points import Point
 from jaxdrop.store.stored import StoredRuns
 from jaxdrop.sweeps import suite
 from jaxdrop.sweeps.capacity import check_disk
-from jaxdrop.sweeps.execute import AHEAD, Callback, compile_ahead, execute
+from jaxdrop.sweeps.execute import Callback, execute
 from jaxdrop.sweeps.plan import Plan, plan
 from jaxdrop.sweeps.points import Static, check_names
-from jaxdrop.sweeps.program import MOST_PROGRAMS
 from jaxdrop.sweeps.spec import Build, spec_of
 
 Arguments = Mapping[str, Any]  # Those of `sweep` for one data set.
-_OF_THE_WHOLE_STUDY = ("workdir", "callback", "on_plan", "dry_run")
-_PLANS_A_COMPILATION = 4  # Planning four data sets takes about as long as compiling for one.
 
 
 def sweep(
@@ -55,6 +60,7 @@ def sweep(
     margin: float | None = None,
     tune: Collection[str] | None = None,
     on_plan: Callable[[Plan], None] | None = None,
+    on_end: Callable[[Plan], None] | None = None,
     dry_run: bool = False,
     flags: Sequence[str] = (),
     sources: Mapping[str, bytes] | None = None,
@@ -78,7 +84,8 @@ def sweep(
         static: Float settings to compile in, or a function from a point to their names.
         max_parallel: The most runs in a chunk, in place of the planner's choice.
         eval_every: Epochs between evaluations; by default a tenth of the run.
-        callback: Gets a list of rows, as dicts, whenever a chunk is evaluated.
+        callback: Gets a list of rows, as dicts, whenever a chunk is evaluated. It is called
+            in the chunk's thread, one call at a time, and the chunk waits for it.
         precision: As `Recipe.precision`.
         shard: `(I, N)`: train only share I of N of the seeds, in a subfolder.
         deterministic: Makes a GPU repeat its results bit for bit, at some cost in speed.
@@ -93,6 +100,7 @@ def sweep(
             takes its best on validation data. Raising it trains only the new ones.
         baseline, margin, tune: As in `report`, for which the folder remembers them too.
         on_plan: Gets each data set's plan, with its `folder` and `runs_left`, before any trains.
+        on_end: Gets each data set's plan again, once its runs have ended.
         dry_run: Checks and plans everything, but trains and writes nothing.
         flags: The flags that ask for this sweep, to keep in `flags.txt`. With them, progress is
             printed as plain lines where there is no terminal for a bar.
@@ -111,9 +119,34 @@ def sweep(
     >>> len(results.to_dataframe()), results.run(learning_rate=0.1, seed=2).predictions.shape
     (12, (360, 10))
     """
-    sources = _file_of(build) if sources is None else sources
-    # So far the only local variables are the arguments.
-    shared = {k: v for k, v in locals().items() if k not in _OF_THE_WHOLE_STUDY}
+    shared = {
+        "build": build,
+        "points": points,
+        "data": data,
+        "seeds": seeds,
+        "epochs": epochs,
+        "static": static,
+        "max_parallel": max_parallel,
+        "eval_every": eval_every,
+        "precision": precision,
+        "shard": shard,
+        "deterministic": deterministic,
+        "save_weights": save_weights,
+        "save_predictions": save_predictions,
+        "build_version": build_version,
+        "folds": folds,
+        "metric": metric,
+        "select": select,
+        "covers": covers,
+        "trials": trials,
+        "baseline": baseline,
+        "margin": margin,
+        "tune": tune,
+        "flags": flags,
+        "sources": _file_of(build) if sources is None else sources,
+        "respell": respell,
+        "recorded": recorded,
+    }
     is_suite = isinstance(data, Mapping)
     by_name = _each_data_set(shared) if is_suite else {"": shared}
     root = given_or_temporary(workdir)
@@ -127,12 +160,13 @@ def sweep(
         old = [] if dry_run else [f for f in (*own, *folders.values()) if f.exists()]
         for folder in old:
             locks.enter_context(locked(folder))
-        plans, failed = _plan_each(by_name, folders, compiles=not dry_run)
+        plans, failed = _plan_each(by_name, folders)
         if is_suite:
             suite.check_together(root, plans, baseline)
-        for made in plans if on_plan else ():
-            on_plan(made)  # type: ignore[misc]
-        check_disk([(made.spec, made.runs_left) for made in plans], root)
+        if on_plan:
+            for planned in plans:
+                on_plan(planned)
+        check_disk([(planned.spec, planned.runs_left) for planned in plans], root)
         if dry_run:
             why = {name: str(error) for name, error in failed.items()}
             return _results(root, plans, SuiteManifest(failed=why) if is_suite else None)
@@ -140,8 +174,8 @@ def sweep(
         if is_suite:
             _claim([folder for folder in own if folder not in old], locks)
             suite.begin(root, plans, failed, shared)
-        _claim([made.folder for made in plans if made.folder not in old], locks)
-        if late := execute(plans, callback):
+        _claim([planned.folder for planned in plans if planned.folder not in old], locks)
+        if late := execute(plans, callback, on_end):
             if is_suite:
                 suite.note_failures(root, late)
             _go_on_without(late, others=len(plans) > len(late))
@@ -170,10 +204,10 @@ def _each_data_set(shared: Arguments) -> dict[str, Arguments | InputError]:
 
 
 def _plan_each(
-    by_name: Mapping[str, Arguments | InputError], folders: Mapping[str, Path], compiles: bool
+    by_name: Mapping[str, Arguments | InputError], folders: Mapping[str, Path]
 ) -> tuple[list[Plan], dict[str, Exception]]:
-    """The plans, and why each data set that has none failed. The first ones compile meanwhile."""
-    plans, failed = [], dict[str, Exception]()
+    """The plans, and why each data set that has none failed."""
+    plans, failed, checked = [], dict[str, Exception](), set[tuple]()
     for name, arguments in by_name.items():
         if isinstance(arguments, InputError):
             failed[name] = arguments
@@ -182,14 +216,11 @@ def _plan_each(
             spec = spec_of(bool(name), **arguments)
             for point in spec.points if name else ():
                 check_names(point, ["dataset"])
-            plans.append(plan(name, spec, folders[name]))
+            plans.append(plan(name, spec, folders[name], checked))
         except (Conflict, OSError, JaxdropWarning):
             raise
         except Exception as error:  # A user's code may fail on some data only.
             failed[name] = error
-        if compiles and len(by_name) > AHEAD:
-            queue = [(plan, jobs) for plan in plans for jobs in plan.jobs.values()]
-            compile_ahead(queue, min(1 + len(plans) // _PLANS_A_COMPILATION, MOST_PROGRAMS))
     _go_on_without(failed, others=bool(plans))
     return plans, failed
 
@@ -198,7 +229,7 @@ def _go_on_without(failed: Mapping[str, Exception], others: bool) -> None:
     """Names the failures. Without `others` to go on with, the last one is raised."""
     by_cause: dict[str, list[str]] = {}
     for name, error in failed.items():
-        by_cause.setdefault(str(error), []).append(name)
+        by_cause.setdefault(cause_of(error), []).append(name)
     last = None if others else failed[by_cause.popitem()[1][0]]
     for cause, names in by_cause.items():
         warn(f"{listed(names)} failed{', and the others go on' if others else ''}: {cause}")

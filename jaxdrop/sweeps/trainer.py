@@ -1,27 +1,27 @@
 """A chunk while it trains: stepping its runs, scoring them, and saving and restoring them."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 
 import jax
 import numpy as np
 
-from jaxdrop.analysis.criterion import best_position
-from jaxdrop.core import trees
+from jaxdrop.core import streams, trees
 from jaxdrop.core.model import Tree
 from jaxdrop.store import chunk as chunk_file
-from jaxdrop.store.chunk import Rows
+from jaxdrop.store.chunk import RunArrays
 from jaxdrop.store.files import Arrays
 from jaxdrop.store.points import Row
-from jaxdrop.sweeps.divergence import Reached, ceiling_for
+from jaxdrop.store.run import best_position
+from jaxdrop.sweeps.jobs import Job
 from jaxdrop.sweeps.joining import changed_build
-from jaxdrop.sweeps.plan import Job
-from jaxdrop.sweeps.program import ROWS, Program
+from jaxdrop.sweeps.one_run import Carry, Given, Reached, Span
+from jaxdrop.sweeps.program import Per, Program
 from jaxdrop.sweeps.slots import Slots, is_key, slots_of
-from jaxdrop.sweeps.trace import Carry, Inputs
-from jaxdrop.sweeps.winners import Winners
-from jaxdrop.training.draws import Draws
+
+DIVERGED_RATIO = 1000
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -32,21 +32,19 @@ class Trainer:
         history: `[runs, evaluations]` arrays. Epoch 0 marks an evaluation that a run lacks.
         best: With `select="best"`, what each run saves of its best epoch so far.
         outcome: What the runs would save of the latest evaluation, on the devices.
-        draws: Of the steps around the current one.
         reached: What the latest call of `train` found.
     """
 
     job: Job
     program: Program
     slots: Slots
-    inputs: Inputs
+    given: Given
     carry: Carry
     history: Arrays
     initial_loss: np.ndarray
     step: int = 0
     best: Arrays = dataclasses.field(default_factory=dict)
     outcome: Tree = None
-    draws: Draws | None = None
     reached: Reached | None = None
 
     @property
@@ -70,27 +68,22 @@ class Trainer:
         # Several devices could stop at different epochs, so with those a call ends at each.
         epochs = program.spec.epochs_between_evaluations(family.epochs)
         pause = family.steps_per_epoch * (epochs if program.mesh.size == 1 else 1)
-        ends = [n - self.step % n for n in (pause, family.steps_drawn, family.steps)]
-        if self.draws is None or not self.step % family.steps_drawn:
-            first = np.int32(self.step - self.step % family.steps_drawn)
-            examples = np.int32(len(family.data.train.x))
-            keys = np.asarray(self.carry.state.key)[:, 0].copy()
-            inputs = Inputs(self.inputs.seed, {}, [], keys, step=first, examples=examples)
-            self.draws = program.compiled("draw")(None, inputs)
-        inputs = self.inputs._replace(
+        stop = min(self.step + most, (self.step // pause + 1) * pause, family.steps)
+        ceiling = np.where(self.alive, _ceiling_for(self.initial_loss), np.inf)
+        span = Span(
             step=np.int32(self.step),
-            count=np.int32(min(most, *ends)),
-            draws=self.draws,
-            ceiling=self.slots.spread(np.where(self.alive, ceiling_for(self.initial_loss), np.inf)),
+            key=np.asarray(self.carry.state.key)[:, 0].copy(),
+            stop=np.int32(stop),
+            ceiling=self.slots.spread(ceiling),
         )
         self.outcome, before = None, self.step
-        self.carry, reached = program.compiled("train")(self.carry, inputs)
+        self.carry, reached = program.compiled("advance")(self.carry, self.given, span)
         self.reached = Reached(*map(self.slots.gather, reached))
         self.step = int(self.reached.step[0])
         return self.step - before
 
     def evaluate(self) -> Arrays:
-        metrics, self.outcome = self.program.compiled("evaluate")(self.carry, self.inputs)
+        metrics, self.outcome = self.program.compiled("score")(self.carry, self.given)
         return jax.tree.map(self.slots.gather, metrics)
 
     def end_epoch(self) -> list[Row]:
@@ -106,7 +99,7 @@ class Trainer:
         means = {
             k: self.slots.gather(v) / family.steps_per_epoch for k, v in self.carry.sums.items()
         }
-        ceiling = ceiling_for(self.initial_loss)
+        ceiling = _ceiling_for(self.initial_loss)
         scores = self.evaluate()
         losses = [scores[f"{split}_loss"] for split in self.program.spec.splits.info.sizes]
         healthy = finite & np.isfinite(losses).all(axis=0) & (scores["train_loss"] <= ceiling)
@@ -126,12 +119,12 @@ class Trainer:
             if recorded[run]
         ]
 
-    def save(self, path: Path, winners: Winners | None) -> None:
-        """In a search, only `winners` keep their weights once they are finished."""
+    def save(self, path: Path, with_weights: Sequence[int] | None) -> None:
+        """`with_weights` are the runs that keep their weights, if not all do."""
         spec, finished = self.program.spec, self.finished
         state = self._rows(_by_name(self.carry)) if spec.save_weights or not finished else {}
-        last: Rows = {}
-        best: Rows = dict(self.best)
+        last: RunArrays = {}
+        best: RunArrays = dict(self.best)
         if finished:
             ids = {seed: spec.splits.test_ids(seed) for seed, _ in self.job.chunk.rows}
             last = self._rows(self.outcome)
@@ -139,9 +132,6 @@ class Trainer:
                 last[f"examples/{name}"] = [ids[seed][name] for seed in self.job.chunk.seeds]
             state, last, best = map(self._without_diverged, (state, last, best))
             state["step"] = self.history["epoch"].max(axis=1) * self.job.family.steps_per_epoch
-        with_weights = None
-        if winners and finished:
-            with_weights = winners.among(self.job.chunk, chunk_file.by_run(self.history))
         chunk_file.save(
             path,
             finished=finished,
@@ -152,8 +142,6 @@ class Trainer:
             best=best,
             with_weights=with_weights,
         )
-        if winners:
-            winners.delete_beaten()
 
     def _keep_if_best(self, metric: str, candidates: np.ndarray) -> None:
         values = self.history[f"validation_{metric}"]
@@ -172,7 +160,7 @@ class Trainer:
             for run in improved:
                 array[run] = now[name][run]
 
-    def _without_diverged(self, arrays: Rows) -> Rows:
+    def _without_diverged(self, arrays: RunArrays) -> RunArrays:
         """A diverged run went on with its neighbours, so where it ended means nothing."""
 
         def blanked(rows: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
@@ -183,27 +171,56 @@ class Trainer:
 
         return {name: blanked(rows) for name, rows in arrays.items()}
 
-    def _rows(self, tree: Tree) -> Rows:
+    def _rows(self, tree: Tree) -> RunArrays:
         return {name: self.slots.views(array) for name, array in trees.flatten(tree).items()}
 
 
-def start(job: Job, program: Program, data: list[jax.Array]) -> Trainer:
-    """From the job's saved runs, or else from its seeds. `data` is on the devices already."""
+def shared_data(program: Program) -> Tree:
+    """On the devices, for all chunks. None if each seed has data of its own."""
+    splits, train_size = program.spec.splits, program.family.point.get("train_size")
+    return None if splits.by_seed else program.place(splits.for_training(1, train_size), Per.CHUNK)
+
+
+def _data_of_seeds(program: Program, seeds: Sequence[int]) -> Tree:
+    """On the devices. `seeds` are those of a chunk's rows."""
+    splits, train_size = program.spec.splits, program.family.point.get("train_size")
+    shapes, structure = jax.tree.flatten(program.family.given.data)
+    height = program.chunk.height
+    stacks = [np.empty((height, *leaf.shape), leaf.dtype) for leaf in shapes]
+    of_rows = np.pad(seeds, (0, height - len(seeds)), mode="edge")
+    for seed in set(seeds):
+        leaves = jax.tree.leaves(splits.for_training(seed, train_size))
+        for stack, leaf in zip(stacks, leaves, strict=True):
+            stack[of_rows == seed] = leaf
+    return program.place(jax.tree.unflatten(structure, stacks), Per.SEED)
+
+
+def start(job: Job, program: Program, data: Tree) -> Trainer:
+    """From the job's saved runs, or else from its seeds. `data` is that of `shared_data`."""
     slots, runs = slots_of(job.chunk), len(job.settings)
-    seeds = np.array(job.chunk.seeds, np.uint32)[slots.runs[:, 0]]
-    traced = list(map(job.family.values_of, job.settings))
-    values = jax.tree.map(lambda *column: slots.spread(np.array(column, np.float32)), *traced)
-    inputs = Inputs(program.place(seeds, ROWS), program.place(values, ROWS), data)
+    if data is None:
+        data = _data_of_seeds(program, [seed for seed, _ in job.chunk.rows])
+
+    def placed(per: Per, of_runs: np.ndarray) -> jax.Array:
+        of_slots = slots.spread(of_runs)
+        return program.place(of_slots if per is Per.RUN else of_slots[:, 0], per)
+
+    columns = jax.tree.map(lambda *column: np.array(column, np.float32), *job.values)
+    values = {
+        name: jax.tree.map(functools.partial(placed, per), columns[name])
+        for name, per in program.given_per.values.items()
+    }
+    roots = np.stack([_root_of(seed) for seed in job.chunk.seeds])
+    given = Given(placed(Per.SEED, roots), values, data)
     if job.saved:
-        trainer = _restored(job, program, slots, inputs)
+        trainer = _restored(job, program, slots, given)
     else:
-        draws = program.compiled("draw_start")(None, Inputs(inputs.seed, {}, []))
         trainer = Trainer(
             job=job,
             program=program,
             slots=slots,
-            inputs=inputs,
-            carry=program.compiled("start")(None, inputs._replace(draws=draws)),
+            given=given,
+            carry=program.compiled("start")(given),
             history={"epoch": np.empty((runs, 0), np.int32), "diverged": np.empty((runs, 0), bool)},
             initial_loss=np.empty(runs),
         )
@@ -213,7 +230,12 @@ def start(job: Job, program: Program, data: list[jax.Array]) -> Trainer:
     return trainer
 
 
-def _restored(job: Job, program: Program, slots: Slots, inputs: Inputs) -> Trainer:
+@functools.lru_cache(maxsize=1024)
+def _root_of(seed: int) -> np.ndarray:
+    return np.asarray(jax.jit(streams.seed_root)(np.uint32(seed)))
+
+
+def _restored(job: Job, program: Program, slots: Slots, given: Given) -> Trainer:
     family, runs = job.family, len(job.settings)
     like = trees.flatten(_by_name(family.carry))
 
@@ -222,8 +244,8 @@ def _restored(job: Job, program: Program, slots: Slots, inputs: Inputs) -> Train
         if is_key(like[name]):
             array = jax.random.wrap_key_data(array, dtype=like[name].dtype)
         if (array.shape[2:], array.dtype) != (like[name].shape, like[name].dtype):
-            raise changed_build(program.spec, family, "model or optimiser state")
-        return jax.block_until_ready(program.place(array, ROWS))
+            raise changed_build(program.spec, family.point["arm"], "model or optimiser state")
+        return jax.block_until_ready(program.place(array, Per.RUN))
 
     saved: dict[str, Tree] = {"state": {}, "history": {}, "best": {}, "initial_loss": {}}
     for group, name, rows in chunk_file.checkpoint(job.saved):
@@ -231,14 +253,14 @@ def _restored(job: Job, program: Program, slots: Slots, inputs: Inputs) -> Train
     # A shorter run that diverged stopped at another step.
     state = saved["state"] | {"step": on_devices("step", np.full(runs, job.step, np.int32))}
     if like.keys() - state.keys():
-        raise changed_build(program.spec, family, "optimiser state")
+        raise changed_build(program.spec, family.point["arm"], "optimiser state")
     fields = trees.unflatten(_by_name(family.carry), state)
     sums = fields.pop("sums")
     return Trainer(
         job=job,
         program=program,
         slots=slots,
-        inputs=inputs,
+        given=given,
         carry=Carry(family.carry.state.replace(**fields), sums),
         history=_without_extra_evaluations(saved["history"], program, job),
         initial_loss=saved["initial_loss"]["initial_loss"],
@@ -253,6 +275,13 @@ def _without_extra_evaluations(history: Arrays, program: Program, job: Job) -> A
         return history
     kept = _is_due(program, history["epoch"]) | history["diverged"]
     return history | {"epoch": np.where(kept, history["epoch"], 0)}
+
+
+def _ceiling_for(initial_loss: np.ndarray) -> np.ndarray:
+    """The finite loss above which a run has diverged. A user's loss may start at or below zero."""
+    with np.errstate(over="ignore"):
+        ceiling = DIVERGED_RATIO * np.where(initial_loss > 0, initial_loss, 1 - initial_loss)
+    return np.nan_to_num(ceiling.astype(np.float32), nan=-np.inf)
 
 
 def _is_due(program: Program, epoch: np.ndarray) -> np.ndarray:

@@ -14,8 +14,8 @@ from jaxdrop.core.metrics import as_metrics
 from jaxdrop.core.tasks import PADDING, TASKS
 from jaxdrop.data.dataset import Dataset, reported_targets
 from jaxdrop.errors import InputError
+from jaxdrop.sweeps.family import Family
 from jaxdrop.sweeps.spec import Spec
-from jaxdrop.sweeps.trace import Family
 from jaxdrop.training.evaluation import metric_arguments
 
 _MOST_OUTPUTS = 10**7
@@ -27,7 +27,9 @@ def trivial_scores(spec: Spec, families: Collection[Family]) -> dict[str, dict[s
     own = {k for k in ("loss", "error") if any(f.signature[k] != "default" for f in families)}
     # The metric is tried once for each meaning. Of ours, only AUC may lack a value.
     meanings = {(f.signature.get(part), f.signature["error"]): f for f in families}.values()
-    tried = [f for f in meanings if part in f.signature and spec.metric in ("auc", *f.own_metrics)]
+    tried = [
+        f for f in meanings if part in f.signature and spec.metric in ("auc", *f.facts.user_metrics)
+    ]
     metrics = {family: _metric_of(family, spec.metric) for family in tried}
     for seed in spec.seeds if spec.splits.by_seed else [1]:
         data, whose = spec.splits.for_seed(seed), f"seed {seed}'s" if spec.splits.by_seed else "the"
@@ -73,9 +75,9 @@ def _tried(
     fitted = data.preprocessing.replace(encoding=(), origins=(), usual=())
     units = units.replace(preprocessing=fitted)
     for split, (_, targets) in data.splits.items():
-        if split == "train" or len(targets) * family.outputs.size > _MOST_OUTPUTS:
+        if split == "train" or len(targets) * family.facts.outputs.size > _MOST_OUTPUTS:
             continue
-        random = rng.normal(size=(len(targets), *family.outputs.shape[1:]))
+        random = rng.normal(size=(len(targets), *family.facts.outputs.shape[1:]))
         guess = np.broadcast_to(_guessed_outputs(data, random.shape), random.shape)
         of_guess, of_random = metric(jnp.stack([guess, random]), targets, units).tolist()
         if np.isfinite(of_guess):

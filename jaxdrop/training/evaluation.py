@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxdrop import limits
 from jaxdrop.core import streams
@@ -19,18 +18,16 @@ from jaxdrop.core.metrics import (
     perplexity_scores,
     weighted_scores,
 )
-from jaxdrop.core.model import Batch, Masks, Metrics, Model, Params, Tree
+from jaxdrop.core.model import Batch, Masks, Metrics, Model, Tree
 from jaxdrop.core.noise import own_dropout
 from jaxdrop.core.tasks import default_error, default_loss, named, task_of
 from jaxdrop.data.dataset import Dataset, reported_targets
 from jaxdrop.errors import InputError
 from jaxdrop.training import masking
-from jaxdrop.training.optimizer import scored_params
-from jaxdrop.training.step import Recipe, TrainState, checked_loss
+from jaxdrop.training.step import Recipe, TrainState, checked_loss, scored
 
 BLOCK = 1000  # Examples at a time, which bounds the memory that evaluation needs.
 _BLOCK_OUTPUTS = 250_000  # Likewise, where there are many classes.
-_ONE_PASS_NUMBERS = 2**18  # Inputs and outputs of all splits. More are not worth copying together.
 
 Outputs = Callable[[jax.Array, jax.Array], jax.Array]  # (row numbers, x) -> outputs
 
@@ -114,48 +111,15 @@ def evaluate_splits(state: TrainState, recipe: Recipe, data: Dataset) -> Evaluat
     A regression's loss and predictions are standardised, and its other metrics are not.
     """
     outputs = _outputs(state, recipe, None, 1, 0)
-    score = _score_in_one_pass if _fit_one_pass(recipe, data) else _score_in_turn
-    found = score(recipe, outputs, data)
-    metrics = {f"{split}_{k}": v for split in found for k, v in found[split].metrics.items()}
-    return found.get("test", Evaluation({}, {}, None))._replace(metrics=metrics)
-
-
-def _score_in_turn(recipe: Recipe, outputs: Outputs, data: Dataset) -> dict[str, Evaluation]:
-    found = {}
-    for name, batch in data.splits.items():
-        padding = data.paddings[name] if data.paddings else None
+    metrics: Metrics = {}
+    of_test = Evaluation({}, {}, None)
+    for split, batch in data.splits.items():
+        padding = data.paddings[split] if data.paddings else None
         mask = jnp.arange(len(batch.x)) < len(batch.x) - padding.rows if padding else None
-        found[name] = _score(recipe, outputs, batch, data, mask, padding.most if padding else 0)
-    return found
-
-
-def _fit_one_pass(recipe: Recipe, data: Dataset) -> bool:
-    """A user's function may look across the rows that it gets, so it gets one split at a time."""
-    is_ours = (recipe.model.loss, recipe.model.error) == (default_loss, default_error)
-    is_ours &= all(isinstance(metric, Linearised) for metric in recipe.metrics.values())
-    numbers = sum(x.size + len(x) * data.num_classes for x, _ in data.splits.values())
-    return is_ours and numbers <= _ONE_PASS_NUMBERS and not named(recipe.task).large_outputs
-
-
-def _score_in_one_pass(recipe: Recipe, outputs: Outputs, data: Dataset) -> dict[str, Evaluation]:
-    """`_score_in_turn`, with half as much to compile: each split is a mask over all the rows."""
-    sizes = np.array([len(batch.x) for batch in data.splits.values()])
-    starts, rows = sizes.cumsum() - sizes, jnp.arange(sizes.sum())[None]
-    padded = jnp.array([data.paddings[name].rows if data.paddings else 0 for name in data.splits])
-    masks = (starts[:, None] <= rows) & (rows < (starts + sizes - padded)[:, None])
-    joined = jax.tree.map(lambda *parts: jnp.concatenate(parts), *data.splits.values())
-    row_in_split = jnp.concatenate([jnp.arange(size) for size in sizes])
-
-    def score(mask: jax.Array) -> Evaluation:
-        return _score(recipe, lambda rows, x: outputs(row_in_split[rows], x), joined, data, mask)
-
-    def part(i: int, found: Evaluation) -> Evaluation:
-        """A metric is `[splits]`. Scores and predictions are `[splits, all rows, ...]`."""
-        own = slice(starts[i], starts[i] + sizes[i])
-        return jax.tree.map(lambda array: array[i, own] if array.ndim > 1 else array[i], found)
-
-    found = jax.vmap(score)(masks)
-    return {name: part(i, found) for i, name in enumerate(data.splits)}
+        evaluation = _score(recipe, outputs, batch, data, mask, padding.most if padding else 0)
+        metrics |= {f"{split}_{name}": value for name, value in evaluation.metrics.items()}
+        of_test = evaluation if split == "test" else of_test
+    return of_test._replace(metrics=metrics)
 
 
 @jax.default_matmul_precision("float32")
@@ -202,8 +166,11 @@ def _score(
         scores.setdefault("perplexity", perplexity_scores(scores["loss"], counted))
     for name, metric in metrics.items():
         pair = metric_arguments(metric, model, y, targets, data)
-        found = metric.over(*pair, counted, most_padding)
-        (scores if found.ndim else values)[name] = found.mean(axis=1) if found.ndim > 1 else found
+        result = metric.over(*pair, counted, most_padding)
+        if result.ndim:
+            scores[name] = result.mean(axis=1) if result.ndim > 1 else result
+        else:
+            values[name] = result
         if isinstance(metric, Linearised) and metric.bias:
             extras[f"{name}/bias"] = metric.bias(*pair, counted)
     values |= {name: jnp.mean(v, dtype=jnp.float32, where=mask) for name, v in scores.items()}
@@ -252,13 +219,6 @@ def _one_a_row(scores: jax.Array, rows: int) -> jax.Array:
     return jnp.broadcast_to(scores, (rows,))
 
 
-def weights_to_score(state: TrainState, recipe: Recipe) -> Params:
-    """`state.params` itself, unless the recipe or a schedule-free rule has others."""
-    if recipe.scored_params:
-        return recipe.scored_params(state)
-    return scored_params(state.params, state.opt_state)
-
-
 def _outputs(
     state: TrainState, recipe: Recipe, key: jax.Array | None, samples: int, examples: int
 ) -> Outputs:
@@ -266,7 +226,7 @@ def _outputs(
     if samples < 1 or (samples > 1 and key is None):
         raise InputError(f"samples is {samples}. Give 1, or more together with a key.")
     limits.check(samples, limits.SAMPLES, "samples", "Use fewer.")
-    model, params = recipe.model, weights_to_score(state, recipe)
+    model, (params, buffers) = recipe.model, scored(state, recipe)
     noise = recipe.noise_at(jnp.maximum(state.step - 1, 0))  # The one that it last trained with.
     if key is not None and noise is None:
         noise = own_dropout(model.sites)
@@ -275,7 +235,7 @@ def _outputs(
         weights, masks = masking.apply_to_weights(model, noise, params, masks)
         with jax.default_matmul_precision("float32"):
             return model.forward(
-                weights, state.buffers, example[None], masks=masks, key=key, train=False
+                weights, buffers, example[None], masks=masks, key=key, train=False
             )[0][0]
 
     if key is None or noise is None:

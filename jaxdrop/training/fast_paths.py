@@ -1,20 +1,16 @@
-"""Faster ways to take the plain step, and the choice among them. Tests hold them equal to it."""
+"""A faster way to take the plain step, where it fits. Tests hold the two equal."""
 
 import dataclasses
 
 import jax
 import jax.numpy as jnp
 import optax
-from jax.extend.core import ClosedJaxpr
 
 from jaxdrop.core import streams
-from jaxdrop.core.jaxprs import treats_rows_alone
 from jaxdrop.core.masked import freezes
 from jaxdrop.core.mlp import is_plain_stack
-from jaxdrop.core.model import Batch, Metrics, Params
-from jaxdrop.core.noise import FromBits
+from jaxdrop.core.model import Batch, Metrics
 from jaxdrop.core.objectives import mean_loss
-from jaxdrop.core.tasks import default_loss
 from jaxdrop.errors import InputError
 from jaxdrop.training import masking
 from jaxdrop.training.step import (
@@ -26,44 +22,7 @@ from jaxdrop.training.step import (
     init_state,
     plain_gradient,
     rounded,
-    transformed,
 )
-
-
-def next_weights(state: TrainState, recipe: Recipe) -> Params:
-    """The kernel that updates a weight can round it too, which spares reading it again."""
-    is_rounded = recipe.step is dense_step and recipe.precision == "bfloat16"
-    return rounded(state.params, recipe) if is_rounded else None
-
-
-def ignores_filler(state: TrainState, recipe: Recipe, split: Batch) -> bool:
-    """Whether an epoch's last batch may be filled up with examples that do not count.
-
-    That spares compiling a second step. Nothing may then pass between a batch's examples, or
-    depend on their number.
-    """
-    if not (plain := _is_plain(recipe, state)) or recipe.transform is None:
-        return plain
-    if jax.config.values["jax_disable_jit"]:  # The transform may then look at its values.
-        return False
-
-    def traced(rows: int) -> ClosedJaxpr:
-        batch = tuple(jax.ShapeDtypeStruct((rows, *a.shape[1:]), a.dtype) for a in split)
-        return jax.make_jaxpr(lambda key, batch: transformed(key, recipe, batch))(key, batch)
-
-    size, key = int(recipe.batch_size), streams.stream(state.key, streams.TRANSFORM)
-    return treats_rows_alone(traced(len(split[0]) % size), traced(size))
-
-
-def _is_plain(recipe: Recipe, state: TrainState) -> bool:
-    """Whether the loss, the model and the noise are ours, and treat each example alone."""
-    model, noise = recipe.model, recipe.noise_at(state.step)
-    return (
-        (recipe.step, recipe.objective) == (dense_step, mean_loss)
-        and model.loss is default_loss
-        and is_plain_stack(model)
-        and (noise is None or (isinstance(noise.sample, FromBits) and not noise.over_weights))
-    )
 
 
 def with_fastest_step(recipe: Recipe) -> Recipe:

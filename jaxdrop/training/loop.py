@@ -1,32 +1,25 @@
-"""Steps into epochs, and epochs into a run."""
+"""Steps into epochs, and epochs into a run. `train` and a sweep share `train_epoch`."""
 
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Callable, Iterable
 from typing import Literal
 
 import jax
 import jax.numpy as jnp
 
+from jaxdrop.core import streams
 from jaxdrop.core.model import Batch, Metrics, Tree
 from jaxdrop.core.tasks import default_loss
 from jaxdrop.data.dataset import SPLITS, Dataset
 from jaxdrop.errors import warn
-from jaxdrop.training.draws import Draws, drawer_for, with_stored_draws
 from jaxdrop.training.evaluation import evaluate_splits
-from jaxdrop.training.fast_paths import ignores_filler, next_weights
 from jaxdrop.training.fit import check_forward, trace_forward, with_task
 from jaxdrop.training.probes import TAKEN_NAMES, is_column, probed
-from jaxdrop.training.step import (
-    Recipe,
-    TrainState,
-    dense_step,
-    prepared_step,
-    train_step,
-    transformed,
-)
+from jaxdrop.training.step import Recipe, TrainState, rounded, train_step
 
 STEP_METRICS = ("loss", "frozen_fraction")
-_BLOCK_SIZES = range(16, 33)
 _FEW_EXAMPLES = 16  # With fewer, a batch's statistics spoil its step and the running ones.
+_BLOCK_SIZES = range(16, 33)
 
 Index = int | jax.Array
 
@@ -40,93 +33,114 @@ def train(
     `validation_error`; the epoch's mean of `frozen_fraction` and of a step's own metrics; and the
     recipe's probes.
     """
-    recipe = with_task(recipe, data)
+    recipe, root = with_task(recipe, data), state.key
     if recipe.model.loss is default_loss:  # A loss of one's own may take any outputs.
         check_forward(recipe, trace_forward(recipe.model, state, data), data)
     steps = steps_per_epoch(len(data.train.x), recipe.batch_size)
-    zeros = zero_sums(state, recipe, data.train)
-    drawer = drawer_for(state, recipe, len(data.train.x))
+    _, of_a_step = jax.eval_shape(train_step, state, recipe, first_batch(recipe, data))
+    zeros = zero_sums(summed_metrics(of_a_step))
 
     def epoch(state: TrainState, _: None) -> tuple[TrainState, Metrics]:
-        numbers = state.step + jnp.arange(steps, dtype=jnp.int32)
-        draws = drawer(state.key, numbers, len(data.train.x), skipped=state.step % steps)
-        state, sums = take_steps(state, zeros, recipe, data.train, draws, 0, steps)
+        state, sums = train_epoch(state, zeros, recipe, data.train, root, 0, steps)
         means = {name: total / steps for name, total in sums.items() if name != "loss"}
-        return state, evaluate_splits(state, recipe, data).metrics | means | probed(
-            state, recipe, data
-        )
+        metrics = evaluate_splits(state, recipe, data).metrics
+        return state, metrics | means | probed(state, recipe, data)
 
     return jax.lax.scan(epoch, state, length=epochs)
+
+
+def train_epoch(
+    state: TrainState,
+    sums: Metrics,
+    recipe: Recipe,
+    split: Batch,
+    root: jax.Array,
+    start: Index,
+    stop: Index,
+    *,
+    in_blocks: bool = False,
+) -> tuple[TrainState, Metrics]:
+    """Takes steps `start` to `stop` of the state's epoch, and adds their metrics to `sums`.
+
+    Args:
+        root: The run's key, from which each epoch's order of the examples follows.
+        start, stop: They may be traced, so that a sweep can pause anywhere in one program.
+        in_blocks: Loop in the way that suits a GPU. The result is the same.
+    """
+    x, targets = map(jnp.asarray, split)
+    examples, size = len(x), batch_size_of(recipe, len(x))
+
+    @jax.jit  # `vmap` goes over a loop's body several times, but over a jitted function only once.
+    def step(carry: Tree, batch: Batch) -> Tree:
+        state, sums, weights = carry
+        ready = dataclasses.replace(recipe, _rounded=(state.params, weights))
+        state, metrics = train_step(state, ready, batch)
+        sums = {name: total + jnp.float32(metrics.get(name, 0)) for name, total in sums.items()}
+        return state, sums, _rounded_ahead(state, recipe)
+
+    carry = state, sums, _rounded_ahead(state, recipe)
+    if size == examples:
+        return step(carry, (x, targets))[:2]
+
+    epoch = state.step // steps_per_epoch(examples, size)
+    order = streams.permutations(streams.stream(root, streams.ORDER, epoch), 1, examples)[0]
+
+    def step_on(rows: jax.Array, carry: Tree) -> Tree:
+        return step(carry, (x.at[rows].get(mode="clip"), targets.at[rows].get(mode="clip")))
+
+    def whole_step(i: Index, carry: Tree) -> Tree:
+        return step_on(jax.lax.dynamic_slice_in_dim(order, i * size, size), carry)
+
+    whole_batches, left_over = divmod(examples, size)
+    if jax.tree.leaves(state.buffers) and 0 < left_over < min(_FEW_EXAMPLES, size / 2):
+        # BatchNorm needs more rows. The slice stops at the end, so it takes the last `size`.
+        whole_batches, left_over = whole_batches + 1, 0
+    end = min(stop, whole_batches) if isinstance(stop, int) else jnp.minimum(stop, whole_batches)
+    if in_blocks:
+        carry = _loop_in_blocks(start, end, whole_step, carry, _block_size(whole_batches))
+    else:
+        carry = jax.lax.fori_loop(start, end, whole_step, carry)
+    if left_over:
+        # This loop has at most one turn. Unlike a conditional, it updates the state in place.
+        last_rows = order[-left_over:]
+        carry = jax.lax.fori_loop(whole_batches, stop, lambda _, c: step_on(last_rows, c), carry)
+    return carry[:2]
 
 
 def steps_per_epoch(examples: int, batch_size: int | Literal["full"]) -> int:
     return 1 if batch_size == "full" else -(-examples // batch_size)
 
 
-def take_steps(
-    state: TrainState,
-    sums: Metrics,
-    recipe: Recipe,
-    split: Batch,
-    draws: Draws,
-    start: Index,
-    stop: Index,
-    offset: Index = 0,
-) -> tuple[TrainState, Metrics]:
-    """Takes steps `start` to `stop` of the current epoch, and adds their metrics to `sums`.
+def batch_size_of(recipe: Recipe, examples: int) -> int:
+    return examples if recipe.batch_size == "full" else min(int(recipe.batch_size), examples)
 
-    Step `i` has row `offset + i` of the `draws`. The bounds may be traced, so that a sweep can
-    pause anywhere in one compiled program.
-    """
-    x, targets = map(jnp.asarray, split)
-    transform = with_stored_draws(lambda key, batch: transformed(key, recipe, batch))
 
-    def drawn(i: Index) -> Draws:
-        return jax.tree.map(
-            lambda rows: jax.lax.dynamic_index_in_dim(rows, offset + i, keepdims=False), draws
-        )
+def first_batch(recipe: Recipe, data: Dataset) -> Batch:
+    size = batch_size_of(recipe, len(data.train.x))
+    return data.train.x[:size], data.train.labels[:size]
 
-    def step(i: Index, carry: Tree, batch: Batch, counted: jax.Array | None = None) -> Tree:
-        (state, sums, weights), (_, bits, key) = carry, drawn(i)
-        if recipe.step is dense_step:
-            batch = batch if key is None else transform(key, batch)
-            state, metrics = prepared_step(state, recipe, batch, bits, weights, counted)
+
+def summed_metrics(of_a_step: Metrics) -> list[str]:
+    """The names of those that an epoch averages."""
+    names = list(STEP_METRICS)
+    for name in (name for name in of_a_step if name not in STEP_METRICS):
+        if is_column(name, of_a_step[name]):
+            names.append(name)
         else:
-            state, metrics = train_step(state, recipe, batch)
-        sums = {name: total + jnp.float32(metrics.get(name, 0)) for name, total in sums.items()}
-        return state, sums, next_weights(state, recipe)
+            warn(
+                f"The step's metric {name!r} is not recorded. Make it one number, and name it "
+                f"unlike {', '.join(TAKEN_NAMES + SPLITS)}."
+            )
+    return names
 
-    carry = state, sums, next_weights(state, recipe)
-    if draws.rows is None:
-        return step(0, carry, (x, targets))[:2]
 
-    size = int(recipe.batch_size)
-    whole_batches, left = divmod(len(x), size)
-    if filled := left and ignores_filler(state, recipe, (x, targets)):
-        whole_batches, left = whole_batches + 1, 0
+def zero_sums(names: Iterable[str]) -> Metrics:
+    return dict.fromkeys(names, jnp.zeros((), jnp.float32))
 
-    def examples(rows: Tree) -> Batch:
-        return x.at[rows].get(mode="clip"), targets.at[rows].get(mode="clip")
 
-    def whole_step(i: Index, carry: Tree) -> Tree:
-        counted = i * size + jnp.arange(size) < len(x) if filled else None
-        return step(i, carry, examples(drawn(i).rows), counted)
-
-    def last_step(i: Index, carry: Tree) -> Tree:
-        rows: Tree = drawn(i).rows
-        if jax.tree.leaves(state.buffers) and left < min(_FEW_EXAMPLES, size / 2):
-            # BatchNorm's statistics need more rows, so here the filler counts.
-            return step(i, carry, examples(jnp.roll(rows, -left)))
-        return step(i, carry, examples(rows[:left]))
-
-    if isinstance(start, int) and isinstance(stop, int):
-        carry = jax.lax.fori_loop(start, min(stop, whole_batches), whole_step, carry)
-    else:
-        last = jnp.minimum(stop, whole_batches)
-        carry = _traced_loop(start, last, whole_step, carry, _block_size(whole_batches))
-    if left:  # A loop of at most one turn, which, unlike a conditional, updates the state in place.
-        carry = jax.lax.fori_loop(whole_batches, stop, last_step, carry)
-    return carry[:2]
+def _rounded_ahead(state: TrainState, recipe: Recipe) -> Tree:
+    """The next step's weights in bfloat16, which the kernel that updates them can write too."""
+    return rounded(state.params, recipe) if recipe.precision == "bfloat16" else None
 
 
 def _block_size(steps: int) -> int:
@@ -136,43 +150,17 @@ def _block_size(steps: int) -> int:
     return min(_BLOCK_SIZES, key=lambda size: steps // size + steps % size)
 
 
-def _traced_loop(start: Index, stop: Index, body: Callable, carry: Tree, block: int) -> Tree:
-    """`fori_loop` with traced bounds.
+def _loop_in_blocks(start: Index, stop: Index, body: Callable, carry: Tree, block: int) -> Tree:
+    """`fori_loop`, with all but the last few turns taken in blocks of a known length.
 
-    A GPU waits for the host at each turn of a loop whose length the compiler does not know. So
-    there, all but the last few turns are taken in blocks of a known length.
+    A GPU waits for the host at each turn of a loop whose length the compiler does not know. So it
+    waits once in 16 to 32 steps, and not at every step.
     """
-    body = jax.jit(body)  # Traced once for its three uses.
-
-    def in_turns(carry: Tree, start: Index = start) -> Tree:
-        return jax.lax.fori_loop(start, stop, body, carry)
 
     def one_block(number: Index, carry: Tree) -> Tree:
         first = start + number * block
         return jax.lax.fori_loop(0, block, lambda i, carry: body(first + i, carry), carry)
 
-    def in_blocks(carry: Tree) -> Tree:
-        blocks = (stop - start) // block
-        return in_turns(jax.lax.fori_loop(0, blocks, one_block, carry), start + blocks * block)
-
-    return jax.lax.platform_dependent(carry, cpu=in_turns, default=in_blocks)
-
-
-def zero_sums(state: TrainState, recipe: Recipe, split: Batch) -> Metrics:
-    """A zero for each of the step's metrics that an epoch averages."""
-    names = list(STEP_METRICS)
-    if recipe.step is not dense_step:
-        size = None if recipe.batch_size == "full" else recipe.batch_size
-        _, metrics = jax.eval_shape(train_step, state, recipe, (split[0][:size], split[1][:size]))
-        names += [k for k, value in metrics.items() if k not in names and _is_recordable(k, value)]
-    return dict.fromkeys(names, jnp.zeros((), jnp.float32))
-
-
-def _is_recordable(name: str, value: Tree) -> bool:
-    if is_column(name, value):
-        return True
-    warn(
-        f"The step's metric {name!r} is not recorded. Make it one number, and name it "
-        f"unlike {', '.join(TAKEN_NAMES + SPLITS)}."
-    )
-    return False
+    blocks = (stop - start) // block
+    carry = jax.lax.fori_loop(0, blocks, one_block, carry)
+    return jax.lax.fori_loop(start + blocks * block, stop, body, carry)

@@ -1,5 +1,6 @@
 """Where a noise meets a model: its sites, its masks, and the weights that they leave active."""
 
+import functools
 import re
 from collections.abc import Sequence
 
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 
 from jaxdrop.core import checks, trees
 from jaxdrop.core.model import Masks, Model, Params, Site
-from jaxdrop.core.noise import FromBits, Noise
+from jaxdrop.core.noise import Noise
 from jaxdrop.errors import InputError, check_choice
 
 
@@ -32,22 +33,13 @@ def kernel_sites(params: Params) -> tuple[Site, ...]:
 
 
 def draw(
-    key: jax.Array,
-    model: Model,
-    noise: Noise | None,
-    params: Params,
-    batch_size: int,
-    *,
-    bits: jax.Array | None = None,
+    key: jax.Array, model: Model, noise: Noise | None, params: Params, batch_size: int
 ) -> Masks | None:
-    """One step's masks. `bits` are the key's `streams.site_bits`, if those are at hand."""
+    """One pass's masks."""
     if noise is None:
         return None
     sites = sites_of(model, noise, params)
-    if bits is not None and isinstance(noise.sample, FromBits):
-        masks = noise.sample.masks(bits, sites, batch_size)
-    else:
-        masks = checks.masks(noise.sample(key, sites, batch_size), sites, batch_size)
+    masks = checks.masks(noise.draw(key, sites, batch_size), sites, batch_size)
     if any(site.training_only for site in sites):
         triples = zip(sites, masks, noise.mean(sites), strict=True)
         return tuple(mask / mean if site.training_only else mask for site, mask, mean in triples)
@@ -77,22 +69,13 @@ def apply_to_weights(
     return trees.unflatten(params, named | masked), masks
 
 
-def active(
-    model: Model,
-    noise: Noise | None,
-    params: Params,
-    masks: Masks | None,
-    *,
-    counted: jax.Array | None = None,
-) -> Params:
-    """Which weights took part, in the `counted` examples. None if the model cannot say."""
+def active(model: Model, noise: Noise | None, params: Params, masks: Masks | None) -> Params:
+    """Which weights took part. None if the model cannot say."""
     if noise is None and any(site.keep not in (None, 1) for site in model.sites):
         return None  # Its own Dropout layers hide their masks.
     everything = jax.tree.map(lambda _: jnp.array(True), params)
     if noise is None or masks is None:
         return everything
-    if counted is not None:
-        masks = tuple(mask * counted[:, None] if len(mask) > 1 else mask for mask in masks)
     if not (noise.over_weights or model.active):
         return None
     by_units = (
@@ -106,19 +89,14 @@ def active(
 
 
 def active_in_any(
-    model: Model,
-    noise: Noise | None,
-    params: Params,
-    passes: Sequence[Masks | None],
-    counted: jax.Array | None,
+    model: Model, noise: Noise | None, params: Params, passes: Sequence[Masks | None]
 ) -> Params:
     """`active`, for a step of several passes."""
-    first, *others = (active(model, noise, params, masks, counted=counted) for masks in passes)
-    for other in others if first is not None else ():
-        first = jax.tree.map(
-            jnp.logical_or, *(jax.tree.broadcast(t, params) for t in (first, other))
-        )
-    return first
+    first, *others = (active(model, noise, params, masks) for masks in passes)
+    if first is None or not others:
+        return first
+    in_full = [jax.tree.broadcast(of_a_pass, params) for of_a_pass in (first, *others)]
+    return jax.tree.map(lambda *flags: functools.reduce(jnp.logical_or, flags), *in_full)
 
 
 def _by_weight(

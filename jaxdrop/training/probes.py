@@ -15,8 +15,7 @@ from jaxdrop.core.tasks import named
 from jaxdrop.data.dataset import SPLITS, Dataset
 from jaxdrop.errors import InputError
 from jaxdrop.training import masking
-from jaxdrop.training.evaluation import weights_to_score
-from jaxdrop.training.step import Recipe, TrainState, checked_loss
+from jaxdrop.training.step import Recipe, TrainState, checked_loss, scored
 
 TAKEN_NAMES = ("arm", "seed", "epoch", "status", "diverged")
 _ROWS = 256
@@ -46,12 +45,12 @@ def probed(state: TrainState, recipe: Recipe, data: Dataset) -> Metrics:
 
 def weight_norm(state: TrainState, recipe: Recipe, batch: Batch) -> jax.Array:
     """`|w|`, over all weights and biases."""
-    return optax.tree.norm(weights_to_score(state, recipe))
+    return optax.tree.norm(scored(state, recipe)[0])
 
 
 def grad_norm(state: TrainState, recipe: Recipe, batch: Batch) -> jax.Array:
     """`|dL/dw|`."""
-    return optax.tree.norm(jax.grad(_loss(state, recipe, batch))(weights_to_score(state, recipe)))
+    return optax.tree.norm(jax.grad(_loss(state, recipe, batch))(scored(state, recipe)[0]))
 
 
 def dead_units(state: TrainState, recipe: Recipe, batch: Batch) -> jax.Array:
@@ -59,7 +58,7 @@ def dead_units(state: TrainState, recipe: Recipe, batch: Batch) -> jax.Array:
 
     No output then depends on their incoming weights. It is NaN for a model without hidden units.
     """
-    params = weights_to_score(state, recipe)
+    params = scored(state, recipe)[0]
     outputs, pull_back = jax.vjp(_outputs(state, recipe, batch[0]), params)
     slopes = trees.flatten(pull_back(jax.random.normal(jax.random.key(0), outputs.shape))[0])
     axes = trees.incoming_axes(params)
@@ -74,7 +73,7 @@ def dead_units(state: TrainState, recipe: Recipe, batch: Batch) -> jax.Array:
 
 def sharpness(state: TrainState, recipe: Recipe, batch: Batch) -> jax.Array:
     """The largest eigenvalue of the Hessian of `L`, by 100 steps of power iteration."""
-    params, gradient = weights_to_score(state, recipe), jax.grad(_loss(state, recipe, batch))
+    params, gradient = scored(state, recipe)[0], jax.grad(_loss(state, recipe, batch))
     start = optax.tree.random_like(jax.random.key(0), params)
 
     def dominant(shift: jax.Array, steps: int | jax.Array) -> jax.Array:
@@ -97,11 +96,12 @@ PROBES = {probe.__name__: probe for probe in (grad_norm, weight_norm, dead_units
 
 def _outputs(state: TrainState, recipe: Recipe, x: jax.Array) -> Callable[[Params], jax.Array]:
     model, noise = recipe.model, recipe.noise_at(jnp.maximum(state.step - 1, 0))
+    _, buffers = scored(state, recipe)
 
     def outputs(params: Params) -> jax.Array:
         mean, key = masking.mean(model, noise, params), jax.random.key(0)
         weights, masks = masking.apply_to_weights(model, noise, params, mean)
-        return model.forward(weights, state.buffers, x, masks=masks, key=key, train=False)[0]
+        return model.forward(weights, buffers, x, masks=masks, key=key, train=False)[0]
 
     return outputs
 

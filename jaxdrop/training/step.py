@@ -1,10 +1,11 @@
 """A run's state, its recipe, and the plain training step. Every fast path is held equal to this."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import jax
@@ -19,13 +20,18 @@ from jaxdrop.core.masked import freezes
 from jaxdrop.core.metrics import Metric, as_metrics
 from jaxdrop.core.model import Batch, Buffers, Masks, Metrics, Model, Params, Tree
 from jaxdrop.core.noise import Noise
-from jaxdrop.core.objectives import Draw, Forward, Mixed, Objective, mean_loss, with_mixed_targets
+from jaxdrop.core.objectives import (
+    Forward,
+    Mixed,
+    Objective,
+    WhichMasks,
+    mean_loss,
+    with_mixed_targets,
+)
 from jaxdrop.core.task import Loss
 from jaxdrop.core.tasks import default_loss, named
 from jaxdrop.errors import InputError, check_choice
 from jaxdrop.training import masking, optimizer
-
-_STREAMS = (streams.MASKS, streams.MODEL)  # Of a step's first pass.
 
 
 class TrainState(struct.PyTreeNode, kw_only=True):
@@ -37,6 +43,7 @@ class TrainState(struct.PyTreeNode, kw_only=True):
         step: The number of steps taken.
         key: The raw bits from which every random stream of the run is derived.
         buffers: The model's state that is not trained, such as BatchNorm's statistics.
+        scored_buffers: The same for the weights that are scored, if those are not `params`.
     """
 
     params: Params
@@ -44,6 +51,7 @@ class TrainState(struct.PyTreeNode, kw_only=True):
     step: jax.Array
     key: jax.Array
     buffers: Buffers = dataclasses.field(default_factory=dict)
+    scored_buffers: Buffers = dataclasses.field(default_factory=dict)
 
 
 class Outcome(NamedTuple):
@@ -66,10 +74,13 @@ def train_step(state: TrainState, recipe: "Recipe", batch: Batch) -> tuple[Train
 
     The metrics are `loss`, the objective's value under noise, and `frozen_fraction`.
     """
+    targets = batch[1]
     if recipe.transform:
-        batch = transformed(streams.stream(state.key, streams.TRANSFORM, state.step), recipe, batch)
-    with jax.default_matmul_precision(recipe.precision):
-        return recipe.step(state, recipe, batch)
+        key = streams.user_key(state.key, streams.TRANSFORM, state.step)
+        batch = _transformed(key, recipe, batch)
+    with jax.default_matmul_precision(recipe.precision), _explaining_new_targets(targets, batch[1]):
+        state, metrics = recipe.step(state, recipe, batch)
+    return _with_scored_buffers(state, recipe, batch), metrics
 
 
 def dense_step(state: TrainState, recipe: "Recipe", batch: Batch) -> tuple[TrainState, Metrics]:
@@ -77,34 +88,13 @@ def dense_step(state: TrainState, recipe: "Recipe", batch: Batch) -> tuple[Train
 
     This is the default `Recipe.step`. A step of your own can call it; `train_step` would recurse.
     """
-    return prepared_step(state, recipe, batch)
-
-
-def prepared_step(
-    state: TrainState,
-    recipe: "Recipe",
-    batch: Batch,
-    bits: jax.Array | None = None,
-    weights: Params = None,
-    counted: jax.Array | None = None,
-) -> tuple[TrainState, Metrics]:
-    """`dense_step`, with whatever a loop has worked out in advance.
-
-    Args:
-        bits: The random bits of this step's masks.
-        weights: `state.params` at the recipe's precision.
-        counted: Which examples count, if the batch was filled up with others. Only the default
-            objective allows that.
-    """
     model, noise = recipe.model, recipe.noise_at(state.step)
     key = streams.stream(state.key, streams.MASKS, state.step)
-    masks = masking.draw(key, model, noise, state.params, len(batch[0]), bits=bits)
-    if counted is not None:
-        recipe = dataclasses.replace(recipe, objective=functools.partial(mean_loss, where=counted))
+    masks = masking.draw(key, model, noise, state.params, len(batch[0]))
 
     def grad(params: Params) -> tuple[Params, Outcome]:
-        at = weights if params is state.params and weights is not None else rounded(params, recipe)
-        grads, outcome = jax.grad(batch_loss, has_aux=True)(at, state, recipe, batch, masks)
+        weights = rounded(params, recipe)
+        grads, outcome = jax.grad(batch_loss, has_aux=True)(weights, state, recipe, batch, masks)
         return optax.tree.cast_like(grads, state.params), outcome
 
     with jax.default_matmul_precision(recipe.precision):
@@ -112,7 +102,7 @@ def prepared_step(
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Outcome)):
         raise InputError("The recipe's gradient must return (grads, aux), with the aux of grad.")
     grads, (loss, buffers, passes) = result
-    active = masking.active_in_any(model, noise, state.params, passes, counted)
+    active = masking.active_in_any(model, noise, state.params, passes)
     return descend(state.replace(buffers=buffers), recipe, grads, active, loss)
 
 
@@ -121,29 +111,26 @@ def batch_loss(
 ) -> tuple[jax.Array, Outcome]:
     """The objective at `weights`. `masks` are those of its first noisy pass, if they are drawn."""
     model, noise = recipe.model, recipe.noise_at(state.step)
+    noisy_passes: list[tuple[WhichMasks, int]] = []  # Each with its number of examples.
 
-    def randomness(draw: Draw, examples: int) -> tuple[Masks | None, jax.Array]:
+    def randomness(which: WhichMasks, examples: int) -> tuple[Masks | None, jax.Array]:
         """A pass's masks, and the key of the model's own draws."""
-        of_masks, of_model = (streams.stream(state.key, which, state.step) for which in _STREAMS)
-        if draw is None:
-            return masking.mean(model, noise, weights), of_model
-        if isinstance(draw, int) and draw == 0:
-            if masks is not None and examples == len(batch[0]):
-                return masks, of_model
-        else:
-            later = streams.stream(state.key, streams.PASSES, state.step)
-            key = jax.random.fold_in(later, draw) if isinstance(draw, int) else draw
-            of_masks, of_model = jax.random.split(key)
+        if which is None:
+            return masking.mean(model, noise, weights), _keys_of_a_pass(state, 0)[1]
+        of_masks, of_model = _keys_of_a_pass(state, which)
+        if _is_first(which) and masks is not None and examples == len(batch[0]):
+            return masks, of_model
         return masking.draw(of_masks, model, noise, state.params, examples), of_model
 
-    def run(x: jax.Array, draw: Draw) -> tuple[jax.Array, Buffers]:
-        all_masks, key = randomness(draw, len(x))
-        if isinstance(draw, int) or (draw is not None and freezes(state.opt_state)):
-            passes[draw if isinstance(draw, int) else -id(draw), len(x)] = draw
+    def run(x: jax.Array, which: WhichMasks) -> tuple[jax.Array, Buffers]:
+        all_masks, key = randomness(which, len(x))
+        # A key may belong to a transformation inside the objective, so it is kept only if needed.
+        if isinstance(which, int) or (which is not None and freezes(state.opt_state)):
+            noisy_passes.append((which, len(x)))
         params, unit_masks = masking.apply_to_weights(model, noise, weights, all_masks)
         x = x if model.integer_inputs or named(recipe.task).takes_ids else rounded(x, recipe)
         outputs, buffers = model.forward(
-            params, state.buffers, x, masks=unit_masks, key=key, train=draw is not None
+            params, state.buffers, x, masks=unit_masks, key=key, train=which is not None
         )
         outputs = outputs.astype(jnp.promote_types(outputs.dtype, jnp.float32))
         return outputs, optax.tree.cast_like(buffers, state.buffers)
@@ -152,12 +139,11 @@ def batch_loss(
         return named(recipe.task).weighted(checked_loss(recipe)(outputs, targets), targets)
 
     def objective(*batch: Tree) -> Tree:
-        key = functools.partial(streams.stream, state.key, streams.OBJECTIVE, state.step)
-        passes.clear()
+        key = functools.partial(streams.user_key, state.key, streams.OBJECTIVE, state.step)
+        noisy_passes.clear()
         with jax.default_matmul_precision(recipe.precision):
             return recipe.objective(Forward(run, key, recipe.task), with_mixed_targets(loss), batch)
 
-    passes: dict[tuple[int, int], Draw] = {}  # By what tells their masks apart.
     if isinstance(batch[1], Mixed):
         named(recipe.task).refuse("mixup")
     if recipe.objective is not mean_loss and getattr(batch[1], "dtype", None) == jnp.float32:
@@ -169,8 +155,62 @@ def batch_loss(
             "buffers), with the buffers that forward gave."
         )
     # Drawn again out here, since a pass may have run inside a transformation of the objective's.
-    drawn = [randomness(draw, examples)[0] for (_, examples), draw in passes.items()]
-    return result[0], Outcome(*result, drawn or [masks])
+    of_passes = [randomness(which, examples)[0] for which, examples in noisy_passes]
+    return result[0], Outcome(*result, of_passes or [masks])
+
+
+def _is_first(which: WhichMasks) -> bool:
+    return isinstance(which, int) and which == 0
+
+
+def _keys_of_a_pass(state: TrainState, which: int | jax.Array) -> Sequence[jax.Array]:
+    """For its masks, and for the model's own draws."""
+    if _is_first(which):
+        return [streams.stream(state.key, of, state.step) for of in (streams.MASKS, streams.MODEL)]
+    if isinstance(which, int):
+        which = jax.random.fold_in(streams.stream(state.key, streams.PASSES, state.step), which)
+    return list(jax.random.split(which))
+
+
+def scored(state: TrainState, recipe: "Recipe") -> tuple[Params, Buffers]:
+    """What is evaluated and kept: the trained weights, unless the recipe or its rule has others."""
+    buffers = state.scored_buffers if jax.tree.leaves(state.scored_buffers) else state.buffers
+    if recipe.scored_params:
+        return recipe.scored_params(state), buffers
+    return optimizer.scored_params(state.params, state.opt_state), buffers
+
+
+def _with_scored_buffers(state: TrainState, recipe: "Recipe", batch: Batch) -> TrainState:
+    """Averaged weights need BatchNorm statistics of their own, so they make a pass too."""
+    if not jax.tree.leaves(state.scored_buffers):
+        return state
+    params, buffers = scored(state, recipe)
+    one_pass = dataclasses.replace(recipe, objective=mean_loss)
+    _, outcome = batch_loss(
+        rounded(params, recipe), state.replace(buffers=buffers), one_pass, batch
+    )
+    return state.replace(scored_buffers=outcome.buffers)
+
+
+@contextlib.contextmanager
+def _explaining_new_targets(before: Tree, after: Tree) -> Iterator[None]:
+    """Code that expects the data's own targets fails obscurely on a transform's."""
+    try:
+        yield
+    except (TypeError, IndexError, AttributeError) as error:
+        if isinstance(after, Mixed):
+            now = "a Mixed(first, second, share), as mixup does"
+        elif jax.tree.map(jax.typeof, after) != jax.tree.map(jax.typeof, before):
+            now = f"{jax.tree.map(jax.typeof, after)}"
+        else:
+            raise
+        if isinstance(error, jax.errors.JAXTypeError):  # That is about a traced value.
+            raise
+        raise InputError(
+            f"The transform turns the targets into {now}, and the step then fails with "
+            f"{type(error).__name__}: {error}. Pass targets only to the loss that the objective "
+            "is given, and put any weights of classes in Model.loss."
+        ) from error
 
 
 def checked_loss(recipe: "Recipe") -> Loss:
@@ -198,7 +238,7 @@ def descend(
     return state, {"loss": loss, "frozen_fraction": frozen}
 
 
-def transformed(key: jax.Array, recipe: "Recipe", batch: Batch) -> Batch:
+def _transformed(key: jax.Array, recipe: "Recipe", batch: Batch) -> Batch:
     assert recipe.transform
     with jax.default_matmul_precision(recipe.precision):
         changed = recipe.transform(key, batch)
@@ -211,6 +251,8 @@ def rounded(tree: Tree, recipe: "Recipe") -> Tree:
     """The tree's floats at the precision of the products."""
     if recipe.precision != "bfloat16":
         return tree
+    if tree is recipe._rounded[0]:
+        return recipe._rounded[1]
     return jax.tree.map(
         lambda x: jnp.asarray(x, jnp.bfloat16) if jnp.issubdtype(x.dtype, jnp.floating) else x, tree
     )
@@ -256,6 +298,8 @@ class Recipe:
     task: str | None = None
     gradient: Callable[[Gradient, Params], tuple[Params, Outcome]] = plain_gradient
     probes: Mapping[str, Callable] = dataclasses.field(default_factory=dict, hash=False)
+    # The current weights, and the same in bfloat16, if the loop has rounded them in advance.
+    _rounded: tuple = dataclasses.field(default=(None, None), repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if self.task is not None:
@@ -287,18 +331,22 @@ def init_state(key: jax.Array, recipe: Recipe) -> TrainState:
 def state_from_root(root: jax.Array, recipe: Recipe) -> TrainState:
     key = streams.stream(root, streams.WEIGHTS)
     params = recipe.model.init(key)
-    return TrainState(
+    state = TrainState(
         params=params,
         buffers=recipe.model.init_buffers(key),
         opt_state=optimizer.start(recipe.optimizer, params),
         step=jnp.zeros((), jnp.int32),
         key=root,
     )
+    if jax.tree.leaves(state.buffers) and scored(state, recipe)[0] is not params:
+        return state.replace(scored_buffers=state.buffers)
+    return state
 
 
 def _restore(like: TrainState, saved: dict[str, Tree]) -> TrainState:
-    """Version 0.1 saved no `buffers`, and version 0.3 a field that is gone."""
-    saved = {"buffers": {}} | {name: saved[name] for name in saved if name != "lead"}
+    """A state that an earlier version saved may lack the buffers, or have a field that is gone."""
+    saved = {"buffers": {}} | {name: saved[name] for name in saved if name in vars(like)}
+    saved.setdefault("scored_buffers", saved["buffers"] if like.scored_buffers else {})
     return like.replace(**serialization.from_state_dict(vars(like), saved))
 
 

@@ -133,7 +133,7 @@ class ColumnParser:
         decimal, other = (",", ".") if seen == {","} else (".", ",")
         # Where semicolons separate the cells, a point often groups thousands.
         either = "[.,]" if self.table.delimiter == ";" else ","
-        unsure = []
+        unsure: list[tuple] = []
         for i, text in numerals.items():
             misfits = cells.are_numbers(text, other) & ~cells.are_numbers(text, decimal)
             self.reject(i, misfits, "Other cells have another decimal mark. Use one mark.")

@@ -1,7 +1,7 @@
-"""The one probe of a recipe before it trains, whether flags, a trick or `build` made it.
+"""What a sweep checks of a recipe before it trains, whether flags, a trick or `build` made it.
 
-It refuses noise that ignores its key, and a model that reads the tokens that it is to predict.
-`training/fit.py` has what `train` checks too, such as a final softmax.
+It refuses outputs that do not fit the data, noise that ignores its key, and a model that reads the
+tokens that it is to predict.
 """
 
 import contextlib
@@ -11,58 +11,63 @@ from collections.abc import Callable, Collection
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr
 
 from jaxdrop.core.model import Batch, Tree
 from jaxdrop.core.tasks import PADDING, TASKS
-from jaxdrop.errors import InputError
+from jaxdrop.data.dataset import Dataset
+from jaxdrop.errors import InputError, warn
 from jaxdrop.flax import keys
 from jaxdrop.sweeps import signature
-from jaxdrop.sweeps.spec import Spec
 from jaxdrop.training import masking
+from jaxdrop.training.fit import check_forward
 from jaxdrop.training.step import Recipe, TrainState, batch_loss, train_step
 
-_ODD_SIZE = 29  # Of a batch, so that no other axis is likely to have it.
+# Of batches. An array that has each as its length in turn follows the batch: it is no matrix.
+_ODD_SIZES = (29, 31)
 _CUTS = 24
 
 
-def probed_step(state: TrainState, recipe: Recipe, batch: Batch) -> Tree:
-    """The leaves of one step's result. Noise that would be the same at every step is refused."""
+def check_outputs(recipe: Recipe, forward: ClosedJaxpr, data: Dataset) -> None:
+    check_forward(recipe, forward, data)
+    if (shape := forward.out_avals[0].shape)[1:] and shape[-1] > data.num_classes:
+        warn(
+            f"The model has {shape[-1]} outputs for {data.num_classes} classes. Size it with "
+            "data.num_classes."
+        )
 
-    def traced(function: Callable, *arguments: Tree) -> ClosedJaxpr:
-        return jax.make_jaxpr(lambda *arguments: function(*arguments))(*arguments)  # Never cached.
+
+def refuse_fixed_noise(state: TrainState, recipe: Recipe, batch: Batch) -> None:
+    """Noise that does not come from its key would be the same at every step."""
 
     def step(state: TrainState, batch: Batch) -> Tree:
         return train_step(state, recipe, batch)
 
-    program = traced(step, state, batch)
-    result = jaxpr_as_fun(program)(*jax.tree.leaves((state, batch)))
     # NumPy draws while JAX traces, so its numbers become constants, and others the next time.
-    if signature.of_program(traced(step, state, batch)) != signature.of_program(program):
+    if signature.of_function(step, state, batch) != signature.of_function(step, state, batch):
         raise _fixed_noise("The training step")
-    odd = jax.tree.map(lambda x: jnp.zeros((_ODD_SIZE, *x.shape[1:]), x.dtype), batch)
-    noise, key = recipe.noise_at(state.step), jax.random.key(0)
 
     def masks(key: jax.Array, batch: Batch) -> Tree:
-        return masking.draw(key, recipe.model, noise, state.params, _ODD_SIZE)
+        noise = recipe.noise_at(state.step)
+        return masking.draw(key, recipe.model, noise, state.params, len(batch[0]))
 
-    def objective(key: jax.Array, batch: Batch) -> Tree:
-        return batch_loss(state.params, state.replace(key=key), recipe, batch)[0]
+    def objective(root: jax.Array, batch: Batch) -> Tree:
+        return batch_loss(state.params, state.replace(key=root), recipe, batch)[0]
 
-    parts: dict[str, Callable | None] = {"transform": recipe.transform, "noise": masks}
-    parts["objective or model"] = objective
-    for name, part in parts.items():
-        is_fixed, is_model = False, part is objective
+    def is_fixed(part: Callable, size: int) -> bool:
+        odd = jax.tree.map(lambda x: jnp.zeros((size, *x.shape[1:]), x.dtype), batch)
+        key = state.key if part is objective else jax.random.key(0)
         with contextlib.suppress(TypeError, ValueError):  # It may need the recipe's batch size.
-            if part is not None:
-                program = traced(part, state.key if is_model else key, odd)
-                is_fixed = _has_fixed_noise(program, by_example=is_model)
-        if is_fixed:
+            return _has_fixed_noise(jax.make_jaxpr(part)(key, odd), size, part is objective)
+        return False
+
+    parts = {"transform": recipe.transform, "noise": masks, "objective or model": objective}
+    for name, part in parts.items():
+        if part and all(is_fixed(part, size) for size in _ODD_SIZES):
             raise _fixed_noise(f"The {name}")
-    return result
 
 
-def _has_fixed_noise(program: ClosedJaxpr, by_example: bool) -> bool:
+def _has_fixed_noise(program: ClosedJaxpr, size: int, by_example: bool) -> bool:
     """Whether it draws by a constant key, or holds random-looking numbers for each example.
 
     A model may well draw fixed numbers, such as a projection, but not `by_example`.
@@ -71,9 +76,9 @@ def _has_fixed_noise(program: ClosedJaxpr, by_example: bool) -> bool:
         is_fixed = (
             draw.primitive.name == "random_bits" and key and keys.STEP not in key.changes_with
         )
-        if is_fixed and (not by_example or _ODD_SIZE in draw.outvars[0].aval.shape):
+        if is_fixed and (not by_example or size in draw.outvars[0].aval.shape):
             return True
-    return any(map(_is_noise, _constants(program)))
+    return any(_is_noise(constant, size) for constant in _constants(program))
 
 
 def _constants(program: Tree) -> list[Tree]:
@@ -81,10 +86,10 @@ def _constants(program: Tree) -> list[Tree]:
     return [*getattr(program, "consts", ()), *itertools.chain(*map(_constants, nested))]
 
 
-def _is_noise(constant: Tree) -> bool:
-    if isinstance(constant, jax.core.Tracer) or np.shape(constant)[:1] != (_ODD_SIZE,):
+def _is_noise(constant: Tree, size: int) -> bool:
+    if isinstance(constant, jax.core.Tracer) or np.shape(constant)[:1] != (size,):
         return False
-    rows = np.asarray(constant).reshape(_ODD_SIZE, -1)
+    rows = np.asarray(constant).reshape(size, -1)
     return rows.shape[1] > 1 and len(np.unique(rows, axis=0)) > 2
 
 
@@ -96,9 +101,8 @@ def _fixed_noise(part: str) -> InputError:
     )
 
 
-def refuse_reading_ahead(spec: Spec, families: Collection[Tree]) -> None:
+def refuse_reading_ahead(data: Dataset, families: Collection[Tree]) -> None:
     """Where each target is the next input. A tagger may look both ways."""
-    data = spec.splits.data
     x, targets = (np.asarray(part[:1000]) for part in data.train)
     if not TASKS[data.task].takes_ids or x.shape != targets.shape:
         return
