@@ -60,3 +60,14 @@ def fewer_rows(recipe: jd.Recipe, *, hidden_share: float = 0.25) -> jd.Recipe:
         return x[latest], targets[latest]
 
     return dataclasses.replace(recipe, transform=transform)
+
+
+def wrong_targets(recipe: jd.Recipe) -> jd.Recipe:
+    """A planted loss: the first quarter of each batch gets the targets of the last."""
+
+    def transform(key: jax.Array, batch: tuple) -> tuple:
+        x, targets = batch
+        quarter = len(x) // 4
+        return x, jnp.concatenate([targets[len(x) - quarter :], targets[quarter:]])
+
+    return dataclasses.replace(recipe, transform=transform)

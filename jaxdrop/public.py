@@ -4,6 +4,7 @@ from jaxdrop.analysis.pooling import pool
 from jaxdrop.analysis.report import report
 from jaxdrop.analysis.results import Results, load_results
 from jaxdrop.analysis.statistics import Estimate, compare, summarize
+from jaxdrop.cli.judge import judge
 from jaxdrop.core.hidden import hidden_kernels
 from jaxdrop.core.masked import freeze_dropped
 from jaxdrop.core.matched import matched_momentum
@@ -21,7 +22,7 @@ from jaxdrop.flax.adapter import from_flax
 from jaxdrop.flax.markers import Mask
 from jaxdrop.inference.ensemble import load_classifier, load_ensemble
 from jaxdrop.store.ranges import between
-from jaxdrop.sweeps.points import grid
+from jaxdrop.sweeps.asked import grid
 from jaxdrop.sweeps.sweep import sweep
 from jaxdrop.training.evaluation import evaluate, predict
 from jaxdrop.training.fast_paths import submatrix_step

@@ -58,8 +58,8 @@ def optimised():
 @pytest.fixture
 def no_figures(monkeypatch):
     """Spares the seconds that a report's figures take, where they are not what is tested."""
-    monkeypatch.setattr("jaxdrop.analysis.figures.all_figures", lambda study: ())
-    monkeypatch.setattr("jaxdrop.analysis.forest.pooled_figures", lambda found: ())
+    monkeypatch.setattr("jaxdrop.analysis.figures.all_figures", lambda *_: ())
+    monkeypatch.setattr("jaxdrop.analysis.forest.pooled_figures", lambda *_: ())
 
 
 @pytest.fixture(scope="session")

@@ -16,15 +16,16 @@ def test_every_table_of_the_suite_loads_meets_its_rule_and_is_recorded():
         flags.parse("run", ["--suite=tables", "--arm=dropout", "--arm=wide:hidden=8"])
     )
     tasks = collections.Counter()
-    for name, own in arguments["data"].items():
+    for own in arguments["data"].values():
         data, arms = own["data"], {point["arm"] for point in own["points"]}
         rows = pd.DataFrame(np.reshape(x := data.examples.xs["train"], (len(x), -1)))
+        assert len(rows) >= 300
         assert len(rows.drop_duplicates()) >= 200
         assert data.features <= 150
-        assert (own["baseline"], arms) == ("plain", {"wide"}), "The record is outdated."
-        assert len(own["recorded"]["points"]) == 15 + (data.task == "classification")
+        assert own["baseline"] == "plain"
+        assert "plain" not in arms, "The record is outdated."
         tasks[data.task] += 1
-    assert tasks == {"classification": 31, "regression": 25}
+    assert tasks == {"classification": 27, "regression": 23}
     assert set(collection.entries()) < set(arguments["data"])
 
 

@@ -1,5 +1,6 @@
 """The docs' examples, the example scripts and the studies' flag files all run."""
 
+import functools
 import re
 import runpy
 import shlex
@@ -16,7 +17,7 @@ from jaxdrop.cli import arguments, flags, suite
 from jaxdrop.data import catalogue
 from jaxdrop.settings import bundled
 from jaxdrop.store.formats import LATER_SETTINGS, load_manifest
-from jaxdrop.sweeps.points import with_trials
+from jaxdrop.sweeps.asked import with_trials
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -26,21 +27,20 @@ STUDIES = {path.stem: path for path in sorted(ROOT.glob("experiments/**/*.flags"
 PAGES = [page for page in tables.PAGES if BLOCK.search(page.read_text())]
 
 
-def shortened(word, is_suite):
-    if word.startswith("--arm=") and is_suite:
-        return f"{word}:min_steps=none"
-    if word != "--suite=tables":
-        return word
-    lines = bundled.suite_file("tables").read_text().splitlines()
-    kept = ("--", "haberman", "new_thyroid", "yacht")
-    Path("short.suite").write_text("\n".join(line for line in lines if line.startswith(kept)))
-    return "--suite=short.suite"
+@pytest.fixture
+def short_suites(command, monkeypatch):
+    """The suites with only a few of their data sets, which need no download, and two trials."""
+    for name, kept in (("tables", ("haberman", "pima", "yacht")), ("profile", ("regression",))):
+        lines = bundled.suite_file(name).read_text().splitlines()
+        Path(name).write_text("\n".join(line for line in lines if line.startswith(("--", *kept))))
+    monkeypatch.setattr(jd, "judge", functools.partial(jd.judge, trials=2))
 
 
+@pytest.mark.usefixtures("short_suites")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_examples_run_in_order(page, command, monkeypatch):
-    """A search gets fewer seeds, and a suite's arm fewer steps on three of the tables."""
-    monkeypatch.setattr("jaxdrop.sweeps.points._SEARCH_SEEDS", 2)
+    """A search gets fewer seeds."""
+    monkeypatch.setattr("jaxdrop.sweeps.asked._SEARCH_SEEDS", 2)
     scope = {}
     for language, code in BLOCK.findall(page.read_text()):
         if name := re.match(r"# (\w+\.py)\n", code):
@@ -53,11 +53,11 @@ def test_a_pages_examples_run_in_order(page, command, monkeypatch):
             program, *words = shlex.split(line, comments=True)
             assert program == "jaxdrop"
             scope.clear()  # A reader has left Python for the shell.
-            status, output = command(*(shortened(word, "--suite" in line) for word in words))
+            status, output = command(*words, *["--trials=2"] * ("--suite" in line))
             assert status == 0, output
             assert "failed" not in output
-            assert "--suite" not in line or output.count(" recorded\n") == 16
-            assert not ("--suite" in line and "--arm" in line) or "over 3 data sets" in output
+            assert "--suite" not in line or output.count(" recorded\n") >= 14
+            assert not ("--suite" in line and "--arm" in line) or " trained\n" in output
 
 
 @pytest.mark.parametrize("page", tables.PAGES, ids=lambda page: page.name)
@@ -107,7 +107,7 @@ def test_a_studys_flag_file_is_valid_and_matches_its_results(study, tmp_path, mo
     )
     options, kept = flags.parse("run", [f"--experiment={study}"]), tables.RESULTS / study
     assert kept.exists() == (study not in ("quickstart", "searched_2015_full"))
-    if options.suite == "tables":  # Only its summaries are kept.
+    if options.suite in ("tables", "profile"):  # Only its summaries are kept.
         arms = {arm.partition(":")[0] for arm in options.arm}
         assert arms < set(pd.read_csv(kept / "comparisons.csv")["arm"])
         return

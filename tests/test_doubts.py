@@ -60,6 +60,8 @@ IN_DOUBT = {
     "a code for a gap": table(c=np.where(RARELY, -9999, AMOUNT)),
     "a code in most cells": table(c=np.where(np.arange(ROWS) % 4, 999, AMOUNT)),
     "two codes of a survey": table(c=np.where(RARELY, 98 + PERSON % 2, PERSON % 5)),
+    "minus one among scores": table(c=np.where(RARELY, -1, 550 + DAY % 300)),
+    "a word on a short scale": table(c=np.where(RARELY, "n.d.", (1 + DAY % 7).astype(str))),
     "a dash": table(c=np.where(RARELY, "-", AMOUNT)),
     "none": table(c=np.where(RARELY, "none", AMOUNT)),
     "a word": table(c=np.where(RARELY, "not measured", AMOUNT)),
@@ -108,6 +110,15 @@ def test_every_choice_of_a_refusals_flags_loads_and_loses_no_other_column(comman
         )
         assert {"a", "b"} <= kept and "spare" not in kept
         assert all(name in unused for name in set(frame) - kept - {"label", "spare", "id"})
+
+
+@pytest.mark.parametrize("filled", [np.array(["pay", "move", "other"])[DAY % 3], AMOUNT])
+def test_a_column_that_only_one_class_has_filled_is_asked_about(command, filled):
+    left = PERSON % 4 == 0
+    frame = table(
+        label=np.where(left, "left", "stayed"), why=np.where(left, filled.astype(str), "")
+    )
+    assert answers(frame, "--task=classification")[0][0] == ["--ignore_columns=why"]
 
 
 def test_one_refusal_has_every_doubt(command):
@@ -165,6 +176,11 @@ def test_words_ignore_capitals_and_text_columns_do_not(command, spellings, more,
         (DATE.strftime("%Y-%m-%d 12:00"), DAY + 0.5),
         (np.where(RARELY, "-", AMOUNT), np.where(RARELY, 0, AMOUNT)),
         (np.where(RARELY, "0", [f"{v} kg" for v in AMOUNT]), np.where(RARELY, 0, AMOUNT)),
+        (np.where(RARELY, " $-  ", [f"${v}" for v in AMOUNT]), np.where(RARELY, 0, AMOUNT)),
+        (
+            [f"{1 + d % 9},{d % 100:02},442" for d in DAY],
+            (1 + DAY % 9) * 1e5 + DAY % 100 * 1e3 + 442,
+        ),
         ([f"-${v}" for v in AMOUNT], -AMOUNT),
         (np.where(RARELY, 999, AMOUNT), np.where(RARELY, 999, AMOUNT)),
     ],

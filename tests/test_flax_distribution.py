@@ -239,11 +239,9 @@ def test_a_keep_changes_the_rate_and_nothing_else(name):
         assert distance(draws, reference) < 0.15
     if model.sites:  # Evaluation passes one example at a time, with the masks' means.
         evaluate = functools.partial(model.forward, params, {}, X[:1], key=KEY, train=False)
-        masked, plain = (
-            jax.eval_shape(lambda m=m: evaluate(masks=m))
-            for m in (noises[1].mean(model.sites), None)
-        )
-        assert masked == plain
+        means = noises[1].mean(model.sites)
+        masked, plain = jax.jit(lambda: (evaluate(masks=means)[0], evaluate(masks=None)[0]))()
+        np.testing.assert_allclose(masked, plain, rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -153,7 +153,7 @@ make = lambda data: Net()
 
 def from_file(tmp_path, data, arguments, outputs):
     (tmp_path / "net.py").write_text(FILE.format(arguments=arguments, outputs=outputs))
-    return model_from_file(f"{tmp_path}/net.py:make", data)
+    return model_from_file(f"{tmp_path}/net.py:make", data, {})
 
 
 @pytest.mark.parametrize(

@@ -362,18 +362,18 @@ def test_a_files_model_gets_the_form_of_input_that_keeps_examples_apart(
         "import flax.linen as nn\nflat = lambda x: x.reshape(len(x), -1)\n"
         f"make = lambda data: nn.Sequential([{layers}, nn.Dense(10)])"
     )
-    model = model_from_file(f"{tmp_path}/net.py:make", digits)
+    model = model_from_file(f"{tmp_path}/net.py:make", digits, {})
     assert jax.eval_shape(model.init, KEY)["layers_0"]["kernel"].shape == kernel
 
 
 def test_a_studys_model_is_found_from_any_folder_but_the_users_own_comes_first(command, digits):
     spec = "experiments/miyato.py:net"
-    assert "Dense_4" in jax.eval_shape(model_from_file(spec, digits).init, KEY)
+    assert "Dense_4" in jax.eval_shape(model_from_file(spec, digits, {}).init, KEY)
     Path("experiments").mkdir()
     Path("experiments/miyato.py").write_text(
         "from flax import linen\nnet = lambda _: linen.Dense(10)"
     )
-    assert set(jax.eval_shape(model_from_file(spec, digits).init, KEY)) == {"kernel", "bias"}
+    assert set(jax.eval_shape(model_from_file(spec, digits, {}).init, KEY)) == {"kernel", "bias"}
     assert "There is no file" in command("run", "--model=jaxdrop/noise.py:bernoulli")[1]
 
 

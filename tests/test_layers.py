@@ -16,7 +16,8 @@ LAYERS = [
     ["sweeps"],
     ["settings"],
     ["inference"],
-    ["public", "tricks", "cli"],
+    ["cli"],
+    ["public", "tricks"],
     ["__main__"],
 ]
 MODULES = {".".join(p.relative_to(PACKAGE).with_suffix("").parts): p for p in PACKAGE.rglob("*.py")}

@@ -79,15 +79,15 @@ def test_a_gpus_free_memory_is_the_least_that_its_allocator_and_driver_give(
 PEAK = """
 import re, sys, jax, numpy as np, jaxdrop as jd
 from pathlib import Path
-from jaxdrop.sweeps import trainer
+from jaxdrop.sweeps import execute
 def status(name):
     return 1024 * int(re.search(name + r":\\s+(\\d+)", Path("/proc/self/status").read_text())[1])
-start, before = trainer.start, []
+start, before = execute.start_or_resume, []
 def noting(*arguments):
     Path("/proc/self/clear_refs").write_text("5")
     before.append(status("VmRSS"))
     return start(*arguments)
-trainer.start = noting
+execute.start_or_resume = noting
 features, classes, tested = map(int, sys.argv[1:])
 x, y = np.ones((tested, features), np.float32), np.arange(tested) % classes
 data = jd.Dataset.from_arrays(x[:2000], y[:2000], x, y, validation=False)

@@ -6,6 +6,7 @@ import itertools
 import re
 from pathlib import Path
 
+import flax.linen as nn
 import jax
 import numpy as np
 import optax
@@ -20,6 +21,9 @@ import jaxdrop as jd
 from jaxdrop import tricks
 from jaxdrop.cli.arguments import sweep_arguments
 from jaxdrop.cli.flags import parse
+from jaxdrop.core import trees
+from jaxdrop.core.layers import STATISTICS_DECAY
+from jaxdrop.flax.transformer import Transformer
 from jaxdrop.settings.methods import METHODS
 
 KEY = jax.random.key(0)
@@ -108,17 +112,63 @@ def test_rdrop_minimises_both_passes_losses_and_their_symmetric_divergence(task)
 
 
 def test_muon_steps_by_the_newton_schulz_iterate_of_nesterovs_momentum():
-    found = states(tricks.muon(PLAIN, rate_at=lambda _: 0.1, weight_decay=0.2), 3)
+    plain = jd.Recipe(model=jd.mlp((4, 3, 3), activation="tanh"), optimizer=optax.sgd(0.5))
+    given = {"data": toy.data(), "rate_at": lambda _: 0.1, "max_norm": None, "weight_decay": 0.2}
+    found = states(tricks.muon(plain, **given), 3)
     momentum = np.zeros((4, 3))
     for t, (before, after) in enumerate(itertools.pairwise(found), 1):
-        w = matrix(before.params)
-        g = gradient(w)[:4]
+        w, last = matrix(before.params), before.params["layer_1"]
+        hidden = np.tanh(WITH_ONES @ w)
+        slope = (softmax(hidden @ last["kernel"] + last["bias"], axis=1) - ONE_HOT) / len(X)
+        g = X.T @ (slope @ last["kernel"].T * (1 - hidden**2))
         momentum = 0.95 * momentum + 0.05 * g
         x = 0.95 * momentum / (1 - 0.95 ** (t + 1)) + 0.05 * g / (1 - 0.95**t)
         x = x.T / np.linalg.norm(x)
         for _ in range(5):
             x = 3.4445 * x + (-4.775 * x @ x.T + 2.0315 * x @ x.T @ x @ x.T) @ x
         assert_allclose(matrix(after.params)[:4], w[:4] - 0.1 * (x.T + 0.2 * w[:4]), atol=1e-4)
+
+    # The output layer gets AdamW, whose first step has one size for every weight.
+    first, second = (state.params["layer_1"]["kernel"] for state in found[:2])
+    assert np.ptp(np.abs(second - (1 - 0.1 * 0.2) * first)) < 1e-4
+
+
+def test_muon_is_for_convolutions_and_attention_but_not_for_embeddings_or_the_output_layer():
+    ids = np.zeros((1, 5), np.int32)
+    found = jd.hidden_kernels(jd.from_flax(Transformer(7, 7, (8,)), ids), ids)
+    parts = ["key", "out", "query", "value"]
+    attention = [f"MultiHeadDotProductAttention_0/{part}/kernel" for part in parts]
+    assert sorted(found) == ["Dense_0/kernel", "Dense_1/kernel", *attention]
+    assert found[attention[0]] == ((0,), (1, 2))
+    assert found[attention[1]] == ((0, 1), (2,))
+
+    net = nn.Sequential([nn.Conv(3, (2, 2)), nn.relu, lambda x: x.mean((1, 2)), nn.Dense(2)])
+    model = jd.from_flax(net, np.zeros((1, 4, 4, 1), np.float32))
+    assert jd.hidden_kernels(model, np.zeros((1, 16), np.float32)) == {
+        "layers_0/kernel": ((0, 1, 2), (3,))
+    }
+
+
+def test_muon_keeps_a_max_norm(command):
+    status, output = command(*SMALL, "--arm=muon+max_norm:max_norm=0.1")
+    assert status == 0, output
+    kernel = jd.load_results("w").runs[0].params["layer_0"]["kernel"]
+    assert np.linalg.norm(kernel, axis=0).max() == pytest.approx(0.1, rel=1e-4)
+
+
+def test_averaged_weights_are_scored_with_batch_norm_statistics_of_their_own():
+    plain = jd.Recipe(model=jd.mlp((4, 5, 3), batch_norm=True), optimizer=optax.sgd(5.0))
+    recipe = tricks.weight_averaging(plain, average_decay=0.9)
+    found, expected = states(recipe, 4, (X + 1, LABELS)), np.zeros(5)
+    for state in found[1:]:
+        mean = (X + 1).mean(0) @ recipe.scored_params(state)["layer_0"]["kernel"]
+        expected = STATISTICS_DECAY * expected + (1 - STATISTICS_DECAY) * mean
+    (scored,), (trained,) = (
+        [leaf for path, leaf in trees.flatten(buffers).items() if path.endswith("mean")]
+        for buffers in (found[-1].scored_buffers, found[-1].buffers)
+    )
+    assert_allclose(scored, expected, atol=1e-5)
+    assert np.abs(scored - trained).max() > 0.01
 
 
 def final_losses(folder="w"):

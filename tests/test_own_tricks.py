@@ -81,7 +81,7 @@ def test_defaults_give_types_floats_share_a_program_and_the_fast_path_comes_afte
         dataset=digits,
         static=arguments["static"],
     ).jobs
-    assert family.recipe(digits, family.traced).step is jd.submatrix_step
+    assert family.recipe_for(digits, family.traced).step is jd.submatrix_step
 
 
 def test_a_search_with_ones_own_trick_and_metric_reports_and_replays_without_the_file(
@@ -145,7 +145,7 @@ NOISE = "    return dataclasses.replace(recipe, noise=jd.Noise(sample=f, mean=la
             "line 5, raised InputError: keep is 2",
         ),
         ("def t(recipe, *, width=0.5): return recipe", ":widht=1", "Did you mean width"),
-        ("def t(recipe, *, width=0.5): return recipe", ":sigma=1", "Its trick has width,"),
+        ("def t(recipe, *, width=0.5): return recipe", ":sigma=1", "Its own code has width."),
         ("def t(recipe, *, width=1): return recipe", ":width=0.5", "as its default is one"),
         (
             "def t(recipe, *, momentum=0.99): return recipe",

@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import jaxdrop as jd
-from jaxdrop.analysis.effects import new_data_set
 
 GUESS = 0.6
 
@@ -37,9 +36,7 @@ def test_the_pooled_effect_is_a_t_interval_of_log_ratios_with_holm(tmp_path):
     ends = test.confidence_interval()
     assert_allclose([found.difference.low, found.difference.high], ends, rtol=1e-4)
     assert found.p_value == pytest.approx(test.pvalue, rel=1e-4)  # The larger of two.
-    low, high = np.expm1(stats.t(3, r.mean(), r.std(ddof=1) * np.sqrt(1.25)).interval(0.95))
     for expected in (
-        f"expect {low:+.1%} to {high:+.1%}",
         "Any gain is under {:.1%}, and any loss is under {:.1%}".format(*abs(np.expm1(ends))),
         "More data sets would narrow that",
         "c is not compared on set0",
@@ -49,21 +46,23 @@ def test_the_pooled_effect_is_a_t_interval_of_log_ratios_with_holm(tmp_path):
     assert {c.verdict for c in jd.pool(studies[1:3], figures=False).comparisons} == {"none"}
 
     rows = [line.split(" | ") for line in (folder / "table.md").read_text().splitlines()[2:]]
-    assert [(row[0], *row[3:7]) for row in rows] == [
-        ("| b", "3", "1", "4", "1.2"),
-        ("| a", "", "", "", "1.8"),
-        ("| c", "0", "3", "3", "3.0"),
+    assert [(row[0], *row[3:6]) for row in rows] == [
+        ("| b", "3", "1", "4"),
+        ("| a", "", "", ""),
+        ("| c", "0", "3", "3"),
     ]
     scores = pd.read_csv(folder / "by_dataset.csv").query("arm == 'b'")
     assert_allclose(scores[["mean", "trivial", "effect"]].T, [1.03 * b, [GUESS] * 4, r], rtol=1e-4)
-    assert r"set1 & error (\%) & \textbf{20.60} & 21.63" in (folder / "by_dataset.tex").read_text()
+    by_dataset = (folder / "by_dataset.tex").read_text()
+    assert r"Set2 & error (\%) & 41.20 & {\bfseries\boldmath 30.90} & 45.32" in by_dataset
+    assert r"Set1 & error (\%) & 20.60 & 21.63" in by_dataset  # The baseline is never bold.
     pair = pd.read_csv(folder / "pairs.csv").query("arm == 'b' and baseline == 'c'")
     against_c = np.log((1.03 * b + 0.05 * GUESS) / (1.133 * a + 0.05 * GUESS))[1:]
     assert_allclose(pair[["pairs", "mean"]], [[3, against_c.mean()]], rtol=1e-4)
     assert {"forest.pdf", "leaderboard.pdf"} < {path.name for path in folder.glob("figures/*")}
 
 
-def test_the_pooled_interval_and_that_of_a_new_data_set_cover_effects_that_vary(rng, tmp_path):
+def test_the_pooled_interval_covers_effects_that_vary(rng, tmp_path):
     def ratios(count):
         return np.exp(rng.normal(-0.1, 0.2, count) + rng.normal(0, rng.uniform(0.01, 0.1, count)))
 
@@ -79,8 +78,6 @@ def test_the_pooled_interval_and_that_of_a_new_data_set_cover_effects_that_vary(
     studies = [study(tmp_path, k, a=0.1, b=0.1) for k in range(4)]
     truth, means = effects(ratios(200_000)).mean(), [pooled(ratios(4)) for _ in range(150)]
     assert 0.9 < np.mean([mean.low < truth < mean.high for mean in means]) < 0.99
-    low, high = np.array([new_data_set(mean) for mean in means]).T[..., None]
-    assert 0.92 < np.mean((low < (new := effects(ratios(500)))) & (new < high)) < 0.98
 
 
 def test_a_metric_that_can_be_negative_is_refused(tmp_path):

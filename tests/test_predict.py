@@ -34,7 +34,7 @@ def studied(folder, table, *flags):
     ]
     arms = ["--arm=plain", "--arm=noisy:keep=0.8", "--learning_rate=0,0.1"]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("jaxdrop.analysis.figures.all_figures", lambda study: ())
+        patch.setattr("jaxdrop.analysis.figures.all_figures", lambda *_: ())
         assert not main(
             ["run", f"--dataset={folder}/t.csv", f"--workdir={folder}/out", *common, *arms, *flags]
         )

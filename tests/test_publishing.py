@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import jaxdrop as jd
-from experiments.publishing import uncertainty
+from experiments.publishing import profile, tables, uncertainty
 
 
 def test_uncertainty_scores_choose_the_true_model_and_match_its_gaussian():
@@ -32,3 +32,11 @@ def test_uncertainty_scores_choose_the_true_model_and_match_its_gaussian():
     assert found["log_likelihood"] == pytest.approx(stats.norm.logpdf(residuals, 0, 2).mean(), 1e-4)
     assert found["held_0.95"] == pytest.approx(np.mean(np.abs(residuals) < 2 * 1.96), abs=2e-3)
     assert uncertainty.scores([fitted], (1,), data)["held_0.95"] < 0.75
+
+
+def test_the_profiles_tables_agree_with_the_reports_cells():
+    """The page works some cells out from the record by itself."""
+    kept = tables.RESULTS / "own_trick"
+    for name in profile.NAMES:
+        effect = np.mean(profile._log_ratios(kept, name, "adamw", "plain"))
+        assert effect == pytest.approx(profile.cells(kept).loc[("adamw", name), "effect"], abs=2e-3)

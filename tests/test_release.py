@@ -112,19 +112,27 @@ def test_a_suite_of_format_3_is_pooled_from_the_means_that_its_release_had(fixtu
     assert_allclose((2 * (a - b) / (a + b)).mean(), saved["mean"].item(), rtol=1e-5)  # Its effect.
 
 
-@pytest.mark.parametrize(
-    "folder", ["release_1/command_unbroken", "release_2/unbroken", "release_3/suite/wine"]
-)
+@pytest.mark.parametrize("folder", ["release_1/command_unbroken", "release_3/suite/wine"])
 def test_an_older_folders_flags_replay_its_study_in_a_new_one(
     fixtures, command, monkeypatch, folder
 ):
     release, _, folder = folder.partition("/")
     monkeypatch.chdir(release)
-    # Release 2's study has a tiny last batch under BatchNorm, which is now filled up.
-    monkeypatch.setattr("jaxdrop.training.loop._FEW_EXAMPLES", 0)
     status, output = command("run", f"--flagfile={folder}/flags.txt", "--workdir=new")
     assert status == 0, output
     assert_same_study("new", folder)
+
+
+def test_an_older_study_with_mixup_replays_with_other_draws(fixtures, command, monkeypatch):
+    monkeypatch.chdir("release_2")
+    # It has a tiny last batch under BatchNorm, which is now filled up.
+    monkeypatch.setattr("jaxdrop.training.loop._FEW_EXAMPLES", 0)
+    status, output = command("run", "--flagfile=unbroken/flags.txt", "--workdir=new")
+    assert status == 0, output
+    theirs = pd.read_csv("unbroken/results.csv")
+    ours = pd.read_csv("new/results.csv")[theirs.columns]
+    pd.testing.assert_frame_equal(ours.loc[:, :"status"], theirs.loc[:, :"status"])
+    assert_allclose(ours["train_loss"], theirs["train_loss"], rtol=0.1)
 
 
 def test_an_older_replay_is_refused_if_its_arms_or_its_data_would_change(fixtures, command):

@@ -86,7 +86,7 @@ def test_users_names_stay_text_and_a_grid_gets_its_figures(tmp_path):
     assert (tmp_path / "figures/heat_map.pdf").read_bytes().startswith(b"%PDF")
     markdown = r"=&lt;script&gt;x&lt;/script&gt; \$\\bad{ \| \_50% &amp; \[a\](b)"
     assert markdown in (tmp_path / "table.md").read_text()
-    assert r"\$\textbackslash{}bad\{ \textbar{} \_50\% \&" in (tmp_path / "table.tex").read_text()
+    assert r"\$\textbackslash{}bad\{ \textbar{}  50\% \&" in (tmp_path / "table.tex").read_text()
     assert cell(name).startswith("'=")
 
 

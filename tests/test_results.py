@@ -35,8 +35,8 @@ def test_a_folder_of_format_version_1_opens_whole(tmp_path, digits):
 
 
 def test_a_newer_format_is_refused_by_name(tmp_path):
-    (tmp_path / "manifest.json").write_text(json.dumps({"format_version": 5}))
-    with pytest.raises(jd.InputError, match=r"format version 5.*Upgrade"):
+    (tmp_path / "manifest.json").write_text(json.dumps({"format_version": 6}))
+    with pytest.raises(jd.InputError, match=r"format version 6.*Upgrade"):
         jd.load_results(tmp_path)
 
 

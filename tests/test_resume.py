@@ -51,7 +51,7 @@ toy.sweep(folder, seeds=3, max_parallel=4)
     ("where", "count", "number", "saved"),
     [
         ("fsync", 1, signal.SIGKILL, 0),  # While writing the first manifest.
-        ("fsync", 9, signal.SIGKILL, 8),  # While writing the fifth checkpoint.
+        ("fsync", 10, signal.SIGKILL, 8),  # While writing the fifth checkpoint.
         ("train", 17, signal.SIGKILL, 32),  # Within an epoch of the second chunk.
         ("train", 5, signal.SIGTERM, 10),
         ("train", 14, signal.SIGINT, 28),

@@ -227,7 +227,7 @@ def test_the_command_searches_by_default_and_its_typical_choice_can_be_pasted(co
         run.settings["learning_rate"]
         for run in Study(jd.load_results(folder).stored).groups[1].runs
     ]
-    assert point["learning_rate"] == pytest.approx(stats.gmean(rates), rel=0.01)
+    assert point["learning_rate"] == pytest.approx(np.median(rates), rel=0.01)
     assert "20, with 2 left" in command("run", *SMALL, *arms, "--trials=9", "--dry_run")[1]
     changed = command(
         "run", *SMALL, *arms, "--trials=8", "--learning_rate=0.01..1", f"--workdir={folder}"

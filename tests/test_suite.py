@@ -1,5 +1,6 @@
 """A suite survives and refuses whatever one sweep does."""
 
+import dataclasses
 import errno
 import json
 import os
@@ -82,6 +83,7 @@ def test_a_suite_skips_what_has_no_meaning_and_goes_on_past_a_failure(command):
     for expected in ("'smooth' is skipped on sugar", "over 3 data sets", "It lacks lost, which"):
         assert expected in output
     assert pd.read_csv("w/own/results.csv")[["epochs", "momentum"]].iloc[0].tolist() == [2, 0.5]
+    assert command("report", "w/iris", "--nofigures")[0] == 0
     assert pd.read_csv("w/iris/comparisons.csv")["metric"].tolist() == ["loss"]
     page = Path("w/report.html").read_text()
     assert command("report", "w", "--nofigures")[0] == 0
@@ -368,3 +370,37 @@ def test_a_line_without_a_name_holds_for_the_later_ones(command):
     command(*SUITE)
     table = jd.load_results("w").to_dataframe()
     assert table.groupby("dataset")["momentum"].first().to_dict() == {"a": 0.9, "b": 0.5}
+
+
+def test_a_comment_may_name_a_flag(command):
+    write_suite(0, 1, 2, more="--scale=none  # Each --dataset is standardised already.\n")
+    status, output = command(*SUITE, "--dry_run")
+    assert status == 0, output
+
+
+def test_an_arm_may_have_its_own_batch_size_and_length(command):
+    Path("t1.csv").write_text("".join(Path("t1.csv").read_text().splitlines(True)[:45]))
+    lengths = ["--epochs=1", "--min_steps=4", "--batch_size=8"]
+    own = ["--arm=small:batch_size=4", "--arm=long:min_steps=9"]
+    status, output = command(*SUITE, *lengths, *own, "--dry_run")
+    assert status == 0, output
+
+
+def test_an_error_while_a_trick_runs_fails_only_its_own_data_set():
+    def check(x):
+        if x.shape[-1] == 3:
+            raise ValueError("three features")
+        return x
+
+    def build(data):
+        def transform(key, batch):
+            like = jax.ShapeDtypeStruct(batch[0].shape, batch[0].dtype)
+            return jax.pure_callback(check, like, batch[0], vmap_method="expand_dims"), batch[1]
+
+        return dataclasses.replace(toy.build(data), transform=transform)
+
+    data = {"odd": jd.load_dataset("t0.csv"), "b": DATA["b"]}
+    with pytest.warns(jd.JaxdropWarning, match="odd"):
+        results = jd.sweep(build, [{}], data, seeds=1, epochs=1)
+    assert "three features" in results.failed["odd"]
+    assert {run.dataset for run in results.runs if run.status == "ok"} == {"b"}

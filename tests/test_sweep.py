@@ -10,7 +10,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxdrop as jd
 from jaxdrop.store.formats import load_manifest
 from jaxdrop.sweeps import devices
-from jaxdrop.sweeps import program as programs
 
 
 def kernel(results, **which):
@@ -64,7 +63,7 @@ toy.sweep(sys.argv[1], seeds=7)
 def test_a_grid_in_ragged_chunks_compiles_once(compilations, rates, keeps, most):
     points = jd.grid(learning_rate=rates, keep=keeps)
     results = jd.sweep(toy.build, points, toy.data(), seeds=7, epochs=1, max_parallel=most)
-    assert sum("train_runs" in name for name in compilations) == 1
+    assert sum("advance" in name for name in compilations) == 1
     assert max(len(chunk.runs) for chunk in load_manifest(results.workdir).chunks) <= most
     assert results.to_dataframe()["train_loss"].nunique() == 7 * len(points)
 
@@ -222,17 +221,16 @@ def test_the_sweeps_programs_lower_for_cuda_without_the_data_inside(digits, fast
     with jax.default_matmul_precision(None):  # As for users, whose GPU would then round products.
         program = toy.program(toy.plan(None, points, build=build, dataset=digits, seeds=3))
     for name in program.family.functions:
-        function, shapes = program.vectorised(name)
+        function, shapes = program.jitted(name)
         exported = jax.export.export(function, platforms=["cuda"])(*shapes)
         assert len(exported.mlir_module_serialized) < digits.train.x.nbytes / 2
         products = [line for line in exported.mlir_module().splitlines() if ".dot_general" in line]
-        assert bool(products) == (name in ("train", "evaluate"))
+        assert products
         assert all("[HIGHEST, HIGHEST]" in product for product in products)
 
 
 @pytest.mark.parametrize("deterministic", [False, True])
 def test_deterministic_mode_reaches_the_compiler_and_is_recorded(monkeypatch, deterministic):
-    monkeypatch.setattr(programs, "_COMPILED", {})
     monkeypatch.setattr(jax.stages.Lowered, "compile", lambda _, options: options)
     plan = toy.plan(None, deterministic=deterministic)
     options = toy.program(plan).compiled("advance") or {}
@@ -240,18 +238,14 @@ def test_deterministic_mode_reaches_the_compiler_and_is_recorded(monkeypatch, de
     assert plan.manifest.deterministic is deterministic
 
 
-def test_new_data_of_the_same_shape_reuses_the_program_and_a_changed_constant_does_not(
-    compilations,
-):
-    def loss_after(decay, seed):
+def test_new_data_of_the_same_shape_has_the_same_program_and_a_changed_constant_does_not():
+    """JAX's cache knows a program by its text."""
+
+    def text(decay, seed):
         def build(data):
             return dataclasses.replace(toy.build(data), optimizer=jd.momentum(0.1, decay))
 
-        compilations.clear()
-        run = jd.sweep(build, [{}], toy.data(seed), seeds=1, epochs=1).run()
-        return run.history["test_loss"][0], sum("train_runs" in name for name in compilations)
+        plan = toy.plan(None, build=build, dataset=toy.data(seed))
+        return toy.program(plan).lowered("advance").as_text()
 
-    losses, compiled = zip(
-        loss_after(0.61, 0), loss_after(0.61, 1), loss_after(0.62, 1), strict=True
-    )
-    assert (len(set(losses)), compiled) == (3, (1, 0, 1))
+    assert text(0.61, 0) == text(0.61, 1) != text(0.62, 1)

@@ -266,7 +266,8 @@ def test_wrong_targets_are_refused(task, y, message):
     ],
 )
 def test_a_recipe_that_does_not_fit_is_refused_before_training(tmp_path, task, options, message):
-    data = jd.Dataset.from_arrays(X, X % 2 if task == "multilabel" else (X + 1) % IDS, task=task)
+    targets = X % 2 if task == "multilabel" else (X + 1) % IDS
+    data = jd.Dataset.from_arrays(X, targets, task=task, group_copies=False)
     recipe = jd.Recipe(**{"model": table_model(), "optimizer": jd.momentum(0.1)} | options)
     with pytest.raises(jd.InputError, match=message):
         jd.sweep(lambda data: recipe, [{}], data, seeds=1, epochs=1, workdir=tmp_path)
@@ -285,7 +286,7 @@ def test_bfloat16_rounds_no_id():
 
 
 def test_ids_beyond_the_embedding_are_refused():
-    data = jd.Dataset.from_arrays(X + 3, X, task="tokens")
+    data = jd.Dataset.from_arrays(X + 3, X, task="tokens", group_copies=False)
     recipe = jd.Recipe(model=table_model(), optimizer=jd.momentum(0.1))
     with pytest.raises(jd.InputError, match=r"ids up to 7.*5 rows"):
         jd.train(jd.init_state(KEY, recipe), recipe, data, epochs=1)

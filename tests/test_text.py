@@ -96,7 +96,7 @@ def test_a_large_vocabulary_stays_within_the_plans_estimate(command, rng, monkey
     sizes, program = family.bytes, Program(family, job.chunk, plans[0].spec)
     assert sizes.predictions == 400 * 128 * 4
     needed = max(memory_needed(program.compiled(name)) for name in ("advance", "score"))
-    assert needed < sizes.state + sizes.weights + sizes.data + sizes.activations < 1e9
+    assert needed < sizes.state + sizes.weights + sizes.data + sizes.activations < 1.1 * needed
 
 
 @pytest.mark.parametrize(
@@ -104,6 +104,8 @@ def test_a_large_vocabulary_stays_within_the_plans_estimate(command, rng, monkey
     [
         ("--mixup=0.2", "mixup cannot work"),
         ("--model=mlp", "model=mlp cannot work"),
+        ("--arm=batch_norm", "has LayerNorm"),
+        ("--arm=masked", "masked update cannot work"),
         ("--hidden=8/12", "one width"),
         ("--context=500", "smaller --context"),
         ("--test_file=t.txt", "test_file is for tables"),

@@ -166,7 +166,7 @@ def test_a_transform_may_pass_on_plain_values_and_be_debugged_without_jit():
     with jax.disable_jit():
         recipe = dataclasses.replace(recipe, transform=looking)
         jd.train(jd.init_state(KEY, recipe), recipe, data, epochs=1)
-    assert sum(seen) == pytest.approx(abs(data.train.x).sum(), rel=1e-5)
+    assert sum(seen[-2:]) == pytest.approx(abs(data.train.x).sum(), rel=1e-5)
 
 
 @pytest.mark.parametrize("former", [{"lead": None}, {"lead": np.float32(2)}, {"buffers": ...}])

@@ -87,7 +87,7 @@ def test_the_virtual_adversarial_loss_pulls_the_moved_prediction_to_the_unmoved_
         float,
     )
     drawn = np.asarray(
-        jax.random.normal(streams.stream(start.key, streams.OBJECTIVE), X.shape), float
+        jax.random.normal(streams.user_key(start.key, streams.OBJECTIVE, 0), X.shape), float
     )
     p = softmax(X * mask @ w, axis=1)
     # A pair of classes adds p_i p_j (w_i - w_j)(w_i - w_j)^T to the Hessian.
@@ -232,7 +232,7 @@ def test_a_grid_over_the_tricks_compiles_once_and_each_matters(command, compilat
     ]
     flags = ["--model=softmax", "--keep=0.5", "--epochs=2", "--batch_size=full"]
     assert command("run", *flags, *axes, "--workdir=grid")[0] == 0
-    assert sum("train_runs" in name for name in compilations) == 1
+    assert sum("advance" in name for name in compilations) == 1
     assert command("run", *flags, "--workdir=none")[0] == 0
     grid, none = (pd.read_csv(f"{f}/results.csv").query("epoch == 2") for f in ("grid", "none"))
     assert grid["test_loss"].nunique() == 32

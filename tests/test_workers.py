@@ -1,5 +1,6 @@
 """Jobs that train side by side give what they give in turn, and stop as safely."""
 
+import dataclasses
 import os
 import signal
 import threading
@@ -135,3 +136,32 @@ def test_a_stop_ends_every_job_and_the_rest_gives_the_whole(tmp_path, request, s
     search(tmp_path / "stopped")
     search(tmp_path / "whole")
     assert toy.contents(tmp_path / "stopped") == toy.contents(tmp_path / "whole")
+
+
+def test_sigterm_ends_a_script_with_its_table_written(tmp_path, python):
+    script = """import os, sys, time, toy
+def stop(rows):
+    os.kill(os.getpid(), 15)
+    time.sleep(0.3)  # For the main thread, which handles signals.
+toy.sweep(sys.argv[1], epochs=1, callback=stop)"""
+    assert python(script, tmp_path, check=False).returncode == -15
+    assert len((tmp_path / "results.csv").read_text().splitlines()) > 1
+
+
+def test_a_callback_that_raises_loses_no_training(tmp_path, steps):
+    with pytest.raises(ZeroDivisionError):
+        toy.sweep(tmp_path, rates=[0.1], seeds=1, epochs=1, callback=lambda _: 1 / 0)
+    steps.clear()
+    assert toy.sweep(tmp_path, rates=[0.1], seeds=1, epochs=1).runs[0].status == "ok"
+    assert not steps
+
+
+def test_a_probe_whose_code_has_changed_is_refused(tmp_path):
+    def with_probe(factor):
+        probes = {"size": lambda state, *_: factor * state.params["layer_0"]["bias"].sum()}
+        return lambda data: dataclasses.replace(toy.build(data), probes=probes)
+
+    jd.sweep(with_probe(1), [{}], toy.data(), seeds=1, epochs=1, workdir=tmp_path)
+    toy.plan(tmp_path, build=with_probe(1), seeds=2)
+    with pytest.raises(jd.InputError, match="probe size"):
+        toy.plan(tmp_path, build=with_probe(2), seeds=2)

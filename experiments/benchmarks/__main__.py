@@ -29,7 +29,8 @@ from jaxdrop.sweeps.devices import device_kind
 
 PARTS = {
     "search": search.tables,
-    "suite": suite.race,
+    "suite": suite.dozen,
+    "images": suite.images,
     "many": suite.many,
     "big": race.big,
     "grids": race.grids,

@@ -84,7 +84,7 @@ def _trainers(plan: Plan) -> list[Trainer]:
     programs = memory.Programs(family, plan.spec)
     jobs = memory.cut_to_fit(programs, jobs)
     data = trainer.shared_data(programs.of(jobs[0].chunk))
-    return [trainer.start(job, programs.of(job.chunk), data) for job in jobs]
+    return [trainer.start_or_resume(job, programs.of(job.chunk), data) for job in jobs]
 
 
 def _worst_error(trainers: list[Trainer]) -> float:

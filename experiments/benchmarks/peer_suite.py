@@ -1,4 +1,4 @@
-"""The race's suite in PyTorch: `peer_suite.py loop|batched TABLE.npz...`.
+"""The race's suite in PyTorch: `peer_suite.py WIDTH TABLE.npz...`.
 
 On each table, five folds each try 16 draws of the rate, the decay and the size of an input noise.
 It prints the mean test score of the folds' best trials: the Brier score, or the standardised RMSE.
@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-FOLDS, TRIALS, BATCH, STEPS, MOMENTUM, HIDDEN = 5, 16, 64, 800, 0.9, 64
+FOLDS, TRIALS, BATCH, STEPS, MOMENTUM = 5, 16, 64, 800, 0.9
 
 
 def draw(is_number: bool) -> tuple[Tensor, Tensor, Tensor]:
@@ -42,30 +42,11 @@ def schedule(rows: int) -> tuple[int, int]:
     return math.ceil(STEPS / each), math.ceil(STEPS / each) * each
 
 
-def loop(data: dict[str, Tensor], widths: list[int]) -> Tensor:
-    """A module and an optimiser for each run in turn. Gives `[validation and test, runs]`."""
-    (epochs, steps), found = schedule(data["x_train"].shape[1]), []
-    trials = zip(*(part.tolist() for part in draw(widths[-1] == 1)), strict=True)
-    for run, (rate, decay, size) in enumerate(trials):
-        own = {name: folds[run // TRIALS] for name, folds in data.items()}
-        layers = [torch.nn.Linear(*widths[i : i + 2]) for i in range(3)]
-        net = torch.nn.Sequential(layers[0], torch.nn.ReLU(), layers[1], torch.nn.ReLU(), layers[2])
-        rule = torch.optim.SGD(net.parameters(), rate, MOMENTUM, weight_decay=decay, fused=True)
-        cosine = torch.optim.lr_scheduler.CosineAnnealingLR(rule, steps)
-        for _ in range(epochs):
-            for rows in torch.randperm(len(own["x_train"])).split(BATCH):
-                x = own["x_train"][rows]
-                rule.zero_grad()
-                loss_of(net(x + size * torch.randn_like(x)), own["y_train"][rows]).backward()
-                rule.step()
-                cosine.step()
-        with torch.no_grad():
-            found.append([score(net(own[f"x_{k}"]), own[f"y_{k}"]) for k in ("validation", "test")])
-    return torch.tensor(found).T
-
-
 def batched(data: dict[str, Tensor], widths: list[int]) -> Tensor:
-    """All runs as one batched product a layer. A fold's trials share batches and random numbers."""
+    """All runs as one batched product a layer. Gives `[validation and test, runs]`.
+
+    A fold's trials share batches and random numbers.
+    """
     runs, (epochs, steps) = FOLDS * TRIALS, schedule(data["x_train"].shape[1])
     rate, decay, size = (part[:, None, None] for part in draw(widths[-1] == 1))
 
@@ -99,15 +80,15 @@ def batched(data: dict[str, Tensor], widths: list[int]) -> Tensor:
         return torch.stack([score(forward(x), y) for x, y in held_out])
 
 
-def main(way: str, *paths: str) -> None:
+def main(width: str, *paths: str) -> None:
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     for path in paths:
         torch.manual_seed(0)
         data = {name: torch.tensor(array) for name, array in np.load(path).items()}
         outputs = 1 if data["y_train"].is_floating_point() else int(data["y_train"].max()) + 1
-        widths = [data["x_train"].shape[-1], HIDDEN, HIDDEN, outputs]
-        scores = {"loop": loop, "batched": batched}[way](data, widths).nan_to_num(math.inf)
+        widths = [data["x_train"].shape[-1], int(width), int(width), outputs]
+        scores = batched(data, widths).nan_to_num(math.inf)
         validation, test = scores.reshape(2, FOLDS, TRIALS)
         print(float(test.gather(1, validation.argmin(1, keepdim=True)).mean()))
 

@@ -1,4 +1,4 @@
-"""A user's trick on real tables, from the command to its report, beside PyTorch's same search."""
+"""A user's trick on tables and images, from the command to its report, beside PyTorch's search."""
 
 import os
 import statistics
@@ -19,10 +19,13 @@ from jaxdrop.data.splits import splits_of
 from jaxdrop.settings.bundled import suite_file
 
 TURNS = 3
-DOZEN = ["cleveland", "credit_approval", "german_credit", "ionosphere", "new_thyroid", "pima"]
+DOZEN = ["cleveland", "dermatology", "german_credit", "ionosphere", "new_thyroid", "pima"]
 DOZEN += ["satellite", "vowel", "abalone", "auto_mpg", "concrete", "treasury"]
-STUDY = ["--folds=5", "--num_seeds=5", "--trials=16", "--hidden=64/64", "--batch_size=64"]
-STUDY += ["--schedule=cosine", "--epochs=1", "--min_steps=800"]
+STUDY = ["--num_seeds=5", "--trials=16", "--batch_size=64", "--schedule=cosine", "--epochs=1"]
+STUDY += ["--min_steps=800"]
+OF_TABLES = "--folds=5 --hidden=64/64"
+OF_IMAGES = "--hidden=128/128 --eval_every=1000"  # As in the profile, only the end is scored.
+SAMPLE = {"train": 1000, "validation": 2000, "test": 5000}
 TRICK = """import dataclasses, jax, jaxdrop as jd
 def jitter(recipe, *, size=jd.between(0.01, 1, scale="log")):
     def transform(key, batch):
@@ -34,7 +37,7 @@ def jitter(recipe, *, size=jd.between(0.01, 1, scale="log")):
 def line_of(name: str) -> str:
     task = collection.entries()[name]["task"]
     metric = "brier" if task == "classification" else "rmse"
-    return f"{name} --dataset=table:{name} --task={task} --metric={metric}"
+    return f"{name} --dataset=table:{name} --task={task} --metric={metric} {OF_TABLES}"
 
 
 def ours(lines: Sequence[str], folder: Path, cache: Path) -> child.Used:
@@ -50,14 +53,16 @@ def our_score(folder: Path) -> float:
     """The mean over the tables of the chosen trials' Brier score, or standardised RMSE."""
     scores = []
     for name, stored in jd.load_results(folder / "run").datasets.items():
-        study, fitted = Study(stored), jd.load_dataset(f"table:{name}").preprocessing
-        scores.append(study.mean(study.groups[0], "test") / (fitted.target_divisor or 1))
+        study, unit = Study(stored), 1.0
+        if study.data.task == "regression":
+            unit = float(jd.load_dataset(f"table:{name}").preprocessing.target_divisor)
+        scores.append(study.mean(study.groups[0], "test") / unit)
     return float(np.mean(scores))
 
 
-def save_folds(name: str, path: Path) -> None:
+def save_folds(data: jd.Dataset, path: Path) -> None:
     """jaxdrop's own, scaled and encoded, which spares PyTorch that work."""
-    splits = splits_of(jd.load_dataset(f"table:{name}", folds=5))
+    splits = splits_of(data)
     folds = [splits.for_training(seed, None) for seed in range(1, 6)]
     arrays: dict[str, np.ndarray] = {}
     for split in folds[0].splits:
@@ -66,44 +71,64 @@ def save_folds(name: str, path: Path) -> None:
     np.savez(path, allow_pickle=False, **arrays)
 
 
-def peer(paths: Sequence[Path], way: str) -> tuple[float, float]:
+def peer(paths: Sequence[Path], width: int) -> tuple[float, float]:
     """The seconds and the score, with a process on each core."""
     script = [os.environ["JAXDROP_TORCH_PYTHON"], str(Path(__file__).with_name("peer_suite.py"))]
     cores, began = min(os.cpu_count() or 1, len(paths)), time.perf_counter()
-    commands = [[*script, way, *map(str, paths[core::cores])] for core in range(cores)]
+    commands = [[*script, str(width), *map(str, paths[core::cores])] for core in range(cores)]
     with ThreadPoolExecutor(cores) as waiting:
         scores = b"".join(waiting.map(subprocess.check_output, commands)).split()
     return time.perf_counter() - began, statistics.mean(map(float, scores))
 
 
-def race(scratch: Path) -> Iterator[Table]:
-    paths = [scratch / f"{name}.npz" for name in DOZEN]
-    for name, path in zip(DOZEN, paths, strict=True):
-        save_folds(name, path)
+def dozen(scratch: Path) -> Iterator[Table]:
+    for name in DOZEN:
+        save_folds(jd.load_dataset(f"table:{name}", folds=5), scratch / f"{name}.npz")
+    yield _race("960 runs on 12 tables", list(map(line_of, DOZEN)), 64, scratch)
+
+
+def images(scratch: Path) -> Iterator[Table]:
+    """Samples of MNIST and Fashion-MNIST at 14 x 14, each with one split for all five seeds."""
+    lines = []
+    for name in ("mnist", "fashion_mnist"):
+        whole, file = jd.load_dataset(name, shrink=2), scratch / f"{name}_sample.npz"
+        arrays = {
+            f"{part}_{split}": array[: SAMPLE[split]]
+            for split, batch in whole.splits.items()
+            for part, array in zip("xy", batch, strict=True)
+        }
+        np.savez(file, allow_pickle=False, **arrays)
+        save_folds(jd.load_dataset(file, scale="none"), scratch / f"{name}.npz")
+        lines.append(f"{name} --dataset={file} --scale=none {OF_IMAGES}")
+    yield _race("160 runs on images", lines, 128, scratch)
+
+
+def _race(title: str, lines: Sequence[str], width: int, scratch: Path) -> Table:
+    paths = [scratch / f"{line.split()[0]}.npz" for line in lines]
     found: dict[str, list[tuple[float, float]]] = {}
     for turn in range(TURNS):
         for kind in ("cold", "with its programs cached"):
             folder = scratch / f"{turn}-{kind[:4]}"
-            used = ours(list(map(line_of, DOZEN)), folder, scratch / f"cache{turn}")
+            used = ours(lines, folder, scratch / f"cache{turn}")
             found.setdefault(f"jaxdrop, {kind}", []).append((used.seconds, our_score(folder)))
-        ways = ["batched"] if turn else ["batched", "loop"]  # The loop is so slow that it gets one.
-        for way in ways if "JAXDROP_TORCH_PYTHON" in os.environ else ():
-            found.setdefault(f"PyTorch, {way}", []).append(peer(paths, way))
+        if "JAXDROP_TORCH_PYTHON" in os.environ:
+            found.setdefault("PyTorch, batched", []).append(peer(paths, width))
     cold = statistics.median(seconds for seconds, _ in found["jaxdrop, cold"])
-    rows = [["960 runs on 12 tables", "seconds", "range", "ratio to jaxdrop cold", "test score"]]
+    rows = [[title, "seconds", "range", "ratio to jaxdrop cold", "test score"]]
     for name, turns in found.items():
         seconds, scores = zip(*turns, strict=True)
         median, ends = statistics.median(seconds), f"{min(seconds):.1f} to {max(seconds):.1f}"
         rows.append([name, f"{median:.1f}", ends, f"{median / cold:.2f}", f"{scores[0]:.3f}"])
-    yield rows
+    return rows
 
 
 def many(scratch: Path) -> Iterator[Table]:
     """A quarter of 60 tables, and then all: the bundled ones, and a few that are made up."""
     lines = [line for line in suite_file("tables").read_text().splitlines() if "--dataset" in line]
+    lines = [f"{line} {OF_TABLES}" for line in lines]
     for seed in range(60 - len(lines)):
         search.write_table(scratch / f"{seed}.csv", seed)
-        lines.append(f"made_up_{seed} --dataset={scratch}/{seed}.csv")
+        lines.append(f"made_up_{seed} --dataset={scratch}/{seed}.csv {OF_TABLES}")
     rows = [["tables", "seconds, cold", "seconds a table", "peak MB"]]
     for some in (lines[::4], lines):
         count = len(some)

@@ -27,9 +27,10 @@ FIGURES = {
     "dropout_mnist": ("curves",),
     "searched_2015": ("trials",),
     "best_mnist": ("curves",),
-    "own_trick": ("leaderboard",),
+    "own_trick": ("profile",),
+    "leaderboard": ("leaderboard",),
 }
-_FEW = 5
+_SUMMARIES = ("comparisons.csv", "by_dataset.csv", "profile.csv")
 
 
 def keep(workdir: Path) -> None:
@@ -61,19 +62,18 @@ def _keep_runs(stored: StoredRuns, kept: Path) -> None:
 
 
 def _keep_suite(results: jd.Results, report: Report, kept: Path) -> None:
-    """Of many data sets, only the summaries are kept. Of a few, each one's runs are."""
+    """Of a suite that uses the record, only the summaries are kept. Of another, the runs are."""
     if results.failed:
         raise SystemExit(f"error: {results.workdir} lacks {', '.join(results.failed)}.")
-    if len(results.datasets) <= _FEW:
+    if not any(stored.manifest.recorded for stored in results.datasets.values()):
         for name, stored in results.datasets.items():
             _keep_runs(stored, kept / name)
             _keep_last_rows(kept / name)
         return
     kept.mkdir(parents=True, exist_ok=True)
     (kept / "report.txt").write_text(report.summary + "\n")
-    for name in ("comparisons.csv", "by_dataset.csv", "pairs.csv"):
-        table = pd.read_csv(report.path.with_name(name))
-        table.to_csv(kept / name, index=False, float_format="%.6g")
+    for path in filter(Path.exists, map(report.path.with_name, _SUMMARIES)):
+        pd.read_csv(path).to_csv(kept / path.name, index=False, float_format="%.6g")
 
 
 def _keep_last_rows(kept: Path) -> None:

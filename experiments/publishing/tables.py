@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 import jaxdrop as jd
-from experiments.publishing import ERROR, leaderboard, srivastava, uncertainty
+from experiments.publishing import ERROR, leaderboard, profile, srivastava, uncertainty
 from experiments.publishing.extras import expected_frozen
 from jaxdrop.analysis.compare import judge, paired
 from jaxdrop.analysis.groups import Group
@@ -225,8 +225,11 @@ def _bfloat16() -> Table:
 
 
 TABLES: dict[str, Callable[[], Table | str]] = {
-    "own_trick": lambda: leaderboard.as_printed(RESULTS / "own_trick"),
-    "by_task": lambda: leaderboard.by_task(RESULTS / "own_trick"),
+    "expected": lambda: profile.expected(RESULTS / "own_trick"),
+    "masked_profile": lambda: profile.masked_update(RESULTS / "own_trick"),
+    "profile_precision": lambda: profile.precision(RESULTS / "own_trick"),
+    "profile_controls": lambda: profile.controls(RESULTS / "profile_controls"),
+    "leaderboard": lambda: leaderboard.as_printed(RESULTS / "leaderboard"),
     "controls": lambda: leaderboard.controls(RESULTS / "controls"),
     "headline": _headline,
     "reproduction": _reproduction,

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxdrop.analysis import statistics
 from jaxdrop.analysis.criterion import Criterion
-from jaxdrop.analysis.groups import Group
+from jaxdrop.analysis.groups import Group, TestScore
 from jaxdrop.analysis.statistics import ALPHA, Estimate
 from jaxdrop.store.run import Run
 
@@ -32,6 +32,8 @@ class Comparison:
         caveat: Why it covers less than was asked for, or what it leaves out.
         p_equivalent: For a difference within the margin, adjusted likewise; NaN without a margin.
         cost: The arithmetic of one run, relative to the baseline's; NaN if that is not known.
+        trials: Of each seed's search, or 0.
+        dataset: In a suite that is not pooled, the one that it is on.
     """
 
     label: str
@@ -46,6 +48,8 @@ class Comparison:
     caveat: str = ""
     p_equivalent: float = dataclasses.field(default=math.nan, compare=False)
     cost: float = dataclasses.field(default=math.nan, compare=False)
+    trials: int = 0
+    dataset: str = ""
 
 
 class _SeedsOnly(Exception):
@@ -57,16 +61,17 @@ def paired_scores(group: Group, base: Group) -> dict[int, tuple[float, float]]:
 
     Divergence never gains: a run without a score counts as the worse of a guess and its rival.
     """
-    criterion, column = group.criterion, f"test_{group.criterion.metric}"
-    ours, theirs = (side.final(column) for side in (group, base))
-    scores = {}
-    for seed in (seed for seed in ours if seed in theirs):
-        worse = max(ours[seed], theirs[seed], key=lambda score: criterion.sign * score)
-        scores[seed] = (
-            worse if seed in group.lost_seeds else ours[seed],
-            worse if seed in base.lost_seeds else theirs[seed],
-        )
-    return scores
+    sign = group.criterion.sign
+
+    def against(score: TestScore, rival: TestScore) -> float:
+        worse = max(score.guess, rival.value, key=lambda value: sign * value)
+        if score.lost in (0, 1):
+            return worse if score.lost else score.value
+        return score.value + score.lost * (worse - score.guess)
+
+    ours, theirs = group.test_scores, base.test_scores
+    pairs = {seed: (ours[seed], theirs[seed]) for seed in ours if seed in theirs}
+    return {seed: (against(a, b), against(b, a)) for seed, (a, b) in pairs.items()}
 
 
 def paired(group: Group, base: Group, covers: str) -> Comparison:
@@ -77,6 +82,7 @@ def paired(group: Group, base: Group, covers: str) -> Comparison:
         differences=differences,
         difference=statistics.summarize(differences) if differences else None,
         diverged=(len(group.lost_seeds), len(base.lost_seeds)),
+        trials=max(group.budget, base.budget),
         cost=group.flops / base.flops,
     )
     if covers == "seeds" or len(differences) < 2:
@@ -196,18 +202,21 @@ def _kept(run: Run, part: str, *, best: bool = False) -> np.ndarray:
 
 
 def judge(
-    comparisons: Sequence[Comparison], margin: float | None, sign: int = 1
+    comparisons: Sequence[Comparison], margin: float | None, sign: int = 1, more: int = 0
 ) -> list[Comparison]:
-    """Fills in the verdicts. `margin` is in the differences' unit; `sign * difference < 0` wins."""
+    """Fills in the verdicts. `margin` is in the differences' unit; `sign * difference < 0` wins.
+
+    With `more` comparisons still to come, it gives only the verdicts that none of those can undo.
+    """
     tested = {
         i: c.difference for i, c in enumerate(comparisons) if c.difference and c.difference.n > 1
     }
-    differs = statistics.holm([d.p_value for d in tested.values()])
+    differs = statistics.holm([*(d.p_value for d in tested.values()), *[1] * more])
     within = statistics.holm(
-        [statistics.equivalence_p(d, margin) if margin else 1 for d in tested.values()]
+        [statistics.equivalence_p(d, margin) if margin else 1 for d in tested.values()] + [1] * more
     )
     results = list(comparisons)
-    for (i, d), p_value, p_within in zip(tested.items(), differs, within, strict=True):
+    for (i, d), p_value, p_within in zip(tested.items(), differs, within, strict=False):
         needed = None
         # A diverged seed may have been given its rival's score, which shows no likeness.
         all_ended_well = not any(comparisons[i].diverged)

@@ -55,6 +55,10 @@ class Criterion:
         """
         if math.isfinite(value := self.value(run, column)) or run.status == "unfinished":
             return value
+        return self.guess(run, column)
+
+    def guess(self, run: Run, column: str) -> float:
+        """What always guessing scores on the run's splits."""
         unknown = self.worst if column == f"test_{self.metric}" else math.nan
         return run.manifest.trivial_scores(run.seed).get(column, unknown)
 

@@ -14,7 +14,7 @@ from jaxdrop.analysis.statistics import summarize
 from jaxdrop.analysis.study import Study
 from jaxdrop.core.metrics import BUILT_IN
 from jaxdrop.data.dataset import reported_targets
-from jaxdrop.errors import InputError, listed
+from jaxdrop.errors import InputError
 
 FEWEST_DATA_SETS = 3
 _FLOOR = 0.05  # Of the trivial guess's score. It keeps a nearly solved table from deciding all.
@@ -49,14 +49,14 @@ class Pooled(NamedTuple):
     effects: list[Effect]
 
     @property
-    def recorded_by(self) -> str:
-        """The version that trained the arm, if it is from the record on every data set."""
-        return min((effect.group.recorded_by for effect in self.effects), default="")
+    def source(self) -> str:
+        """A standard method counts as recorded if it is so on any data set."""
+        sources = {effect.group.source for effect in self.effects} - {"trained"}
+        return sources.pop() if sources else "trained"
 
     @property
-    def is_own(self) -> bool:
-        """Whether the user trained either side."""
-        return not (self.recorded_by and all(effect.base.recorded_by for effect in self.effects))
+    def is_trained(self) -> bool:
+        return self.source == "trained"
 
 
 def pooled(studies: Mapping[str, Study], margin: float | None) -> list[Pooled]:
@@ -72,9 +72,11 @@ def pooled(studies: Mapping[str, Study], margin: float | None) -> list[Pooled]:
         values = {positions[effect.data]: effect.value for effect in effects}
         costs = [effect.comparison.cost for effect in effects] or [math.nan]
         lost = np.sum([(0, 0), *(effect.comparison.diverged for effect in effects)], axis=0)
-        unjudged.append(_over_data_sets(label, baseline, values, float(np.median(costs)), lost))
+        comparison = _over_data_sets(label, baseline, values, float(np.median(costs)), lost)
+        trials = max((effect.comparison.trials for effect in effects), default=0)
+        unjudged.append(dataclasses.replace(comparison, trials=trials))
     found = list(map(Pooled, unjudged, by_label.values()))
-    judged = _in_two_families(unjudged, [one.is_own for one in found], margin)
+    judged = _in_two_families(unjudged, [one.is_trained for one in found], margin)
     return list(map(Pooled, judged, by_label.values()))
 
 
@@ -97,7 +99,7 @@ def every_pair(found: Sequence[Pooled]) -> list[Comparison]:
     for ours, theirs in itertools.combinations(found, 2):
         if ours.comparison.baseline == theirs.comparison.baseline:
             pairs.append(_against_each_other(ours, theirs))
-    asked = [one.is_own for one in found] + [False] * (len(pairs) - len(found))
+    asked = [one.is_trained for one in found] + [False] * (len(pairs) - len(found))
     return _in_two_families(pairs, asked, None)
 
 
@@ -145,9 +147,16 @@ def _effect(name: str, study: Study, c: Comparison, group: Group, base: Group) -
 def _floored_means(
     name: str, study: Study, group: Group, base: Group, seeds: Collection[int]
 ) -> list[float]:
-    """`a + 0.05 t` and `b + 0.05 t`, over these seeds."""
+    scores = floored_scores(name, study, group, base)
+    return np.mean([scores[seed] for seed in seeds], axis=0).tolist()
+
+
+def floored_scores(name: str, study: Study, group: Group, base: Group) -> dict[int, list[float]]:
+    """`a + 0.05 t` and `b + 0.05 t`, for each seed that ended on both sides."""
     criterion, scores = group.criterion, paired_scores(group, base)
-    values = np.array([scores[seed] for seed in seeds]).T
+    if not scores:
+        return {}
+    values = np.array(list(scores.values()))
     trivial = (study.guess() or 0) if _is_built_in(study, criterion.metric) else 0
     if criterion.metric == "auc":
         values, trivial = 1 - values, 0.5
@@ -156,18 +165,12 @@ def _floored_means(
             f"The metric of {name}, {criterion.name}, can be negative or is better when higher, so "
             "its changes are no share of its size. Pool one that is 0 at best, such as an error."
         )
-    means = values.mean(axis=1)
-    if not (trivial or means.all()):  # A side is perfect, and a ratio needs some floor.
-        trivial = means.max() or 1
-    return (means + _FLOOR * trivial).tolist()
+    if not (trivial or values.all()):  # A side is perfect, and a ratio needs some floor.
+        trivial = values.mean(axis=0).max() or 1
+    return dict(zip(scores, (values + _FLOOR * trivial).tolist(), strict=True))
 
 
 def _is_built_in(study: Study, metric: str) -> bool:
     """A user's function may have the name of one of ours."""
     own = {name.rpartition(":")[2] for arm in study.stored.manifest.code.values() for name in arm}
     return metric in (*_OURS, *reported_targets(study.data), *BUILT_IN.keys() - own)
-
-
-def record_versions(studies: Mapping[str, Study]) -> str:
-    """Those of jaxdrop that made the recorded runs. Empty if none are used."""
-    return listed(sorted({g.recorded_by for s in studies.values() for g in s.groups} - {""}))

@@ -9,7 +9,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from jaxdrop.analysis import search_figures, style
+from jaxdrop.analysis import search_figures, style, tuning_figures
+from jaxdrop.analysis.budget import Curve
 from jaxdrop.analysis.groups import Group
 from jaxdrop.analysis.statistics import Estimate, summarize, within_reach
 from jaxdrop.analysis.study import Study
@@ -23,23 +24,21 @@ _TICKS = 7
 _BANDS = 3  # With more curves than this, their intervals would hide them.
 
 
-def all_figures(study: Study) -> Figures:
-    for draw in (
-        seeds,
-        search_figures.budget,
-        search_figures.trials,
-        curves,
-        tracked,
-        along_axes,
-        heat_maps,
-        features,
-    ):
+def all_figures(study: Study, budgets: Sequence[Curve]) -> Figures:
+    criterion = study.criterion
+    title = style.difference_title(criterion, study.baseline)
+    yield from seeds(study)
+    yield from tuning_figures.budget(
+        budgets, lambda difference: criterion.factor * difference, title
+    )
+    for draw in (search_figures.trials, curves, tracked, along_axes, heat_maps, features):
         yield from draw(study)
 
 
-def _shown(study: Study, most: int) -> tuple[list[Group], str]:
+def _shown(study: Study, most: int, *, recorded: bool = False) -> tuple[list[Group], str]:
     """The groups that have finished runs; if too many, the best on validation data."""
     groups = [group for group in study.groups if group.count("ok")]
+    groups = [group for group in groups if recorded or group.source == "trained"]  # With curves.
     best = set(sorted(groups, key=lambda group: group.rank())[:most])
     note = f" Only the {most} of {len(groups)} rows that are best on validation data are shown."
     return [group for group in groups if group in best], note if groups[most:] else ""
@@ -125,7 +124,7 @@ def tracked(study: Study) -> Figures:
 
 
 def seeds(study: Study) -> Figures:
-    criterion, (groups, note) = study.criterion, _shown(study, _ROWS)
+    criterion, (groups, note) = study.criterion, _shown(study, _ROWS, recorded=True)
     if not (groups := [group for group in groups if group.on("test")]):
         return
     row = {group.label: i for i, group in enumerate(groups)}

@@ -21,7 +21,7 @@ _X_TITLE = "effect (%; left is better)"
 def pooled_figures(found: Sequence[Pooled]) -> Figures:
     if shown := [one for one in best_first(found) if one.effects]:
         yield from _leaderboard(shown)
-        trained = [one for one in shown if not one.recorded_by] or shown
+        trained = [one for one in shown if one.is_trained] or shown
         most = _ARMS if len(shown[0].effects) <= _SHORT else _COLUMNS
         yield from _forest(sorted(trained, key=lambda one: not _is_own(one))[:most])
 
@@ -30,7 +30,7 @@ def _leaderboard(found: Sequence[Pooled]) -> Figures:
     figure, (panel,) = style.panels(1, 0.7 + 0.26 * max(len(found), 2))
     reach = _reach(found)
     for y, one in enumerate(found):
-        values = _percent([effect.value for effect in one.effects])
+        values = percent([effect.value for effect in one.effects])
         spread = np.linspace(-0.28, 0.28, len(values) + 2)[1:-1]
         colour = style.COLOURS[_is_own(one)]
         _dots(panel, values, y + spread, reach, color=colour, alpha=0.45, markersize=2.5)
@@ -42,7 +42,7 @@ def _leaderboard(found: Sequence[Pooled]) -> Figures:
     panel.set(xlabel=f"against {style.short(found[0].comparison.baseline)}: {_X_TITLE}")
     caption = (
         "Each arm's pooled effect with its 95% interval, and a dot for each data set. Your own "
-        "tricks are in orange. A triangle stands for a dot beyond the axis."
+        "tricks and models are in orange. A triangle stands for a dot beyond the axis."
     )
     yield "leaderboard", caption, figure
 
@@ -54,7 +54,7 @@ def _forest(found: Sequence[Pooled]) -> Figures:
     figure.set_figwidth(style.COLUMN_INCHES * (1 if len(found) <= 2 else 2))
     for panel, one in zip(panels, found, strict=True):
         colour, y = style.COLOURS[_is_own(one)], np.array([rows.index(e.data) for e in one.effects])
-        values, low, high = _percent([(e.value, e.low, e.high) for e in one.effects]).T
+        values, low, high = percent([(e.value, e.low, e.high) for e in one.effects]).T
         panel.hlines(y, low, np.minimum(high, 2 * reach[1]), color=colour, linewidth=0.8)
         _dots(panel, values, y, reach, color=colour)
         _pooled_mean(panel, one, len(names))
@@ -70,10 +70,10 @@ def _forest(found: Sequence[Pooled]) -> Figures:
 
 
 def _is_own(one: Pooled) -> bool:
-    return ".py:" in str(one.effects[0].group.point.get("trick"))
+    return one.effects[0].group.is_the_users
 
 
-def _percent(effects: Sequence) -> np.ndarray:
+def percent(effects: Sequence | np.ndarray) -> np.ndarray:
     return 100 * np.expm1(np.minimum(effects, 100))
 
 
@@ -83,7 +83,7 @@ def _reach(found: Sequence[Pooled]) -> tuple[float, float]:
     means = [mean for one in found if (mean := one.comparison.difference)]
     ends = [0, *np.quantile(values, [0.02, 0.98], method="nearest")]
     ends += [end for mean in means for end in (mean.low, mean.high) if np.isfinite(end)]
-    low, high = _percent([min(ends), max(ends)])
+    low, high = percent([min(ends), max(ends)])
     room = 0.06 * (high - low) or 1
     return low - room, high + room
 
@@ -97,8 +97,8 @@ def _dots(panel: Axes, x: np.ndarray, y: np.ndarray, reach: Sequence[float], **l
 
 def _pooled_mean(panel: Axes, one: Pooled, y: int) -> None:
     if mean := one.comparison.difference:
-        panel.hlines(y, *_percent([mean.low, mean.high]), color="black", linewidth=1.6, zorder=3)
-        panel.plot(_percent([mean.mean]), y, "D", color="black", markersize=3.5)
+        panel.hlines(y, *percent([mean.low, mean.high]), color="black", linewidth=1.6, zorder=3)
+        panel.plot(percent([mean.mean]), y, "D", color="black", markersize=3.5)
 
 
 def _frame(panel: Axes, rows: int, reach: tuple[float, float]) -> None:

@@ -4,20 +4,28 @@ import dataclasses
 import functools
 import math
 from collections.abc import Collection, Mapping, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from jaxdrop.analysis.criterion import Criterion
-from jaxdrop.analysis.selection import select
+from jaxdrop.analysis.selection import ranks, select, subset_weights
 from jaxdrop.analysis.statistics import Estimate, summarize
 from jaxdrop.errors import InputError
 from jaxdrop.store.points import Point, digest, identity, independent_axes, label_of
-from jaxdrop.store.ranges import ranges_in
+from jaxdrop.store.ranges import by_layer, drawn, ranges_in
 from jaxdrop.store.run import Run
 
 Key = TypeVar("Key")
+
+
+class TestScore(NamedTuple):
+    """One seed's. Runs without a score, which make up the share `lost` of it, count as `guess`."""
+
+    value: float
+    lost: float
+    guess: float
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -31,8 +39,8 @@ class Group:
         label: Its arm and cell, for people.
         tune: The axes that are chosen on validation data.
         set_aside: The candidates that have too few seeds to compete, and how many they have.
-        recorded_by: The version that trained it, if it is from the record. It then has only the
-            runs that were chosen.
+        chosen_only: Whether it is from a record that lacks the trials that were not chosen.
+        subset: If not 0, its test scores are the means over all subsets of so many trials.
     """
 
     table: pd.DataFrame
@@ -42,7 +50,8 @@ class Group:
     label: str
     tune: Sequence[str]
     set_aside: Sequence[tuple[Point, int]] = ()
-    recorded_by: str = ""
+    chosen_only: bool = False
+    subset: int = 0
 
     @functools.cached_property
     def tried(self) -> pd.DataFrame:
@@ -51,7 +60,7 @@ class Group:
     @functools.cached_property
     def chosen(self) -> pd.DataFrame:
         tried = self.tried
-        if self.recorded_by or not (self.budget or self.rivals[1:]):
+        if not (self.budget or self.rivals[1:]):
             return tried
         finished = tried.loc[tried["status"] == "ok", "run"]
         column = f"validation_{self.criterion.metric}"
@@ -84,6 +93,31 @@ class Group:
     def arm(self) -> str:
         return self.rivals[0]["arm"]
 
+    @functools.cached_property
+    def source(self) -> str:
+        """One of "trained", "recorded" and "reference", even if more seeds have trained."""
+        sources = {run.source for run in self.table["run"]} - {"trained"}
+        return sources.pop() if sources else "trained"
+
+    @property
+    def is_the_users(self) -> bool:
+        """Whether it has a trick or a model from a user's file."""
+        return any(".py:" in str(self.point.get(name)) for name in ("trick", "model"))
+
+    @functools.cached_property
+    def chosen_values(self) -> dict[str, list[float]]:
+        """For each searched setting, what each finished seed chose."""
+        finished = [run for run in self.runs if run.status == "ok"]
+        # A recorded run's settings still have their ranges.
+        chosen = [by_layer(drawn(run.settings, run.seed)) for run in finished]
+        chosen = [{k: v for k, v in settings.items() if v is not None} for settings in chosen]
+        values = {}
+        for name, searched in ranges_in(self.point).items():
+            low, high = searched["between"]
+            # A seed may have chosen a rival that has a value here in place of the range.
+            values[name] = [s[name] for s in chosen if low <= s.get(name, math.nan) <= high]
+        return values
+
     @property
     def tuned(self) -> Point:
         return {name: self.point.get(name) for name in self.tune}
@@ -114,7 +148,42 @@ class Group:
     @property
     def share_diverged(self) -> float:
         """Of all its trials."""
-        return float((self.tried["status"] == "diverged").mean())
+        return math.nan if self.chosen_only else float((self.tried["status"] == "diverged").mean())
+
+    def after(self, trials: int) -> "Group":
+        """What to expect if each seed had had only so many of its trials, drawn at random."""
+        if trials >= self.budget:
+            return self
+        fewer = dataclasses.replace(self, subset=trials)
+        for name in ("tried", "chosen", "runs", "rivals", "point", "lost_seeds", "_ranked_scores"):
+            vars(fewer)[name] = getattr(self, name)  # They are the same, and slow to work out.
+        return fewer
+
+    @functools.cached_property
+    def test_scores(self) -> dict[int, TestScore]:
+        """For each seed that has ended."""
+        column, scores = f"test_{self.criterion.metric}", {}
+        for run in (run for run in self.runs if run.status != "unfinished"):
+            if self.subset:
+                values = self._ranked_scores[run.seed]
+                weights = subset_weights(len(values), min(self.subset, len(values)))
+            else:
+                values, weights = np.array([self.criterion.value(run, column)]), np.ones(1)
+            guess, is_lost = self.criterion.guess(run, column), ~np.isfinite(values)
+            mean = np.where(is_lost, guess, values)[weights > 0] @ weights[weights > 0]
+            if math.isfinite(mean):
+                scores[run.seed] = TestScore(float(mean), float(weights[is_lost].sum()), guess)
+        return scores
+
+    @functools.cached_property
+    def _ranked_scores(self) -> dict[int, np.ndarray]:
+        """Each seed's test scores, one for each of its trials, from the best on validation data."""
+        column = f"test_{self.criterion.metric}"
+        by_seed: dict[int, dict[int, float]] = {}
+        for run in self.tried["run"].to_numpy()[np.argsort(ranks(self.tried))]:
+            of_seed = by_seed.setdefault(run.seed, {})
+            of_seed.setdefault(run.settings["trial"], self.criterion.value(run, column))
+        return {seed: np.array([*scores.values()]) for seed, scores in by_seed.items()}
 
     def at_budget(self, budget: int) -> "Group":
         """Had each seed stopped its search there. Past its budget, only ended trials count."""

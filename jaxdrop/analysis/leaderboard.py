@@ -6,19 +6,16 @@ from pathlib import Path
 
 import pandas as pd
 
-from jaxdrop.analysis import tables
+from jaxdrop.analysis import latex, tables
 from jaxdrop.analysis.compare import Comparison
-from jaxdrop.analysis.effects import Pooled, record_versions
+from jaxdrop.analysis.effects import Pooled
 from jaxdrop.analysis.study import Study
-from jaxdrop.errors import listed
 from jaxdrop.store.files import write_atomically
 
-_CAPTION = "Mean test scores of the chosen runs. The best of each row is in bold."
 _HEADER = (
     *("arm", "effect (95% interval)", "verdict"),
     *("wins", "losses", "data sets", "cost", "source"),
 )
-_RUNS = {True: "recorded", False: "trained"}
 _COLUMNS = ["dataset", "arm", "metric", "mean", "sd", "trivial", "effect"]
 
 
@@ -35,10 +32,9 @@ def best_first(found: Sequence[Pooled]) -> list[Pooled]:
 
 def leaderboard(found: Sequence[Pooled]) -> tables.Table:
     """A win is a data set on which the arm's mean is better than the baseline's."""
-    bases = {c.baseline: any(e.base.recorded_by for e in effects) for c, effects in found}
+    bases = {one.comparison.baseline: _source_of_the_baseline(found) for one in found}
     rows = [
-        (0.0, [name, "", "baseline", "", "", "", "1.0", _RUNS[recorded]])
-        for name, recorded in bases.items()
+        (0.0, [name, "", "baseline", "", "", "", "1.0", source]) for name, source in bases.items()
     ]
     for one in found:
         c, values = one.comparison, [effect.value for effect in one.effects]
@@ -48,11 +44,15 @@ def leaderboard(found: Sequence[Pooled]) -> tables.Table:
             in_percent(d.mean, d.low, d.high) if d else "",
             *(c.verdict, *map(str, counts), str(len(values))),
             f"{c.cost:.1f}" if math.isfinite(c.cost) else "",
-            _RUNS[bool(one.recorded_by)],
+            one.source,
         ]
         rows.append((d.mean if d else math.inf, row))
     table = [[*_HEADER], *(row for _, row in sorted(rows, key=lambda entry: entry[0]))]
-    return table if any(row[-1] == _RUNS[True] for row in table) else [row[:-1] for row in table]
+    return table if any(row[-1] != "trained" for row in table[1:]) else [row[:-1] for row in table]
+
+
+def _source_of_the_baseline(found: Sequence[Pooled]) -> str:
+    return ", ".join(sorted({effect.base.source for one in found for effect in one.effects}))
 
 
 def each_data_set(found: Sequence[Pooled]) -> tables.Table:
@@ -60,17 +60,36 @@ def each_data_set(found: Sequence[Pooled]) -> tables.Table:
         [
             *(c.label, e.data, e.group.criterion.name, str(len(e.comparison.differences))),
             in_percent(e.value, e.low, e.high),
-            "" if e.group.recorded_by or e.base.recorded_by else e.comparison.verdict,
+            e.comparison.verdict if e.group.source == e.base.source == "trained" else "",
         ]
         for c, effects in found
         for e in effects
     ]
 
 
-def write(
-    folder: Path, studies: Mapping[str, Study], found: Sequence[Pooled], pairs: Sequence[Comparison]
-) -> None:
-    """`by_dataset.csv`, `by_dataset.tex` and `pairs.csv`."""
+def write(folder: Path, found: Sequence[Pooled], pairs: Sequence[Comparison], caption: str) -> None:
+    """`table.md`, `table.tex` and `pairs.csv`."""
+    write_atomically(folder / "table.md", tables.as_markdown(leaderboard(found)))
+    rows, bold = [["Method", "Effect (%)", "Low", "High", "Wins", "Losses", "Cost"]], set()
+    for c, effects in best_first(found):
+        ends = [getattr(c.difference, end, math.nan) for end in ("mean", "low", "high")]
+        numbers = [f"{100 * math.expm1(r):+.1f}" if abs(r) < 100 else "" for r in ends]
+        counts = [str(sum(sign * effect.value > 0 for effect in effects)) for sign in (-1, 1)]
+        bold |= {(len(rows), 1)} if c.verdict in ("better", "worse") else set()
+        cost = f"{c.cost:.1f}" if math.isfinite(c.cost) else ""
+        rows.append([latex.readable(c.label), *numbers, *counts, cost])
+    caption += (
+        " Low and High bound a 95% interval, and bold marks an effect that differs from zero after "
+        "Holm's correction. Wins and losses count data sets, and the cost is relative arithmetic."
+    )
+    write_atomically(folder / "table.tex", latex.as_latex(rows, caption, "leaderboard", bold))
+    compared = [tables.comparison_row(c, c.label, c.baseline, "relative", None, "") for c in pairs]
+    kept = ["arm", "baseline", "pairs", "mean", "low", "high", "p_value", "verdict"]
+    write_atomically(folder / "pairs.csv", pd.DataFrame(compared, columns=kept).to_csv(index=False))
+
+
+def write_scores(folder: Path, studies: Mapping[str, Study], found: Sequence[Pooled]) -> None:
+    """`by_dataset.csv` and `by_dataset.tex`."""
     effects = {(e.data, c.label): e.value for c, of_arm in found for e in of_arm}
     effects |= {(e.data, c.baseline): 0.0 for c, of_arm in found for e in of_arm}
     rows = [
@@ -85,26 +104,21 @@ def write(
     scores = pd.DataFrame(rows, columns=_COLUMNS)
     write_atomically(folder / "by_dataset.csv", scores.to_csv(index=False))
     write_atomically(folder / "by_dataset.tex", _as_latex(scores, studies))
-    compared = [tables.comparison_row(c, c.label, c.baseline, "relative", None, "") for c in pairs]
-    kept = ["arm", "baseline", "pairs", "mean", "low", "high", "p_value", "verdict"]
-    write_atomically(folder / "pairs.csv", pd.DataFrame(compared, columns=kept).to_csv(index=False))
 
 
 def _as_latex(scores: pd.DataFrame, studies: Mapping[str, Study]) -> str:
+    """Bold is for a mean that is shown to beat the baseline's, since the least may be luck."""
     arms = list(scores["arm"].unique())
-    table, bold = [["data set", "metric", *arms]], set()
+    table, bold = [["Data set", "Metric", *map(latex.readable, arms)]], set()
     for name, rows in scores.groupby("dataset", sort=False):
-        criterion, means = (
-            studies[name].criterion,
-            dict(zip(rows["arm"], rows["mean"], strict=True)),
-        )
-        best = min(means.values(), key=lambda mean: criterion.sign * mean)
-        bold |= {(len(table), 2 + arms.index(arm)) for arm in means if means[arm] == best}
-        cells = [criterion.number(means[arm], best) if arm in means else "" for arm in arms]
-        table.append([name, criterion.title("test").removeprefix("test "), *cells])
-    groups = [group for study in studies.values() for group in study.groups]
-    trained = listed(dict.fromkeys(g.label for g in groups if not g.recorded_by))
-    versions = record_versions(studies)
-    but = f" but {trained}" if trained else ""
-    source = f" All arms{but} were recorded by jaxdrop {versions}." if versions else ""
-    return tables.as_latex(table, _CAPTION + source, bold)
+        criterion, means = studies[name].criterion, rows.set_index("arm")["mean"]
+        better = [c.label for c in studies[name].comparisons if c.verdict == "better"]
+        bold |= {(len(table), 2 + arms.index(arm)) for arm in better}
+        cells = [criterion.number(means[a], means.min()) if a in means else "" for a in arms]
+        table.append([latex.readable(name), criterion.title("test").removeprefix("test "), *cells])
+    baseline = latex.readable(next(iter(studies.values())).baseline)
+    caption = (
+        f"Mean test scores of the chosen runs. Bold marks those that beat {baseline} on that data "
+        "set, after Holm's correction at 5%."
+    )
+    return latex.as_latex(table, caption, "by-dataset", bold)

@@ -7,6 +7,7 @@ import numpy as np
 from jaxdrop import limits
 from jaxdrop.analysis import tables, tuning
 from jaxdrop.analysis.groups import Group, best_at_each, comparable
+from jaxdrop.analysis.strength import strengths
 from jaxdrop.analysis.study import Study
 from jaxdrop.analysis.wording import DIVERGED, HOLM, SENTENCES, too_narrow, what_differs
 from jaxdrop.core.metrics import BUILT_IN
@@ -156,10 +157,10 @@ def _choices(study: Study) -> Iterator[str]:
 
 def _typical_choices(study: Study) -> Iterator[str]:
     names = varying([group.point for group in study.groups])
-    for group in [group for group in study.groups if group.budget][: 2 * SENTENCES]:
-        if group.count("ok"):
-            flag = tuning.typical_choice(group, [*names, *group.tuned])
-            yield f"The seeds' median choice for {group.label}, not itself tested: {flag}"
+    for strength in strengths({"": study}, pooled=True)[: 2 * SENTENCES]:
+        group = strength.group
+        flag = strength.flag([*names, *group.tuned])
+        yield f"The seeds' median choice for {group.label}, not itself tested: {flag}"
 
 
 def _intervals(study: Study) -> Iterator[str]:

@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from jaxdrop.analysis.compare import Comparison
-from jaxdrop.analysis.tables import COMPARISON_COLUMNS, Table, as_text
+from jaxdrop.analysis.tables import Table, as_frame, as_text
 from jaxdrop.store.files import write_atomically
 from jaxdrop.store.points import Row
 
@@ -46,7 +46,7 @@ class Report:
 
     def to_dataframe(self) -> pd.DataFrame:
         """A row for each comparison, as in `comparisons.csv`. Errors are fractions."""
-        return pd.DataFrame(self.rows, columns=COMPARISON_COLUMNS)
+        return as_frame(self.rows)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

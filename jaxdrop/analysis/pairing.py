@@ -39,8 +39,8 @@ def pairs(groups: Sequence[Group], old: Sequence[Group], baseline: str) -> Itera
 
 
 def _can_meet(group: Group, base: Group) -> bool:
-    """They agree on their shared axes. A recorded search cannot be cut to an unfinished one's."""
-    if any(a.recorded_by and 0 < b.budget < a.budget for a, b in ((group, base), (base, group))):
+    """They agree on their shared axes. A record of chosen runs cannot be cut to fewer trials."""
+    if any(a.chosen_only and 0 < b.budget < a.budget for a, b in ((group, base), (base, group))):
         return False
     shared = group.cell.keys() & base.cell.keys() - {"epochs"}
     return all(identity(group.cell[name]) == identity(base.cell[name]) for name in shared)

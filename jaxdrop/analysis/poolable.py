@@ -13,8 +13,11 @@ from jaxdrop.store.points import Point, setting_names, spell, without_epochs
 _BY_TASK = ("learning_rate", "model")  # Their defaults depend on the task.
 
 
-def check_poolable(manifests: Mapping[str, Manifest], baseline: str) -> None:
-    """`manifests` are by the names that messages are to use."""
+def check_poolable(manifests: Mapping[str, Manifest], baseline: str, *, pool: bool = True) -> None:
+    """`manifests` are by the names that messages are to use.
+
+    If they are not to be averaged, they may share data, and an arm's settings may differ.
+    """
     named = {baseline, *(point["arm"] for m in manifests.values() for point in m.settings)}
     manifests = {name: manifest.with_recorded(named) for name, manifest in manifests.items()}
     for name, manifest in manifests.items():
@@ -28,13 +31,13 @@ def check_poolable(manifests: Mapping[str, Manifest], baseline: str) -> None:
             )
     arms = {name: _arms(manifest) for name, manifest in manifests.items()}
     for (a, ours), (b, theirs) in itertools.combinations(manifests.items(), 2):
-        if _same_data(ours.data, theirs.data):
+        if pool and _same_data(ours.data, theirs.data):
             raise Conflict(
                 f"{a} and {b} hold the same data, which would count twice. Leave one out."
             )
         ignored = _BY_TASK if ours.data.task != theirs.data.task else ()
-        differences = _other_code(ours, theirs), _other_arms(arms[a], arms[b], baseline, ignored)
-        for arm, here, there in itertools.chain(*differences):
+        settings = _other_arms(arms[a], arms[b], baseline, ignored) if pool else ()
+        for arm, here, there in itertools.chain(_other_code(ours, theirs), settings):
             raise Conflict(
                 f"Arm {arm!r} has {here} on {a} but {there} on {b}, so it would not be one method. "
                 "Run it alike on every data set, in a new workdir if need be."

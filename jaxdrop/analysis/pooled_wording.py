@@ -1,27 +1,29 @@
-"""A pooled report's answer in words, and its notes."""
+"""A suite's answer in words, and its notes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from jaxdrop.analysis import wording
+from jaxdrop.analysis.budget import Curve
 from jaxdrop.analysis.compare import Comparison
-from jaxdrop.analysis.effects import FEWEST_DATA_SETS, Effect, Pooled, record_versions
+from jaxdrop.analysis.effects import FEWEST_DATA_SETS, Effect, Pooled
 from jaxdrop.analysis.leaderboard import in_percent
 from jaxdrop.analysis.statistics import Estimate
+from jaxdrop.analysis.strength import Strength
 from jaxdrop.analysis.study import Study
 from jaxdrop.errors import listed
 
-_SENTENCES = 4
+SENTENCES = 4  # With more trained arms than this, the table speaks for them.
 _OFTEN = 0.1  # Of the data sets. On fewer, five seeds may crowd at a range's edge by chance.
 
 
 def verdicts(
     found: Sequence[Pooled], pairs: Sequence[Comparison], margin: float | None
 ) -> list[str]:
-    """A few sentences on each trained arm. With many arms, the leaderboard speaks for them."""
-    trained = [one for one in found if one.is_own]
-    if 0 < len(trained) <= _SENTENCES:
+    """A few sentences on each trained arm."""
+    trained = [one for one in found if one.is_trained]
+    if 0 < len(trained) <= SENTENCES:
         others = pairs[len(found) :]
         return [_sentence(one, others, margin) for one in trained]
     if not found:
@@ -47,7 +49,6 @@ def _sentence(one: Pooled, pairs: Sequence[Comparison], margin: float | None) ->
         *(_what_is_known(mean, one.effects) if c.verdict == "undecided" else ()),
         *_against_the_others(c.label, pairs),
         *wording.its_cost(c),
-        wording.what_differs(one.effects[0].group, one.effects[0].base),
     ]
     return ". ".join(sentences) + "."
 
@@ -60,8 +61,6 @@ def _what_is_known(mean: Estimate, effects: Sequence[Effect]) -> Iterator[str]:
     # Whether the seeds' luck explains half of the variance between the data sets.
     is_luck = np.mean([effect.noise**2 for effect in effects]) > mean.sd**2 / 2
     yield f"More {'seeds or more ' * bool(is_luck)}data sets would narrow that"
-    if is_luck and effects[0].base.recorded_by:
-        yield "With more seeds, the baseline has to train too"
 
 
 def _against_the_others(label: str, pairs: Sequence[Comparison]) -> Iterator[str]:
@@ -73,26 +72,37 @@ def _against_the_others(label: str, pairs: Sequence[Comparison]) -> Iterator[str
         yield f"It is {', and '.join(said)}"
 
 
+def on_the_budget(label: str, curves: Sequence[Curve]) -> Iterator[str]:
+    """`curves` are one arm's: the pooled one, or one for each data set."""
+    if len(curves) == 1:
+        (curve,) = curves
+        effects = [in_percent(c.difference.mean) for c in curve.values() if c.difference]
+        where = f" on {name}" if (name := curve[max(curve)].dataset) else ""
+        yield f"Budget: after {listed(curve)} trials each, {label} has {listed(effects)}{where}."
+    elif curves:
+        fewer = sorted(curves[0])[len(curves[0]) // 2 - (len(curves[0]) < 3)]
+        short = [curve[fewer] for curve in curves if fewer in curve]
+        effects = [f"{c.dataset} {in_percent(c.difference.mean)}" for c in short if c.difference]
+        yield f"Budget: after only {fewer} trials each, {label} has {listed(effects)}."
+
+
+def on_the_strength(strengths: Iterable[Strength]) -> Iterator[str]:
+    for one in strengths:
+        where = f" on {one.dataset}" if one.dataset else ""
+        yield f"Strength: the median choice{where} is {one.flag()}"
+
+
 def notes(studies: Mapping[str, Study], found: Sequence[Pooled]) -> Iterator[str]:
     """What changes the meaning of the trained arms' verdicts."""
-    trained = [one for one in found if one.is_own]
-    for one in trained:
+    for one in (one for one in found if one.is_trained):
         for text, names in _narrow_ranges(one, of_recorded=False).items():
             if len(names) > _OFTEN * len(one.effects):
                 yield f"Warning: on {listed(names)}, {text}."
-        if one.effects and len(trained) > _SENTENCES:
-            yield f"{wording.what_differs(one.effects[0].group, one.effects[0].base)}."
         yield from _gaps(studies, one)
     if busy := [
         k for k, s in studies.items() if any(run.status == "unfinished" for run in s.stored.runs)
     ]:
         yield f"Warning: unfinished runs of {listed(busy)} are left out."
-    yield about_effects(studies)
-    if sentence := about_the_record(studies):
-        yield f"{sentence} With --norecorded, only the arms that you name are shown, and all train."
-    yield "These verdicts hold only for data sets and models like these."
-    if found[1:]:
-        yield wording.HOLM
 
 
 def about_effects(studies: Mapping[str, Study]) -> str:
@@ -100,33 +110,33 @@ def about_effects(studies: Mapping[str, Study]) -> str:
     return f"An effect is the relative change in the test {metrics}. Below zero is better."
 
 
-def about_the_record(studies: Mapping[str, Study]) -> str:
-    versions = record_versions(studies)
-    return versions and f"The recorded methods are real runs that jaxdrop {versions} made."
-
-
 def background(studies: Mapping[str, Study], found: Sequence[Pooled]) -> Iterator[str]:
+    """For the page, and not the terminal."""
+    yield about_effects(studies)
+    yield "These verdicts hold only for data sets and models like these."
+    yield wording.HOLM
+    if versions := sorted({v for study in studies.values() for v in study.record_versions}):
+        yield (
+            f"The recorded rows are real runs that jaxdrop {listed(versions)} made. For Holm's "
+            "method they are apart from the arms that train. With --norecorded, only the arms that "
+            "you name are shown, and all train."
+        )
     narrow = {text: names for one in found for text, names in _narrow_ranges(one).items()}
     yield from (f"On {listed(names)}, {text}." for text, names in narrow.items())
     for one in found:
-        if not one.is_own:
-            yield f"{wording.what_differs(one.effects[0].group, one.effects[0].base)}."
+        if not one.is_trained:
             yield from _gaps(studies, one)
+        elif one.effects:
+            yield f"{wording.what_differs(one.effects[0].group, one.effects[0].base)}."
     if grouped := [name for name, study in studies.items() if study.data.done]:
         yield f"Rows that belong together stay on one side of every split in {listed(grouped)}."
-    yield "A pooled interval takes the data sets as a random sample of such data sets."
-    if any(study.stored.manifest.recorded for study in studies.values()):
-        yield "The trained arms are one family for Holm's method, and the recorded ones another."
-        yield "Beside recorded runs, the interval of a single data set covers its seeds alone."
 
 
 def _narrow_ranges(one: Pooled, of_recorded: bool = True) -> dict[str, list[str]]:
     """Each complaint about a range, and the data sets on which it holds."""
     found: dict[str, list[str]] = {}
     for effect in one.effects:
-        sides = [
-            side for side in (effect.group, effect.base) if of_recorded or not side.recorded_by
-        ]
+        sides = [s for s in (effect.group, effect.base) if of_recorded or s.source == "trained"]
         for text in (text for side in sides for text in wording.too_narrow(side)):
             found.setdefault(text, []).append(effect.data)
     return found
@@ -135,20 +145,14 @@ def _narrow_ranges(one: Pooled, of_recorded: bool = True) -> dict[str, list[str]
 def _gaps(studies: Mapping[str, Study], one: Pooled) -> Iterator[str]:
     c, effects = one
     if lacking := [name for name in studies if name not in {effect.data for effect in effects}]:
-        yield (
-            f"{c.label} is not compared on {listed(lacking)}: it was skipped there, or has no "
-            "finished pair."
-        )
+        why = "it was skipped there, or has no finished pair"
+        why = why if one.is_trained else "the record lacks it there"
+        yield f"{c.label} is not compared on {listed(lacking)}: {why}."
     if lost := [effect.data for effect in effects if any(effect.comparison.diverged)]:
         yield (
             f"Seeds of {c.label} or {c.baseline} diverged on {listed(lost)}. They "
             f"{wording.DIVERGED}."
         )
-    shares = {e.data: (e.group.share_diverged, e.base.share_diverged) for e in effects}
-    searched = [e.data for e in effects if e.group.budget]
-    if often := [name for name in searched if wording.diverges_often(*shares[name])]:
-        ours, theirs = np.mean([shares[name] for name in often], axis=0)
-        yield (
-            f"On {listed(often)}, {ours:.0%} of the trials of {c.label} diverged, against "
-            f"{theirs:.0%} of {c.baseline}, so it had fewer to choose from."
-        )
+    if often := [e for e in effects if wording.diverges_often(e.group, e.base)]:
+        shares = np.mean([(e.group.share_diverged, e.base.share_diverged) for e in often], axis=0)
+        yield f"On {listed(e.data for e in often)}, {wording.about_diverged_trials(c, *shares)}."

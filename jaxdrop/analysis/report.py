@@ -7,7 +7,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from jaxdrop.analysis import tables, wording
+from jaxdrop.analysis import budget, strength, tables, wording
+from jaxdrop.analysis.effects import FEWEST_DATA_SETS
 from jaxdrop.analysis.notes import background, notes
 from jaxdrop.analysis.page import Page, Report, remove_figures, with_figures, write_page
 from jaxdrop.analysis.pooling import pooled_report
@@ -40,7 +41,8 @@ def report(
     """Judges a study, and writes `report.html`, its tables and its figures.
 
     An option that is not given is taken from the sweep or command, if that set it. A suite's data
-    sets are pooled, as by `pool`, and its margin is in percent.
+    sets are pooled, as by `pool`, and its margin is in percent. If it has fewer than three, or was
+    run with `pool=False`, each gets a column of its own.
 
     Args:
         baseline: The arm that the others are compared with; by default the first.
@@ -62,7 +64,7 @@ def report(
     options: dict[str, Any] = {"tune": tune, "metric": metric, "select": select, "covers": covers}
     folder = Path(output).expanduser() if output else results.workdir
     if not results.suite:
-        study = Study(results.stored, baseline=baseline, margin=margin, **options)
+        study = Study(results.stored, "baseline", baseline=baseline, margin=margin, **options)
         found, judged_by = report_on(study, folder, figures), study.criterion.metric
     else:
         remembered, judged_by = results.suite.analysis, "pooled"
@@ -74,6 +76,7 @@ def report(
             baseline=baseline or remembered.get("baseline"),
             margin=last if margin is None else margin,
             figures=figures,
+            pool=results.suite.pool and len(results.datasets) >= FEWEST_DATA_SETS,
             **options,
         )
     if output is None:
@@ -89,7 +92,11 @@ def report_on(study: Study, folder: Path, figures: bool) -> Report:
     folder.mkdir(parents=True, exist_ok=True)
     runs = study.stored.runs
     table, rows = tables.study_table(study), tables.comparison_rows(study)
-    tables.write(folder, table, tables.caption(study), rows)
+    tables.write(folder, table, tables.caption(study))
+    tables.write_comparisons(folder, rows)
+    curves = budget.curves({"": study}, study.comparisons, lambda fewer: fewer[""].comparisons)
+    budget.write(folder, curves)
+    strength.write(folder, strength.strengths({"": study}, pooled=True))
     hidden = len(table[_ROWS_ON_SCREEN + 1 :])
     page = Page(
         title=f"{study.data.name}: {len(runs):,} run{'s' if runs[1:] else ''}",
@@ -97,14 +104,16 @@ def report_on(study: Study, folder: Path, figures: bool) -> Report:
         notes=notes(study) + ([f"table.md has {hidden:,} more rows."] if hidden else []),
         background=background(study),
         table=table[: _ROWS_ON_SCREEN + 1],
-        details=tables.budget_table(study),
+        details=tables.budget_table(study, curves),
         details_title="The difference against the budget; only the whole budget carries a verdict",
     )
     remove_figures(folder)
     if figures:
         from jaxdrop.analysis.figures import all_figures
 
-        page = with_figures(page, all_figures(study), folder, [g.label for g in study.groups])
+        page = with_figures(
+            page, all_figures(study, curves), folder, [g.label for g in study.groups]
+        )
     path = write_page(page, folder, **_provenance(study.stored))
     return page.as_report(study.comparisons, rows, path)
 

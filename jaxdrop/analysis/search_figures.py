@@ -1,4 +1,4 @@
-"""The figures of a search. Each function yields `(name, caption, figure)` if it has the data."""
+"""The figure of a search's trials. It yields `(name, caption, figure)` if it has the data."""
 
 import numpy as np
 
@@ -9,44 +9,18 @@ from jaxdrop.store.points import in_words
 from jaxdrop.store.ranges import by_layer, ranges_in
 
 _SETTINGS = 6
-_BARRED = 3  # With more curves than this, intervals at every budget would hide them.
 _DOTS = 200  # An arm, beside the chosen ones.
 _FAINT: dict = {"alpha": 0.35, "mew": 0, "ms": 2.2}
 _OUTLINED: dict = {"mec": "black", "mew": 0.5, "zorder": 3}
 
 
-def budget(study: Study) -> Figures:
-    criterion, lines = study.criterion, {}
-    curves = [curve for curve in study.by_budget if all(c.difference for c in curve.values())]
-    if not curves:
-        return
-    figure, (panel,) = style.panels(1, 2.0)
-    rows = [group.label for group in study.groups]
-    is_crowded = len(curves) > _BARRED
-    barred = slice(-1 if is_crowded else 0, None)
-    for number, curve in enumerate(curves):
-        found = [c.difference for c in curve.values() if c.difference]
-        low, mean, high = criterion.factor * np.array([(d.low, d.mean, d.high) for d in found]).T
-        x = np.array(list(curve)) * 1.05 ** (number - (len(curves) - 1) / 2)  # Side by side.
-        label = curve[max(curve)].label
-        look = style.look(rows.index(label))
-        panel.vlines(x[barred], low[barred], high[barred], color=look["color"], linewidth=1)
-        lines[style.short(label)] = panel.plot(x, mean, **look)[0]
-    budgets = sorted({n for curve in curves for n in curve})
-    panel.axhline(0, color="#555555", linewidth=0.8)
-    panel.set_xscale("log")
-    panel.set_xticks(budgets, list(map(str, budgets)))
-    panel.set_xticks([], minor=True)
-    panel.set(xlabel="trials a seed", ylabel=style.difference_title(criterion, study.baseline))
-    style.legend(figure, lines)
-    which = " at the whole budget" if is_crowded else ""
-    caption = f"The difference after each seed's first trials, with 95% intervals{which}."
-    yield "budget", f"{caption} Only the whole budget carries a verdict.", figure
-
-
 def trials(study: Study) -> Figures:
     """With more than two arms, their dots would hide each other, so only the choices are drawn."""
-    criterion, groups = study.criterion, study.groups[: len(style.COLOURS)]
+    criterion, groups = (
+        study.criterion,
+        [group for group in study.groups if group.source == "trained"],
+    )
+    groups = groups[: len(style.COLOURS)]
     searched = {name: r for g in groups if g.count("ok") for name, r in ranges_in(g.point).items()}
     if not (names := list(searched)[:_SETTINGS]):
         return
@@ -72,6 +46,10 @@ def trials(study: Study) -> Figures:
     figure.supylabel(criterion.title("validation"), fontsize="medium")
     style.legend(figure, lines)
     which = "each seed's choice" if groups[2:] else "the trials, with each seed's choice outlined"
-    more = f" Only the first {len(groups)} arms are shown." if study.groups[len(groups) :] else ""
+    more = (
+        f" Only the first {len(groups)} arms are shown."
+        if study.groups[len(style.COLOURS) :]
+        else ""
+    )
     caption = f"Each setting against the validation {criterion.name} of {which}."
     yield "trials", caption + more, figure

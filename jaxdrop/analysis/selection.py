@@ -6,6 +6,7 @@ Saving weights, the report and predictions all choose with `select`.
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 
 from jaxdrop.analysis.criterion import Criterion
@@ -27,11 +28,13 @@ def table_of(runs: Sequence[Run], points: Sequence[Point], criterion: Criterion)
     lost, cost, loss    its scores on validation data, at the epoch that counts. Less is better
     """
     candidates: dict[object, int] = {}
-    by_position = {}
+    by_position, previous, key = {}, None, None
     for position in sorted({run.point for run in runs}):
         point = without_trial(points[position])
-        key = identity(point) if ranges_in(point) else position
-        by_position[position] = point, candidates.setdefault(key, position)
+        if point != previous:  # A search's trials follow each other.
+            key = identity(point) if ranges_in(point) else None
+        by_position[position] = point, candidates.setdefault(key or position, position)
+        previous = point
 
     def row(run: Run) -> tuple:
         (point, candidate), searched = by_position[run.point], run.manifest.searched
@@ -59,12 +62,43 @@ def _scores(run: Run, criterion: Criterion) -> tuple[float, float, float]:
 
 
 def select(table: pd.DataFrame) -> pd.DataFrame:
-    """The rows of the best runs: one candidate and trial for each data set, cell and chooser.
+    """The rows of the best runs: one candidate and trial for each data set, cell and chooser."""
+    chosen = table[ranks(table) == 0]
+    return chosen.iloc[np.lexsort([_codes(chosen, name) for name in ("seed", "cell", "dataset")])]
+
+
+def ranks(table: pd.DataFrame) -> np.ndarray:
+    """For each row, the place of its candidate and trial in their contest, from 0.
 
     On a grid all seeds choose together, by their mean scores. A tie goes to the earlier trial.
     """
-    contest, entry = ["dataset", "cell", "chooser"], ["trial", "candidate"]
-    means = table.groupby([*contest, *entry], as_index=False)[["lost", "cost", "loss"]].mean()
-    ranked = means.fillna({"lost": 1}).sort_values(["lost", "cost", "loss", *entry])
-    best = ranked.drop_duplicates(contest)[[*contest, *entry]]
-    return table.merge(best).sort_values(["dataset", "cell", "seed"])
+    names = ("dataset", "cell", "chooser", "trial", "candidate")
+    keys = np.column_stack([_codes(table, name) for name in names])
+    entries, entry_of_row = np.unique(keys, axis=0, return_inverse=True)
+
+    def mean(column: str, if_none: float) -> np.ndarray:
+        values = table[column].to_numpy(float)
+        sums = np.bincount(entry_of_row, np.where(np.isnan(values), 0, values))
+        counts = np.bincount(entry_of_row, ~np.isnan(values))
+        return np.where(counts > 0, sums / np.maximum(counts, 1), if_none)
+
+    _, first_of_contest, contest = np.unique(
+        entries[:, :3], axis=0, return_index=True, return_inverse=True
+    )
+    # The entries are in the order of contests, trials and candidates, which a tie keeps.
+    order = np.lexsort([mean("loss", np.inf), mean("cost", np.inf), mean("lost", 1), contest])
+    return (np.argsort(order) - first_of_contest[contest])[entry_of_row]
+
+
+def _codes(table: pd.DataFrame, column: str) -> np.ndarray:
+    return np.unique(table[column].to_numpy(), return_inverse=True)[1]
+
+
+def subset_weights(trials: int, budget: int) -> np.ndarray:
+    """The chance that each trial, best first, is the best of a random subset of `budget` of them.
+
+    >>> subset_weights(4, 2).tolist() == [3 / 6, 2 / 6, 1 / 6, 0]
+    True
+    """
+    subsets = math.comb(trials, budget)
+    return np.array([math.comb(trials - i, budget - 1) / subsets for i in range(1, trials + 1)])

@@ -1,5 +1,6 @@
 """Did it help? A study's choices made, and each arm compared with the baseline."""
 
+import copy
 import dataclasses
 import functools
 import math
@@ -8,24 +9,24 @@ from typing import Any
 
 import numpy as np
 
-from jaxdrop.analysis import pairing, tuning
+from jaxdrop.analysis import pairing
 from jaxdrop.analysis.compare import Comparison, judge, paired
 from jaxdrop.analysis.criterion import Criterion
 from jaxdrop.analysis.groups import Group, best_at_each, comparable
-from jaxdrop.analysis.recorded import recorded_groups
 from jaxdrop.analysis.selection import table_of
 from jaxdrop.choices import COVERS, SELECTIONS
 from jaxdrop.core.tasks import TASKS
 from jaxdrop.data.dataset import reported_targets
 from jaxdrop.errors import InputError, check_choice, suggest
 from jaxdrop.store.folder import read_margins
-from jaxdrop.store.points import Point, setting_names, varying
+from jaxdrop.store.manifest import RecordedMethod
+from jaxdrop.store.points import PLAIN, Point, setting_names, varying
+from jaxdrop.store.recorded import with_recorded
 from jaxdrop.store.run import Run
 from jaxdrop.store.stored import StoredRuns
 
 MARGIN = 0.1  # For the error, in percentage points. No other metric has a default.
 TUNE = ("learning_rate",)
-_CURVES = 8
 
 
 def check_options(points: Sequence[Point], options: Mapping[str, Any]) -> None:
@@ -42,9 +43,9 @@ def check_options(points: Sequence[Point], options: Mapping[str, Any]) -> None:
 class Study:
     """One data set's runs, with the choices made and the comparisons judged.
 
-    Its options are those of `report`. One that is None is what the folder remembers. The
-    folder's recorded methods join it only `for_pooling`, since they have no score for each example
-    and so no verdict on one data set. All intervals then cover seeds alone.
+    Its options are those of `report`. One that is None is what the folder remembers. `recorded`
+    says which of the folder's recorded methods join its own runs: "none", the "baseline" or "all".
+    They have no score for each example, so beside them all intervals cover seeds alone.
 
     Attributes:
         table: A row for each run, as `selection.table_of` makes it.
@@ -55,35 +56,40 @@ class Study:
         pairs: The two sides of each of the `comparisons`.
     """
 
-    def __init__(self, stored: StoredRuns, for_pooling: bool = False, **given: Any) -> None:
+    def __init__(self, stored: StoredRuns, recorded: str = "none", **given: Any) -> None:
         self.stored, self.data = stored, stored.manifest.data
-        record = stored.manifest.recorded if for_pooling else None
-        if not (points := [*(record["points"] if record else ()), *stored.points]):
+        if not (stored.points or recorded == "all"):
             raise InputError(f"{stored.workdir} has only recorded runs. Name its suite's folder.")
-        options = _with_remembered(
-            stored, points, {k: v for k, v in given.items() if v is not None}
-        )
+        options = _with_remembered(stored, {k: v for k, v in given.items() if v is not None})
+        methods = _recorded_methods(stored, recorded, options)
+        points, runs = with_recorded(stored, methods)
+        if given.get("baseline") is None and all(
+            p["arm"] != options.get("baseline") for p in points
+        ):
+            options.pop("baseline", None)  # It is a recorded method that has not joined.
         check_options(points, options)
+        self.record_versions = {method["version"] for method in methods.values()}
         self.criterion = _criterion(stored, options["metric"], options.get("select") == "best")
-        self.covers = "seeds" if record else options.get("covers", "examples")
+        self.covers = "seeds" if methods else options.get("covers", "examples")
         self.folds = self.data.folds
         self.margin = options.get("margin", MARGIN if options["metric"] == "error" else None)
         # Without validation data there is nothing fair to choose on, so every value is shown.
         self.can_choose = "validation" in self.data.sizes
         self.tune: Collection[str] = options.get("tune", TUNE) if self.can_choose else ()
-        self.table = table_of(stored.runs, stored.points, self.criterion)
+        self.table = table_of(runs, points, self.criterion)
         self.arms: dict[str, list[Point]] = {}
         for point in self.table.drop_duplicates("candidate")["point"]:
             self.arms.setdefault(point["arm"], []).append(point)
-        self.baseline = options.get("baseline") or points[0]["arm"]
+        self.baseline = options.get("baseline") or (PLAIN if PLAIN in methods else points[0]["arm"])
 
-        chosen = recorded_groups(stored, self.criterion) if record else []
-        for arm, of_arm in self.arms.items():
-            tuned = [name for name in varying(of_arm) if name in self.tune]
-            others = [name for name in varying(of_arm) if name not in tuned]
-            chosen += best_at_each(
-                self.table[self.table["arm"] == arm], others, self.criterion, tuned
-            )
+        chosen: list[Group] = []
+        for arm, rows in self.table.groupby("arm", sort=False):
+            tuned = [name for name in varying(self.arms[arm]) if name in self.tune]
+            others = [name for name in varying(self.arms[arm]) if name not in tuned]
+            for group in best_at_each(rows, others, self.criterion, tuned):
+                chosen_only = group.source != "trained" and methods[arm]["chosen_only"]
+                chosen.append(dataclasses.replace(group, chosen_only=chosen_only))
+        chosen.sort(key=lambda group: group.source == "trained")
         self.superseded = pairing.superseded(chosen, stored.length_axes)
         met = pairing.pairs(chosen, self.superseded, self.baseline)
         self.pairs = [(group, base) for group, base in met if self._same_task(group, base)]
@@ -131,11 +137,14 @@ class Study:
         rivals, seeds = comparable({g: g.ended_seeds for g in groups if self._same_task(g, first)})
         return sorted(rivals, key=lambda group: group.rank(seeds))
 
-    @functools.cached_property
-    def by_budget(self) -> list[dict[int, Comparison]]:
-        """For the first few comparisons of searches, what fewer trials would have given."""
-        curves = (tuning.by_budget(*pair, self.covers) for pair in self.pairs[:_CURVES])
-        return [curve for curve in curves if curve]
+    def after(self, trials: int) -> "Study":
+        """With the pairs to expect from fewer trials a seed. Intervals cover seeds alone."""
+        fewer = copy.copy(self)
+        vars(fewer).pop("comparisons", None)
+        sides = {side: side.after(trials) for pair in self.pairs for side in pair}
+        whole = [pair for pair in self.pairs if not any(side.chosen_only for side in pair)]
+        fewer.pairs, fewer.covers = [(sides[group], sides[base]) for group, base in whole], "seeds"
+        return fewer
 
     @functools.cached_property
     def beside(self) -> list[Criterion]:
@@ -173,15 +182,28 @@ class Study:
         return same or len(self.data.classes) == 2
 
 
-def _with_remembered(
-    stored: StoredRuns, points: Sequence[Point], given: dict[str, Any]
-) -> dict[str, Any]:
+def _recorded_methods(
+    stored: StoredRuns, which: str, options: Mapping[str, Any]
+) -> dict[str, RecordedMethod]:
+    if which == "none" or not (record := stored.manifest.recorded):
+        return {}
+    if options["metric"] != record["metric"] or options.get("select") == "best":
+        if which == "baseline":
+            return {}
+        raise InputError(
+            f"The recorded methods on {stored.name} have only their last {record['metric']}. To "
+            "judge them in another way, run the suite with --norecorded."
+        )
+    methods = {method["point"]["arm"]: method for method in record["methods"]}
+    named = {options.get("baseline", PLAIN), *(point["arm"] for point in stored.points)}
+    return {arm: method for arm, method in methods.items() if which == "all" or arm in named}
+
+
+def _with_remembered(stored: StoredRuns, given: dict[str, Any]) -> dict[str, Any]:
     manifest = stored.manifest
     remembered: dict[str, Any] = {"metric": manifest.metric}
     remembered |= {"select": "best"} if manifest.best_by else {}
     remembered |= manifest.analysis
-    if manifest.recorded and all(point["arm"] != remembered.get("baseline") for point in points):
-        remembered.pop("baseline", None)  # It is one of the recorded methods.
     # A margin is in its metric's unit. The last report's replaces the sweep's.
     margins = {remembered["metric"]: remembered.pop("margin", None)} | read_margins(stored.workdir)
     margin = margins.get(given.get("metric", remembered["metric"]))

@@ -1,13 +1,14 @@
-"""The study's table, as plain text, Markdown and LaTeX. Users' names stay text in each."""
+"""The study's table, as plain text and as files. Users' names stay text in each."""
 
 import math
 import re
-import textwrap
-from collections.abc import Collection
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 
+from jaxdrop.analysis import latex
+from jaxdrop.analysis.budget import Curve
 from jaxdrop.analysis.compare import Comparison
 from jaxdrop.analysis.criterion import Criterion
 from jaxdrop.analysis.groups import Group
@@ -23,19 +24,6 @@ COMPARISON_COLUMNS = (
     *("p_value", "p_equivalent", "margin", "verdict", "covers", "tuning", "cost"),
 )
 COLUMNS_BESIDE = 6  # More figures than these are listed in the notes.
-_LEVEL_COLUMNS = 12  # With more, their headings are turned, so that the table shrinks less.
-_LATEX = {
-    "\\": r"\textbackslash{}",
-    "^": r"\textasciicircum{}",
-    "~": r"\textasciitilde{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "±": r"$\pm$",
-    # After a line break these would be read as its arguments.
-    "[": "{[}",
-    "*": "{*}",
-} | {symbol: "\\" + symbol for symbol in "&%$#_{}"}
 
 
 def study_table(study: Study) -> Table:
@@ -75,15 +63,15 @@ def study_table(study: Study) -> Table:
     return [[row[i] for i in filled] for row in (header, *rows)]
 
 
-def budget_table(study: Study) -> Table:
+def budget_table(study: Study, curves: Sequence[Curve]) -> Table:
     """Empty without a search."""
     rows = [
         [c.label, str(budget), str(len(c.differences)), study.criterion.interval(c.difference)]
-        for curve in study.by_budget
+        for curve in curves
         for budget, c in curve.items()
         if c.difference
     ]
-    return [["arm", "first trials", "pairs", "difference (95% interval)"], *rows] if rows else []
+    return [["arm", "trials", "pairs", "difference (95% interval)"], *rows] if rows else []
 
 
 def comparison_rows(study: Study) -> list[Row]:
@@ -103,6 +91,7 @@ def comparison_row(
         | {"metric": metric, "pairs": len(c.differences)}
         | {name: getattr(c.difference, name, math.nan) for name in ("mean", "low", "high")}
         | {"p_value": c.p_value, "p_equivalent": c.p_equivalent, "margin": margin or math.nan}
+        | ({"dataset": c.dataset} if c.dataset else {})
         | {"verdict": c.verdict, "covers": c.covers, "tuning": tuning, "cost": c.cost}
     )
 
@@ -142,11 +131,25 @@ def _judgement(study: Study, comparison: Comparison, name_baseline: bool) -> lis
     ]
 
 
-def write(folder: Path, table: Table, caption: str, comparisons: list[Row]) -> None:
+def write(folder: Path, table: Table, caption: str) -> None:
+    """One data set's table. In LaTeX, a difference is bold if its verdict is better or worse."""
     write_atomically(folder / "table.md", as_markdown(table))
-    write_atomically(folder / "table.tex", as_latex(table, caption))
-    cells = pd.DataFrame(comparisons, columns=COMPARISON_COLUMNS, dtype=object).map(cell)
+    header, *rows = table
+    named = [[name[0].upper() + name[1:] for name in header]]
+    named += [[latex.readable(row[0]), *row[1:]] for row in rows]
+    bold = [(i, len(row) - 2) for i, row in enumerate(table) if row[-1] in ("better", "worse")]
+    write_atomically(folder / "table.tex", latex.as_latex(named, caption, "results", bold))
+
+
+def write_comparisons(folder: Path, rows: list[Row]) -> None:
+    cells = as_frame(rows).astype(object).map(cell)
     write_atomically(folder / "comparisons.csv", cells.to_csv(index=False))
+
+
+def as_frame(comparisons: list[Row]) -> pd.DataFrame:
+    """In a suite that is not pooled, each row has its `dataset` too."""
+    first = ["dataset"] if any("dataset" in row for row in comparisons) else []
+    return pd.DataFrame(comparisons, columns=[*first, *COMPARISON_COLUMNS])
 
 
 def as_text(table: Table) -> str:
@@ -161,37 +164,3 @@ def as_markdown(table: Table) -> str:
 
     header, *rows = (list(map(escape, row)) for row in table)
     return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))
-
-
-def as_latex(table: Table, caption: str, bold: Collection[tuple[int, int]] = ()) -> str:
-    """A float that needs only booktabs. `bold` has the row and column of some cells."""
-
-    def escaped(text: str) -> str:
-        text = text.translate(str.maketrans(_LATEX))
-        return re.sub(r"(?<![\w.])-(?=\d)", "$-$", text)
-
-    def heading(text: str) -> str:
-        if len(table[0]) > _LEVEL_COLUMNS:
-            return rf"\rotatebox{{90}}{{{escaped(text)}}}"
-        lines = [escaped(line) for line in textwrap.wrap(text, 14, break_long_words=False)]
-        joined = r"\\".join(lines)
-        return (
-            rf"\begin{{tabular}}[b]{{@{{}}l@{{}}}}{joined}\end{{tabular}}" if lines[1:] else joined
-        )
-
-    rows = [[escaped(text) for text in row] for row in table[1:]]
-    for row, column in bold:
-        rows[row - 1][column] = rf"\textbf{{{rows[row - 1][column]}}}"
-    header, *body = (" & ".join(row) + r" \\" for row in ([*map(heading, table[0])], *rows))
-    lines = [
-        r"% Needs \usepackage{booktabs}. With graphicx, a wide table shrinks to fit.",
-        *(r"\begin{table}", r"\centering\footnotesize\setlength{\tabcolsep}{4pt}"),
-        *[r"\providecommand{\rotatebox}[2]{#2}"] * (len(table[0]) > _LEVEL_COLUMNS),
-        rf"\caption{{{escaped(caption)}}}",
-        rf"\sbox0{{\begin{{tabular}}{{{'l' * len(table[0])}}}",
-        *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),
-        r"\end{tabular}}",
-        r"\ifdim\wd0>\linewidth\ifdefined\resizebox\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi",
-        *(r"\makebox[\linewidth]{\usebox0}", r"\end{table}", ""),
-    ]
-    return "\n".join(lines)

@@ -1,17 +1,13 @@
-"""What the tuning found: where choices lie in their ranges, and what the budget bought."""
+"""What the tuning found: whether the choices crowd at an end of their range."""
 
 import math
-import shlex
-import statistics
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxdrop.analysis.compare import Comparison, paired
 from jaxdrop.analysis.groups import Group
-from jaxdrop.store.points import Point, rounded, spell
-from jaxdrop.store.ranges import SCALES, by_layer, ranges_in, share_at, value_at, with_values
+from jaxdrop.store.ranges import SCALES, ranges_in, share_at
 
 OUTER = 1 / 8  # The share of a range, at either end, that counts as its edge.
 # A range that ends here or beyond reaches practically off, as those of the standard methods do.
@@ -72,37 +68,8 @@ def _evenly_spaced(values: Sequence[float]) -> np.ndarray:
 
 def _chosen_shares(group: Group) -> dict[str, list[float]]:
     """How far up each range lies each finished seed's choice."""
-    chosen, shares = [by_layer(run.settings) for run in group.runs if run.status == "ok"], {}
-    for name, searched in ranges_in(group.point).items():
-        low, high = searched["between"]
-        # A seed may have chosen a rival that has a value here in place of the range.
-        values = [s[name] for s in chosen if s.get(name) is not None and low <= s[name] <= high]
-        shares[name] = [share_at(searched, value) for value in values]
-    return shares
-
-
-def typical_choice(group: Group, names: Sequence[str]) -> str:
-    """The median of the seeds' choices as a flag, with those of `names` that the arm sets."""
     searched = ranges_in(group.point)
-    medians = {
-        name: _short(value_at(searched[name], statistics.median(shares)), searched[name]["scale"])
-        for name, shares in _chosen_shares(group).items()
+    return {
+        name: [share_at(searched[name], value) for value in values]
+        for name, values in group.chosen_values.items()
     }
-    point: Point = with_values(group.point, medians)
-    names = [name for name in names if name != "trick"]  # An arm's name gives the standard ones.
-    names += ["trick"] if ".py:" in str(point.get("trick")) else []
-    shown = dict.fromkeys([*names, *(name.partition("/")[0] for name in searched)])
-    settings = [f"{k}={spell(point[k])}" for k in shown if point.get(k) is not None and k != "arm"]
-    return shlex.quote(f"--arm={':'.join([group.arm, *settings])}")
-
-
-def _short(value: float, scale: str) -> object:
-    """Three digits of the value, or two of its distance from 1."""
-    return rounded(1 - float(f"{1 - value:.2g}"), 9) if scale == "log1m" else rounded(value, 3)
-
-
-def by_budget(group: Group, base: Group, covers: str) -> dict[int, Comparison]:
-    """The comparison after the first 1, 2, 4... trials of each seed."""
-    most = max(group.budget, base.budget)
-    budgets = [2**n for n in range(most.bit_length()) if 2**n < most] + [most] if most else []
-    return {n: paired(group.at_budget(n), base.at_budget(n), covers) for n in budgets}

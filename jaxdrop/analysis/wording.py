@@ -129,18 +129,23 @@ def _sentence(study: Study, c: Comparison, group: Group, base: Group) -> str:
             f"Diverged seeds {DIVERGED}: {c.diverged[0]} of {group.label} and {c.diverged[1]} of "
             f"{base.label}"
         )
-    if group.budget and diverges_often(group.share_diverged, base.share_diverged):
-        sentences.append(
-            f"{group.share_diverged:.0%} of the trials of {group.label} diverged, against "
-            f"{base.share_diverged:.0%} of {base.label}, so it had fewer to choose from"
-        )
+    if diverges_often(group, base):
+        sentences.append(about_diverged_trials(c, group.share_diverged, base.share_diverged))
     sentences += [*its_cost(c), what_differs(group, base)]
     return ". ".join(sentences) + "."
 
 
-def diverges_often(share: float, of_the_baseline: float) -> bool:
+def diverges_often(group: Group, base: Group) -> bool:
     """Some trials diverge in any wide range of rates, so only a share well above that is news."""
-    return share > of_the_baseline + 0.2 or share > 0.5
+    share = group.share_diverged
+    return bool(group.budget) and (share > base.share_diverged + 0.2 or share > 0.5)
+
+
+def about_diverged_trials(c: Comparison, ours: float, theirs: float) -> str:
+    against = f", against {theirs:.0%} of {c.baseline}" if math.isfinite(theirs) else ""
+    return (
+        f"{ours:.0%} of the trials of {c.label} diverged{against}, so it had fewer to choose from"
+    )
 
 
 def its_cost(c: Comparison) -> list[str]:

@@ -8,7 +8,7 @@ from jaxdrop.analysis.study import check_options
 from jaxdrop.choices import DEFAULTS
 from jaxdrop.cli.flags import LOCAL, Options, as_flags
 from jaxdrop.data.dataset import Dataset, default_metric
-from jaxdrop.data.sources import load_dataset
+from jaxdrop.data.sources import load_dataset, usual_task
 from jaxdrop.errors import InputError
 from jaxdrop.settings import discarding, user_files
 from jaxdrop.settings.arms import split_arm
@@ -19,7 +19,7 @@ from jaxdrop.settings.values import files_in, is_file
 from jaxdrop.store.manifest import Choices
 from jaxdrop.store.points import Point
 from jaxdrop.store.sources import Files, version_of
-from jaxdrop.sweeps.points import clean_points, clean_seeds, default_seeds
+from jaxdrop.sweeps.asked import clean_points, clean_seeds, default_seeds
 
 Arguments = dict[str, Any]
 # Flags that are arguments of the same name.
@@ -38,9 +38,8 @@ def checked(options: Options) -> Arguments:
     """The arguments that need no data. Their flags are checked before that is loaded."""
     texts = {name: text for name, text in options.given.items() if name in SETTINGS}
     arms = dict(map(split_arm, options.arm))
-    points = expand(
-        texts, arms, options.arms_defaults(), options.task or "classification", bool(options.trials)
-    )
+    task = options.task or usual_task(options.dataset) or "classification"
+    points = expand(texts, arms, options.arms_defaults(), task, bool(options.trials))
     check_options(points, choices_of(options))
     code = [options.metric, *(options.track or ())]
     code += dict.fromkeys(point[name] for point in points for name in ("model", "trick"))

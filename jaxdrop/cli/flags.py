@@ -118,13 +118,14 @@ def _define(command: str) -> flags.FlagValues:
     text("experiment", None, "A study that comes with jaxdrop. --flagfile reads your own.")
     about = "FILE=VERSION, in a run folder's flags.txt: the copy in source/ that a command ran."
     flags.DEFINE_multi_string("source", [], about, **own)
-    text("suite", None, "Run on many data sets, and pool the verdicts: tables, small, or a file.")
+    text("suite", None, "Run on several data sets: profile, tables, small, or a file.")
+    switch("pool", None, "Average a suite's effects; --nopool gives a table of arms by data sets.")
     switch("recorded", True, "Use the standard methods' recorded runs, where their settings hold.")
     text(
         "dataset",
         "digits",
-        "digits, iris, wine, breast_cancer, diabetes, mnist, fashion_mnist, kmnist, table:NAME, "
-        "tfds:NAME, or a path.",
+        "digits, iris, wine, breast_cancer, diabetes, mnist, fashion_mnist, kmnist, shakespeare, "
+        "table:NAME, tfds:NAME, or a path.",
     )
     text("data_dir", None, "Where named data sets are kept; else $JAXDROP_DATA_DIR.")
     text("label_column", "label", "The column of a table that holds the target.")
@@ -132,6 +133,8 @@ def _define(command: str) -> flags.FlagValues:
     text("test_file", None, "A table of official test rows, with the same columns.")
     choice("task", None, TASKS, "A class (the default), numbers, labels of 0 and 1, or tokens.")
     count("context", None, "The characters in a window of a text (64).")
+    count("characters", None, "Use only so many characters of a text, from its start.")
+    count("shrink", None, "Average blocks of N x N pixels.")
     names("feature_columns", None, "Use these columns of a table, and no others.")
     growing("ignore_columns", "Leave these columns of a table out.")
     growing("text_columns", "These columns are categories, exactly as written.")

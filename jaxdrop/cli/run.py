@@ -1,5 +1,6 @@
 """`jaxdrop run`: from its flags to a sweep and its report."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from jaxdrop.analysis.report import report
@@ -40,23 +41,30 @@ def _sweep(options: Options, root: Path | None) -> tuple[Path, Results, list[str
         terminal.show_data_sets(arguments["data"])
     workdir = root or Path(options.workdir or derived_workdir(options, arguments)).expanduser()
 
-    planned: list[Plan] = []
-
-    def show(plan: Plan) -> None:
-        planned.append(plan)
-        if plan.name and len(planned) == 1 and options.recorded and not plan.spec.recorded:
-            terminal.note_unused_record(plan)
-        if plan.name and not options.dry_run:
-            if len(planned) == 1:
-                terminal.show_suite(plan, workdir)
+    def show(plans: Sequence[Plan]) -> None:
+        if options.suite and options.recorded:
+            terminal.note_unused_record(plans)
+        if options.suite and not options.dry_run:
+            terminal.show_suite(plans, workdir)
             return
-        if options.replays:
-            replay.check_same_study(options, plan.manifest)
-        is_new = not (options.workdir or plan.manifest.chunks or plan.name)
-        terminal.show_study(plan, shorter_study(workdir, plan) if is_new else None)
-        if options.dry_run:
-            terminal.show_needs(plan)
+        for plan in plans:
+            if options.replays:
+                replay.check_same_study(options, plan.manifest)
+            is_new = not (options.workdir or plan.manifest.chunks or plan.name)
+            terminal.show_study(plan, shorter_study(workdir, plan) if is_new else None)
+            if options.dry_run:
+                terminal.show_needs(plan)
+
+    def show_verdicts(plan: Plan) -> None:
+        if arguments.get("pool") is False and not options.shard:
+            terminal.show_verdicts(plan, len(arguments["data"]))
 
     with user_files.explaining(user_files.paths_read()):
-        results = sweep(**arguments, workdir=workdir, on_plan=show, dry_run=options.dry_run)
+        results = sweep(
+            **arguments,
+            workdir=workdir,
+            on_plans=show,
+            on_end=show_verdicts,
+            dry_run=options.dry_run,
+        )
     return workdir, results, [name for name in results.failed if name in arguments["data"]]

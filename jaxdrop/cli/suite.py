@@ -10,10 +10,10 @@ from jaxdrop.choices import DEFAULTS
 from jaxdrop.cli import flags
 from jaxdrop.cli.arguments import DATA_FLAGS, Arguments, checked, versions_of, with_data
 from jaxdrop.cli.flags import Options
-from jaxdrop.cli.recorded import with_record
+from jaxdrop.cli.record_use import with_record
 from jaxdrop.errors import InputError
 from jaxdrop.settings import bundled, user_files
-from jaxdrop.sweeps.suite import check_name
+from jaxdrop.sweeps.suite_folder import check_name
 
 # As in a shell, a comment starts at a # that starts a word.
 _BEFORE_COMMENT = re.compile(r"""(?:"[^"]*"|'[^']*'|[^#]|(?<=\S)#)*""")
@@ -27,13 +27,11 @@ def suite_arguments(options: Options) -> Arguments:
     for name, (_, study, arguments) in lines.items():
         files |= arguments["sources"]
         try:
-            by_name[name] = loaded = with_data(study, arguments, in_suite=True)
+            loaded = with_data(study, arguments, in_suite=True)
+            by_name[name] = with_record(study, loaded)
             defaults[name] = loaded["flags"][loaded["flags"].index(DEFAULTS) + 1 :]
         except InputError as error:
             by_name[name] = error
-    by_name |= with_record(
-        {k: (lines[k][1], own) for k, own in by_name.items() if not isinstance(own, InputError)}
-    )
 
     # The folder keeps the lines, with their paths resolved and their own defaults spelt out.
     every, text = list(defaults.values()), ""
@@ -47,6 +45,7 @@ def suite_arguments(options: Options) -> Arguments:
         "data": by_name,
         "baseline": options.baseline,
         "margin": options.margin,
+        "pool": next((one.pool for _, one, _ in lines.values() if one.pool is not None), None),
         "sources": files,
         "flags": [f"--suite={kept}", *options.replay(), *versions_of(files), DEFAULTS, *common],
     }

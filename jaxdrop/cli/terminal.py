@@ -1,7 +1,7 @@
 """What the command prints."""
 
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import jax
@@ -9,14 +9,16 @@ import psutil
 from tqdm import tqdm
 
 from jaxdrop import record
+from jaxdrop.analysis import profile
+from jaxdrop.analysis.study import Study
 from jaxdrop.core.tasks import TASKS
-from jaxdrop.data.collection import PREFIX
 from jaxdrop.errors import listed, size
 from jaxdrop.settings import user_files
 from jaxdrop.settings.build import KEEPS
 from jaxdrop.settings.crossing import equal_arms
 from jaxdrop.settings.declarations import SETTINGS
 from jaxdrop.store.points import Point, describe, spell, varying
+from jaxdrop.store.stored import StoredRuns
 from jaxdrop.sweeps import memory
 from jaxdrop.sweeps.capacity import disk
 from jaxdrop.sweeps.devices import device_kind, unused_gpu
@@ -42,7 +44,7 @@ def show_study(plan: Plan, shorter: Path | None = None) -> None:
     _show_arms(plan.spec)
     longer = sum(len(job.saved) for jobs in plan.jobs.values() for job in jobs if job.lengthens)
     continued = f", {longer:,} of them on from shorter runs" if longer else ""
-    asked, left = len(plan.spec.points) * len(plan.spec.seeds), sum(plan.runs_left.values())
+    asked, left = plan.spec.runs, sum(plan.runs_left.values())
     _field("runs", f"{asked:,}, with {left:,} left to train{continued}, {_on_device(plan.spec)}")
     _field("workdir", str(plan.folder))
     if shorter:
@@ -53,17 +55,39 @@ def show_data_sets(names: Collection[str]) -> None:
     _field("suite", f"{len(names)} data sets: {listed(names)}")
 
 
-def show_suite(first: Plan, workdir: Path) -> None:
-    """The arms are as on the first data set. `--dry_run` shows each."""
-    _show_arms(spec := first.spec, in_suite=True)
-    if runs := len(spec.points) * len(spec.seeds):
-        _field("runs", f"{runs:,} for each data set, {_on_device(spec)}")
+def show_suite(plans: Sequence[Plan], workdir: Path) -> None:
+    """`--dry_run` shows each data set in full."""
+    first = plans[0].spec
+    if arms := dict.fromkeys(point["arm"] for plan in plans for point in plan.spec.points):
+        _field("arms", listed(arms))
+    _warn_of_equal_arms(first)
+    if first.sources:
+        _field("source", listed(user_files.path_of(f"{file}:") for file in first.sources))
+    if runs := sum(plan.spec.runs for plan in plans):
+        left = sum(sum(plan.runs_left.values()) for plan in plans)
+        _field("runs", f"{runs:,}, with {left:,} left to train, {_on_device(first)}")
     _field("workdir", str(workdir))
 
 
-def note_unused_record(first: Plan) -> None:
-    if PREFIX + first.manifest.data.name in record.about()["tables"]:
-        _field("note", "The standard methods' record is for other settings, so it is not used.")
+def note_unused_record(plans: Sequence[Plan]) -> None:
+    """For the data sets that the record has under some settings."""
+    if unused := [p.name for p in plans if p.name in record.index() and not p.spec.recorded]:
+        where = "" if len(unused) == len(plans) else f" on {listed(unused)}"
+        _field(
+            "note", f"The standard methods' record is for other settings, so it is not used{where}."
+        )
+
+
+def show_verdicts(plan: Plan, data_sets: int) -> None:
+    """Those of one of a profile's data sets, as it ends. No later data set can undo them."""
+    stored = StoredRuns(plan.folder, {plan.folder: plan.manifest}, plan.name)
+    if not stored.runs:
+        return
+    studies = {plan.name: Study(stored, "baseline")}
+    more = len(studies[plan.name].pairs) * (data_sets - 1)
+    for cell in (cell for cell in profile.cells(studies, more=more) if cell.is_trained):
+        c = cell.comparison
+        tqdm.write(f"{plan.name + ':':<12}{c.label} {profile.interval(cell)}, {c.verdict}")
 
 
 def _on_device(spec: Spec) -> str:
@@ -89,33 +113,38 @@ def _show_data(plan: Plan) -> None:
                 _field(name, line)
 
 
-def _show_arm(points: list[Point], in_suite: bool) -> None:
+def _show_arm(points: list[Point]) -> None:
     axes, first = varying(points), points[0]
     usual = {name: s.parse(s.default) for name, s in SETTINGS.items() if name not in _ALWAYS_SHOWN}
     usual |= {"arm": first["arm"], "trial": 1, "scaling": "test"}
-    if in_suite and first["min_steps"]:  # Then each data set has its own.
-        usual["epochs"] = first["epochs"]
     fixed = {k: v for k, v in first.items() if k not in axes and v not in (None, usual.get(k))}
     _field("arm", f"{first['arm']}: {describe(fixed)}")
     for name in axes:
         _field("  axis", f"{name} = {', '.join(dict.fromkeys(spell(p.get(name)) for p in points))}")
 
 
-def _show_arms(spec: Spec, in_suite: bool = False) -> None:
-    untried = [p | {"trial": 1} for p in spec.points if p.get("trial", 1) == 1]
-    for arm in dict.fromkeys(point["arm"] for point in untried):
-        _show_arm([point for point in untried if point["arm"] == arm], in_suite)
-    for a, b in equal_arms(untried):
+def _first_trials(spec: Spec) -> list[Point]:
+    return [point | {"trial": 1} for point in spec.points if point.get("trial", 1) == 1]
+
+
+def _warn_of_equal_arms(spec: Spec) -> None:
+    for a, b in equal_arms(_first_trials(spec)):
         show_warning(
             f"Arms {a!r} and {b!r} have the same settings. "
             "Say what differs, as in --arm=NAME:keep=0.5."
         )
+
+
+def _show_arms(spec: Spec) -> None:
+    points = _first_trials(spec)
+    for arm in dict.fromkeys(point["arm"] for point in points):
+        _show_arm([point for point in points if point["arm"] == arm])
+    _warn_of_equal_arms(spec)
     _field(
         "seeds", listed(spec.seeds) + (f", each with {spec.trials} trials" if spec.trials else "")
     )
     if spec.recorded:
-        count, version = len(spec.recorded["points"]), spec.recorded["version"]
-        _field("recorded", f"{count} standard methods, as jaxdrop {version} trained them")
+        _field("recorded", listed(method["point"]["arm"] for method in spec.recorded["methods"]))
     if spec.sources:
         _field("source", listed(user_files.path_of(f"{file}:") for file in spec.sources))
 

@@ -17,7 +17,14 @@ from jaxdrop.store.manifest import FORMAT_VERSION, Manifest
 from jaxdrop.store.points import digest, without_epochs
 from jaxdrop.sweeps.plan import Plan
 
-_GROWING = ("trials", "num_seeds", "seeds", "margin", "baseline")  # Not part of a suite's name.
+_GROWING = (
+    "trials",
+    "num_seeds",
+    "seeds",
+    "margin",
+    "baseline",
+    "pool",
+)  # Not part of a suite's name.
 
 
 def derived_workdir(options: Options, arguments: dict[str, Any]) -> Path:

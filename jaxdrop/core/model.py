@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxdrop.core.task import Loss
+from jaxdrop.core.task_interface import Loss
 from jaxdrop.core.tasks import default_error, default_loss
 from jaxdrop.errors import InputError
 

@@ -14,7 +14,7 @@ import optax
 
 from jaxdrop.core import checks
 from jaxdrop.core.model import Batch, Buffers, Scalar, Tree
-from jaxdrop.core.task import Loss
+from jaxdrop.core.task_interface import Loss
 from jaxdrop.core.tasks import log_probabilities, named
 
 # Which masks a pass has: those of its number in the step, those of a key, or with None their means.

@@ -9,7 +9,7 @@ import numpy as np
 import optax
 from scipy import special
 
-from jaxdrop.core.task import Decision, Loss, Shape, Task
+from jaxdrop.core.task_interface import Decision, Loss, Shape, Task
 from jaxdrop.errors import InputError, NoMeaning
 
 PADDING = -1

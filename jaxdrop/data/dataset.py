@@ -16,10 +16,11 @@ from jaxdrop.core.tasks import TASKS
 from jaxdrop.data import usual
 from jaxdrop.data.copies import Sketch
 from jaxdrop.data.examples import Examples, Rows, from_arrays
+from jaxdrop.data.images import pixel_blocks, shrunk
 from jaxdrop.data.inspection import Reading, inspected
 from jaxdrop.data.preprocessing import Preprocessing, fit_preprocessing
+from jaxdrop.data.row_assignment import spread_evenly
 from jaxdrop.data.scales import scale_for
-from jaxdrop.data.splitting import spread_evenly
 from jaxdrop.data.tables.encoding import fit_encoding
 from jaxdrop.errors import InputError
 
@@ -119,6 +120,22 @@ class Dataset(struct.PyTreeNode, kw_only=True):
         splits = {name: getattr(self, name) for name in SPLITS}
         return {k: split for k, split in splits.items() if not isinstance(split, Withheld | None)}
 
+    def for_seed(self, seed: int) -> "Dataset":
+        """The splits that a sweep gives this seed. Under folds, each has its own preprocessing.
+
+        >>> import jaxdrop as jd
+        >>> data = jd.load_dataset("iris", folds=5)
+        >>> sum(len(data.for_seed(seed).test.x) for seed in range(1, 6))
+        150
+        """
+        if not self.folds:
+            return self
+        if self.examples is None or seed < 1:
+            raise InputError("Folds need a seed from 1 up, and the Dataset as it was loaded.")
+        return prepare(self.examples, self.examples.rows(self.folds, seed)).replace(
+            folds=self.folds
+        )
+
     def for_training_alone(self) -> "Dataset":
         """What a trick or a user's model is given."""
         return self.replace(validation=Withheld("validation"), test=Withheld("test"))
@@ -146,6 +163,7 @@ class Dataset(struct.PyTreeNode, kw_only=True):
         ignore_columns: Sequence[str | int] = (),
         number_columns: Sequence[str | int] = (),
         group_copies: bool | None = None,
+        shrink: int | None = None,
     ) -> "Dataset":
         """Checks, splits and preprocesses examples of any shape, labelled by numbers or words.
 
@@ -169,6 +187,7 @@ class Dataset(struct.PyTreeNode, kw_only=True):
             number_columns: These are features as they stand, so no doubt is raised about them.
             group_copies: Copies of a row stay on one side of every split. True keeps even rows
                 together that are equal by chance, and False none.
+            shrink: Averages blocks of so many by so many pixels, also in new images.
 
         >>> data = Dataset.from_arrays(np.arange(200.0).reshape(100, 2) / 100, ["a", "b"] * 50)
         >>> data.classes, [len(split.x) for split in data.splits.values()]
@@ -194,6 +213,10 @@ class Dataset(struct.PyTreeNode, kw_only=True):
             scale=scale,
             center=center,
         )
+        if shrink is not None:
+            blocks = pixel_blocks(examples.xs["train"].shape[1:], shrink)
+            xs = {split: shrunk(x, blocks) for split, x in examples.xs.items()}
+            examples = dataclasses.replace(examples, xs=xs, pixel_blocks=blocks)
         return make_dataset(inspected(examples, Reading(roles), group_copies), folds)
 
 
@@ -252,7 +275,10 @@ def prepare(examples: Examples, rows: Rows) -> Dataset:
     return Dataset(
         **splits,
         preprocessing=fitted.replace(
-            encoding=encoding, file_format=examples.file_format, alphabet=examples.alphabet
+            encoding=encoding,
+            file_format=examples.file_format,
+            alphabet=examples.alphabet,
+            pixel_blocks=examples.pixel_blocks,
         ),
         name=examples.name,
         task=examples.task,

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from jaxdrop import limits
 from jaxdrop.core.tasks import TASKS
-from jaxdrop.data import splitting
+from jaxdrop.data import row_assignment
 from jaxdrop.data.copies import Sketch
 from jaxdrop.data.preprocessing import as_features
 from jaxdrop.data.tables.encoding import Column, FileFormat, encode
@@ -35,7 +35,7 @@ class Examples:
         trusted: The columns that have been said to be numbers, whatever their values.
         account: What became of a table's columns, for people.
         target_names, vocabulary: As in `Dataset`.
-        alphabet: As in `Preprocessing`.
+        alphabet, pixel_blocks: As in `Preprocessing`.
         sketch: As in `DataInfo`.
     """
 
@@ -57,6 +57,7 @@ class Examples:
     target_names: tuple[str, ...] = ()
     vocabulary: int = 0
     alphabet: str = ""
+    pixel_blocks: tuple[int, ...] = ()
     sketch: Sketch = dataclasses.field(default_factory=list)
 
     @functools.cached_property
@@ -75,12 +76,12 @@ class Examples:
         shuffle, fold = divmod(seed - 1, folds)
         kinds = self.targets if self._strata else np.zeros(len(self.targets), int)
         groups = np.arange(len(kinds)) if self.groups is None else self.groups
-        tested = splitting.deal(folds, kinds, groups, shuffle % 2**32) == fold
+        tested = row_assignment.deal(folds, kinds, groups, shuffle % 2**32) == fold
         rest, test = np.flatnonzero(~tested), np.flatnonzero(tested)
         if not self.validation:
             return {"train": rest, "test": test}
         surplus = len(rest) - self.fold_sizes(folds)["train"][1]
-        stay, held = splitting.take_groups(surplus, kinds[rest], groups[rest], seed)
+        stay, held = row_assignment.take_groups(surplus, kinds[rest], groups[rest], seed)
         return {"train": rest[stay], "validation": rest[held], "test": test}
 
     def fold_sizes(self, folds: int) -> dict[str, tuple[int, int]]:
@@ -102,13 +103,15 @@ class Examples:
         rows = dict(zip(self.xs, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
         if self.groups is not None:
             rows = _apart(rows, self.groups, self.validation)
-        wanted = {"test": splitting.TEST_SHARE}
+        wanted = {"test": row_assignment.TEST_SHARE}
         wanted |= {"validation": self._held_share} if self.validation else {}
         for split, share in wanted.items():
             if split not in rows:
                 train = rows["train"]
                 groups = None if self.groups is None else self.groups[train]
-                stay, held = splitting.hold_out(share, self.targets[train], self._strata, groups)
+                stay, held = row_assignment.hold_out(
+                    share, self.targets[train], self._strata, groups
+                )
                 rows["train"], rows[split] = train[stay], train[held]
         if not self.validation and "validation" in rows:
             rows["train"] = np.concatenate([rows["train"], rows.pop("validation")])
@@ -116,7 +119,7 @@ class Examples:
 
     @property
     def _held_share(self) -> float:
-        return self.validation_share or splitting.VALIDATION_SHARE
+        return self.validation_share or row_assignment.VALIDATION_SHARE
 
     @property
     def is_table(self) -> bool:
@@ -134,7 +137,11 @@ class Examples:
             if start <= rows.min() and rows.max() < start + len(x):
                 return encode(encoding, x, rows - start) if encoding else x[rows - start]
             start += len(x)
-        return np.concatenate(list(self.xs.values()))[rows]
+        return self._joined[rows]
+
+    @functools.cached_property
+    def _joined(self) -> np.ndarray:
+        return np.concatenate(list(self.xs.values()))
 
 
 def _apart(rows: Rows, groups: np.ndarray, validation: bool) -> Rows:

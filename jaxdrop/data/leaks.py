@@ -29,6 +29,9 @@ def giveaways(examples: Examples, columns: Sequence[pd.Series]) -> Iterator[Doub
     marks_a_class: dict[int, pd.Series] = {}
     for column in columns:
         values = _with_gaps_as_nan(column)
+        if TASKS[examples.task].stratified and _marks_a_class(np.isnan(values), targets[0]):
+            yield _giveaway([column], "is filled, or empty, in just the rows of one class")
+            continue
         suspects = targets
         if len(targets) > 1 and not is_categorical(column):
             ranks = _standard_ranks(pd.DataFrame(values[sample]))[:, 0]
@@ -46,6 +49,13 @@ def giveaways(examples: Examples, columns: Sequence[pd.Series]) -> Iterator[Doub
                 marks_a_class[marked[0]] = column
     if len(marks_a_class) >= max(len(examples.classes) - 1, 2):
         yield _giveaway([*marks_a_class.values()], "marks one of the classes")
+
+
+def _marks_a_class(is_gap: np.ndarray, classes: np.ndarray) -> bool:
+    """As a cause of death does, which only the dead have."""
+    if min(is_gap.sum(), (~is_gap).sum()) < FEW:
+        return False
+    return any((side == (classes == classes[side][0])).all() for side in (is_gap, ~is_gap))
 
 
 def _giveaway(columns: Sequence[pd.Series], how: str) -> Doubt:

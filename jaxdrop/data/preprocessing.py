@@ -1,5 +1,6 @@
 """Raw examples into rows of float32 features."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike
 from jaxdrop import limits
 from jaxdrop.choices import SCALES
 from jaxdrop.data.doubts import refuse
+from jaxdrop.data.images import Blocks, shrunk
 from jaxdrop.data.tables.encoding import Column, FileFormat, encode, warn_of_gaps
 from jaxdrop.data.tables.new_rows import read_examples
 from jaxdrop.data.usual import Usual, doubts_about
@@ -31,6 +33,7 @@ class Preprocessing(struct.PyTreeNode, kw_only=True):
         origins: `(feature, value)` pairs that are subtracted first, before the cast to float32.
         usual: Each feature's values in training, if a new one that is far from them is in doubt.
         alphabet: If the examples came from a text, its characters in the order of their ids.
+        pixel_blocks: If images were shrunk, the blocks of pixels that are averaged.
     """
 
     offset: Any
@@ -44,11 +47,14 @@ class Preprocessing(struct.PyTreeNode, kw_only=True):
     origins: tuple[tuple[int, float], ...] = struct.field(pytree_node=False, default=())
     usual: tuple[Usual | None, ...] = struct.field(pytree_node=False, default=())
     alphabet: str = struct.field(pytree_node=False, default="")
+    pixel_blocks: Blocks = struct.field(pytree_node=False, default=())
 
     def __call__(self, x: ArrayLike) -> np.ndarray:
         if self.encoding and hasattr(x, "columns"):
             x = encode(self.encoding, self.read(x))
         x = as_features(x, "x")
+        if self.pixel_blocks and x[0].size == math.prod(self.pixel_blocks):
+            x = shrunk(x, self.pixel_blocks)
         if x[0].size != len(self.offset):
             raise InputError(
                 f"x has shape {x.shape}, but an example has {len(self.offset)} features. "

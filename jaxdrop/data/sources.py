@@ -50,6 +50,8 @@ def load_dataset(
     label_columns: Sequence[str] | None = None,
     test_file: Any = None,
     context: int | None = None,
+    characters: int | None = None,
+    shrink: int | None = None,
 ) -> Dataset:
     """Loads a data set by name or path, or from a DataFrame.
 
@@ -58,13 +60,14 @@ def load_dataset(
 
     Args:
         source: "digits", "iris", "wine", "breast_cancer", "diabetes",
-            "mnist", "fashion_mnist", "kmnist", "table:NAME", "tfds:NAME", a DataFrame, or the
-            path of a table (CSV, UCI's `.data` and `.test`, or ARFF, also gzipped; Parquet;
-            xlsx), an `.npz` file or IDX files. With `task="tokens"`, a `.txt` file is plain text.
+            "mnist", "fashion_mnist", "kmnist", "shakespeare", "table:NAME", "tfds:NAME", a
+            DataFrame, or the path of a table (CSV, UCI's `.data` and `.test`, or ARFF, also
+            gzipped; Parquet; xlsx), an `.npz` file or IDX files. With `task="tokens"`, a `.txt`
+            file is plain text.
         data_dir: Where named sets are kept. The default is `$JAXDROP_DATA_DIR`, else
             `~/.cache/jaxdrop`; for "tfds:NAME", else TFDS's own folder.
         label_column: The column of a table that holds the target.
-        validation, validation_share, scale, center, task, folds, group_copies: As in
+        validation, validation_share, scale, center, task, folds, group_copies, shrink: As in
             `Dataset.from_arrays`.
         feature_columns, ignore_columns: Use these and no others; or leave these out.
         number_columns: These are numbers, whatever they look like. A date is a number of days.
@@ -76,11 +79,13 @@ def load_dataset(
         label_columns: The columns that hold several numbers or labels, in place of `label_column`.
         test_file: The path or DataFrame of a table's official test rows.
         context: The characters in a window of a text; 64 by default.
+        characters: Use only so many of a text, from its start.
 
     >>> data = load_dataset("digits")
     >>> data.train.x.shape, data.num_classes
     ((1293, 64), 10)
     """
+    task, data_dir = task or usual_task(source), data_dir or os.environ.get("JAXDROP_DATA_DIR")
     common: Options = {"task": task, "validation": validation, "scale": scale, "center": center}
     common["validation_share"] = validation_share
     for_tables: Options = {
@@ -101,22 +106,28 @@ def load_dataset(
     if isinstance(source, str) and source.startswith(collection.PREFIX):
         name = source.removeprefix(collection.PREFIX)
         bundled = collection.load(name)
-        source, common["task"] = bundled.frame, task or bundled.task
+        source = bundled.frame
         if not feature_columns:  # Its columns have been checked, so they are not in question.
             unused = {*bundled.left_out, *for_tables["ignore_columns"], "label", group_column}
             for_tables["feature_columns"] = [k for k in source.columns if k not in unused]
             for_tables["ignore_columns"] = []
-        for_tables["number_columns"] += bundled.number_columns
         group_copies = bundled.group_copies if group_copies is None else group_copies
     is_frame = hasattr(source, "columns")
     if not is_frame and not isinstance(source, str | os.PathLike):
         remedy = "For arrays, use Dataset.from_arrays."
         raise InputError(f"A {type(source).__name__} is no name, path or DataFrame. {remedy}")
     path = Path() if is_frame else Path(source).expanduser()
+    if isinstance(source, str) and source == catalogue.TEXT:
+        if not takes_ids:
+            raise InputError(f"{source} is a text, whose task is tokens. Leave the task out.")
+        name, path = source, catalogue.text_file(_home(data_dir))
     is_text = takes_ids and text.is_text(path)
-    if context is not None and not is_text:
-        raise InputError("context is for a .txt file with --task=tokens. Leave it out.")
+    if (context, characters) != (None, None) and not is_text:
+        option = "characters" if context is None else "context"
+        raise InputError(f"{option} is for a .txt file with --task=tokens. Leave it out.")
     is_table = is_frame or (path.name.lower().endswith(tables.SUFFIXES) and path.is_file())
+    if shrink is not None and (is_table or is_text):
+        raise InputError("shrink is for images, as in an .npz file or MNIST. Leave it out.")
     if is_table and not is_text:
         if takes_ids:
             raise InputError(f"A table holds no {task}. Give a .txt file, or ids in an .npz file.")
@@ -132,8 +143,9 @@ def load_dataset(
     if is_text:
         _refuse_table_options(for_tables, path.name)
         context = text.CONTEXT if context is None else context
-        return make_dataset(_read_text(path, context, **common), folds)
-    name, arrays = _arrays(os.fspath(source), data_dir or os.environ.get("JAXDROP_DATA_DIR"))
+        name = name if name == catalogue.TEXT else path.resolve().name
+        return make_dataset(_read_text(path, name, context, characters, **common), folds)
+    name, arrays = _arrays(os.fspath(source), data_dir)
     for option in ("feature_columns", "ignore_columns", "number_columns"):
         common[option] = for_tables.pop(option)
     common["group_copies"] = group_copies
@@ -142,7 +154,20 @@ def load_dataset(
         common["scale"] = "unit" if name == "digits" else "standard"
     if name in catalogue.NAMES or name.startswith("tfds:"):  # Their tasks and splits are official.
         common |= {"task": task or "classification", "group_copies": bool(group_copies)}
-    return Dataset.from_arrays(**arrays, name=name, folds=folds, **common)
+    return Dataset.from_arrays(**arrays, name=name, folds=folds, shrink=shrink, **common)
+
+
+def usual_task(source: Any) -> str | None:
+    """That of a named data set that has one of its own."""
+    if not isinstance(source, str):
+        return None
+    if source.startswith(collection.PREFIX):
+        return collection.entries().get(source.removeprefix(collection.PREFIX), {}).get("task")
+    return "tokens" if source == catalogue.TEXT else None
+
+
+def _home(data_dir: str | os.PathLike | None) -> Path:
+    return Path(data_dir or "~/.cache/jaxdrop").expanduser()
 
 
 def _refuse_table_options(options: Options, name: str) -> None:
@@ -150,14 +175,19 @@ def _refuse_table_options(options: Options, name: str) -> None:
         raise InputError(f"{unused[0]} is for tables, and {name} is not one. Leave it out.")
 
 
-def _read_text(path: Path, context: int, **common: Any) -> Examples:
-    parts = text.cut(text.read_text(path), context)
+def _read_text(
+    path: Path, name: str, context: int, characters: int | None, **common: Any
+) -> Examples:
+    whole = text.read_text(path)
+    if characters is not None and not 0 < characters <= len(whole):
+        raise InputError(f"characters is {characters}. Give a number from 1 to {len(whole):,}.")
+    parts = text.cut(whole[:characters], context)
     trained = parts["train"] + ("" if common["validation"] else parts["validation"])
     alphabet = "".join(sorted(set(trained)))
     xs, ys, passages = text.next_characters(parts, alphabet, context)
     account = {"text": f"{sum(map(len, parts.values())):,} characters, in windows of {context}"}
     examples = with_targets(
-        xs, ys, groups=passages, name=path.resolve().name, columns=(), account=account, **common
+        xs, ys, groups=passages, name=name, columns=(), account=account, **common
     )
     classes = (*alphabet, text.UNKNOWN)
     return dataclasses.replace(
@@ -176,7 +206,7 @@ def _names(columns: Sequence[str] | None) -> list[str]:
 
 
 def _arrays(name: str, data_dir: str | os.PathLike | None) -> tuple[str, Arrays]:
-    path, folder = Path(name).expanduser(), Path(data_dir or "~/.cache/jaxdrop").expanduser()
+    path, folder = Path(name).expanduser(), _home(data_dir)
     if name in _SMALL:
         from sklearn import datasets
 
@@ -199,7 +229,7 @@ def _arrays(name: str, data_dir: str | os.PathLike | None) -> tuple[str, Arrays]
         raise InputError(f"{path} is of a kind that jaxdrop cannot read. {remedy}")
     if path.suffix or os.sep in name:
         raise InputError(f"There is no file {path}. Check the path of the data set.")
-    known = (*_SMALL, *catalogue.NAMES, "table:NAME", "tfds:NAME", "a path")
+    known = (*_SMALL, *catalogue.NAMES, catalogue.TEXT, "table:NAME", "tfds:NAME", "a path")
     raise InputError(f"Unknown data set {name!r}. {suggest(name, known)}")
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import threading
 
 import jax
 import numpy as np
@@ -13,7 +14,6 @@ from jaxdrop.data.dataset import (
     Split,
     describe,
     make_dataset,
-    prepare,
     with_train_size,
 )
 from jaxdrop.data.examples import Examples
@@ -46,6 +46,9 @@ class Splits:
         """The same, in a shape that all seeds share, so that they can be stacked."""
         return with_train_size(self.for_seed(seed), train_size)
 
+    def forget(self) -> None:
+        """Frees what `for_training` has kept."""
+
     def test_ids(self, seed: int) -> dict[str, np.ndarray]:
         """Which `row` and `group` each test example is, where an interval needs to know."""
         return {} if self.data.test_groups is None else {"group": self.data.test_groups}
@@ -54,6 +57,7 @@ class Splits:
         """`for_training`, with shapes in place of arrays."""
         if train_size not in self._shapes:
             self._shapes[train_size] = jax.eval_shape(lambda d: d, self.for_training(1, train_size))
+            self.forget()
         return self._shapes[train_size]
 
     @functools.cached_property
@@ -80,17 +84,29 @@ class Folds(Splits):
         super().__init__(data)
         self._examples, self.round_size = examples, folds
         self._prepared = {1: data}
+        self._latest: dict[tuple, Dataset] = {}
+        self._lock = threading.Lock()
 
     def for_seed(self, seed: int) -> Dataset:
         if seed in self._prepared:
             return self._prepared[seed]
-        rows = self._examples.rows(self.round_size, seed)
-        data = prepare(self._examples, rows).replace(folds=self.round_size)
+        data = self.data.for_seed(seed)
         if len(self._prepared) * data.train.x.nbytes < _BYTES_KEPT:
             self._prepared[seed] = data
         return data
 
     def for_training(self, seed: int, train_size: int | None) -> Dataset:
+        """A seed's chunks follow each other, so the latest few are kept until `forget`."""
+        with self._lock:
+            if (seed, train_size) not in self._latest:
+                self._latest = dict(list(self._latest.items())[-1:])
+                self._latest[seed, train_size] = self._in_one_shape(seed, train_size)
+            return self._latest[seed, train_size]
+
+    def forget(self) -> None:
+        self._latest = {}
+
+    def _in_one_shape(self, seed: int, train_size: int | None) -> Dataset:
         """Short splits repeat their first rows, and categories that a fold lacks are zeros."""
         data = with_train_size(self.for_seed(seed), train_size)
         sizes = self._examples.fold_sizes(self.round_size)

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxdrop import limits
 from jaxdrop.core.tasks import PADDING
-from jaxdrop.data import splitting
+from jaxdrop.data import row_assignment
 from jaxdrop.errors import InputError, warn
 
 SUFFIXES = (".txt", ".txt.gz")
@@ -43,8 +43,8 @@ def cut(text: str, context: int) -> dict[str, str]:
     """The training, validation and test text, in that order."""
     if not (isinstance(context, int | np.integer) and context > 1):
         raise InputError(f"context is {context!r}. Give a whole number of 2 or more characters.")
-    test = len(text) - math.ceil(splitting.TEST_SHARE * len(text))
-    validation = test - math.ceil(splitting.VALIDATION_SHARE * test)
+    test = len(text) - math.ceil(row_assignment.TEST_SHARE * len(text))
+    validation = test - math.ceil(row_assignment.VALIDATION_SHARE * test)
     if test - validation <= context:
         raise InputError(
             f"A text of {len(text):,} characters leaves {test - validation:,} for validation, "

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import special
 
-from jaxdrop.core.task import Decision, Task
+from jaxdrop.core.task_interface import Decision, Task
 from jaxdrop.errors import InputError
 
 

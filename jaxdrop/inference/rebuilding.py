@@ -21,11 +21,11 @@ from jaxdrop.store import fitted
 from jaxdrop.store.formats import LATER_SETTINGS
 from jaxdrop.store.points import Point
 from jaxdrop.store.run import Run
-from jaxdrop.sweeps.points import traced_values
+from jaxdrop.sweeps.asked import traced_values
 from jaxdrop.sweeps.signature import libraries, of_evaluation, of_program
 from jaxdrop.sweeps.spec import Build, settings_for
+from jaxdrop.training.data_checks import trace_forward, with_task
 from jaxdrop.training.evaluation import answers, predict
-from jaxdrop.training.fit import trace_forward, with_task
 from jaxdrop.training.step import Recipe, TrainState, init_state
 
 _SAMPLES = 50

@@ -80,5 +80,5 @@ def check_names(arm: str, texts: Texts, of_tricks: list[str]) -> None:
         elif name == "dropout":
             remedy = "Use keep, which is 1 less the dropout rate: keep=1 has no dropout."
         elif of_tricks and not remedy.endswith("?"):
-            remedy = f"Its trick has {', '.join(of_tricks)}, and --help lists the other settings."
+            remedy = f"Its own code has {', '.join(of_tricks)}. --help lists the other settings."
         raise InputError(f"Arm {arm!r} sets {name!r}, which is no setting of an arm. {remedy}")

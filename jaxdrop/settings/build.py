@@ -19,9 +19,10 @@ from jaxdrop.core.model import Model
 from jaxdrop.core.tasks import TASKS
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.errors import InputError, NoMeaning, check_choice, warn
-from jaxdrop.settings import tricks, user_files
+from jaxdrop.settings import model_settings, tricks, user_files
 from jaxdrop.settings.values import BUILT_IN_MODELS, TRANSFORMER, files_in, is_file
 from jaxdrop.store.points import Point
+from jaxdrop.store.ranges import ranges_in
 from jaxdrop.training.fast_paths import with_fastest_step
 from jaxdrop.training.loop import steps_per_epoch
 from jaxdrop.training.probes import PROBES
@@ -110,13 +111,17 @@ def static_settings(points: Sequence[Point]) -> Callable[[Point], list[str]]:
         words = (p[name] for name in ("trick", "optimizer", "noise", "mask_per", "batch_norm"))
         return *words, p["max_norm"] is None, *((p["arm"], name) in used for name in OFF)
 
+    # A module may need a plain number, as `Dropout` does, so only what is searched is traced.
+    of_models = {model: model_settings.settings_of(model) for model in {p["model"] for p in points}}
+    searched = {name.partition("/")[0] for p in points for name in ranges_in(p)}
     dropping = {program(p) for p in points if p["keep"] != 1}
 
     def static(point: Point) -> list[str]:
         shares = point["model"] == "mlp" and program(point) in dropping
         noiseless = not shares and 1 in (point["keep"], point["input_keep"])
         keeps = KEEPS if noiseless or point["noise"] == "fixed_count" else ()
-        return [*keeps, *(name for name in OFF if (point["arm"], name) not in used)]
+        fixed = of_models[point["model"]].keys() - searched - set(tricks.OF_AN_OPTIMISER)
+        return [*keeps, *fixed, *(name for name in OFF if (point["arm"], name) not in used)]
 
     return static
 
@@ -152,6 +157,13 @@ def _transformer(s: Settings, data: Dataset) -> Model:
             "The transformer takes whole ids, [examples, length], and these inputs are not. Give "
             "a model of your own: --model=FILE.py:NAME."
         )
+    if s.batch_norm:
+        raise NoMeaning("batch_norm cannot work here: the transformer has LayerNorm. Leave it out.")
+    if s.update == "masked":
+        raise NoMeaning(
+            "the masked update cannot work here: the transformer does not say which weights a "
+            "dropped unit idles. Leave it out."
+        )
     activation = getattr(jax.nn, s.activation)
     module = Transformer(data.vocabulary, data.num_classes, tuple(s.hidden), activation)
     return from_flax(module, np.zeros((1, data.features), np.int32))
@@ -163,7 +175,7 @@ def _model(s: Settings, data: Dataset) -> Model:
     if s.model not in BUILT_IN_MODELS:
         from jaxdrop.settings.model_file import model_from_file  # NNX takes a while to import.
 
-        return model_from_file(s.model, data)
+        return model_from_file(s.model, data, vars(s))
     options = {} if s.init_scale is None else {"init": jax.nn.initializers.normal(s.init_scale)}
     inputs, outputs = data.features, data.num_classes
     return {

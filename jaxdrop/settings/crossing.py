@@ -13,14 +13,14 @@ from jaxdrop.core.tasks import TASKS
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.data.targets import class_name
 from jaxdrop.errors import InputError, check_choice, warn
-from jaxdrop.settings import methods, tricks
+from jaxdrop.settings import methods, model_settings, tricks
 from jaxdrop.settings.arms import Axes, Texts, check_names, parse_axis, parse_level
 from jaxdrop.settings.build import KEEPS, site_keeps
 from jaxdrop.settings.declarations import SETTINGS
 from jaxdrop.settings.values import BUILT_IN_MODELS, TRANSFORMER
 from jaxdrop.store.points import DEFAULT_ARM, Point, identity, spell, varying
 from jaxdrop.store.ranges import at_share, between
-from jaxdrop.sweeps.points import FEWER_RUNS, grid, has_floats
+from jaxdrop.sweeps.asked import FEWER_RUNS, grid, has_floats
 from jaxdrop.training.loop import steps_per_epoch
 
 # What `--trials` searches where nothing sets a value.
@@ -68,7 +68,7 @@ def expand(
         usual = {"model": TASKS[task].model} | methods.settings_of(names, search) | replayed
         drops = any(methods.METHODS[name].drops for name in names)
         rule = _Dropout(drops, drops or not arms or bool(given & _OF_DROPOUT))
-        for axes, own in _for_each_trick(
+        for axes, own in _for_each_function(
             _axes(arm, usual, shared, texts), texts, given, replayed, search
         ):
             total = len(points) + math.prod(map(len, axes.values()))
@@ -96,21 +96,25 @@ def _axes(arm: str, defaults: Texts, shared: Axes, texts: Texts) -> Axes:
     return axes if None in axes["keep"] else axes | {name: [None] for name in SPLIT_KEEP}
 
 
-def _for_each_trick(
+def _for_each_function(
     axes: Axes, texts: Texts, given: Collection[str], replayed: Texts, search: bool
 ) -> Iterator[tuple[Axes, set[str]]]:
-    """An arm's axes for each of its stacks of tricks, and the settings that the stack decides."""
-    arm = axes["arm"][0]
-    stacks = [methods.stacked_tricks(arm, own) for own in axes["trick"]]
-    defaults = {stack: tricks.settings_of(stack) for stack in stacks}
+    """An arm's axes for each of its models and stacks of tricks, and the settings they decide."""
+    arm, defaults = axes["arm"][0], {}
+    for model, own_tricks in itertools.product(axes["model"], axes["trick"]):
+        stack = methods.stacked_tricks(arm, own_tricks)
+        of_model, of_tricks = model_settings.settings_of(model), tricks.settings_of(stack)
+        if both := of_model.keys() & of_tricks.keys() - set(SETTINGS):
+            raise InputError(f"Both {model} and {stack} have a setting {min(both)!r}. Rename one.")
+        defaults[model, stack] = of_model | of_tricks
     check_names(arm, texts, [k for own in defaults.values() for k in own if k not in SETTINGS])
-    for stack, own in defaults.items():
-        added: Axes = {"trick": [stack]}
+    for (model, stack), own in defaults.items():
+        added: Axes = {"model": [model], "trick": [stack]}
         for name, default in (own if search else at_share(own, 0.5)).items():
             text, parse = texts.get(name, replayed.get(name)), tricks.parser_for(own[name]) or str
             if name not in SETTINGS or name not in given:
                 added[name] = [default] if text is None else parse_axis(name, text, parse)
-        yield axes | added, set(added)
+        yield axes | added, set(added) - {"model"}
 
 
 def _with_dropout(point: Point, given: Collection[str], rule: _Dropout, search: bool) -> Point:
@@ -223,7 +227,10 @@ def _refuse_what_cannot_work(p: Point) -> None:
             from_file and isinstance(p["max_norm"], list),
             "a Flax model takes one limit",
         ),
-        "batch_norm": (p["batch_norm"] and p["model"] != "mlp", "it is for the MLP only"),
+        "batch_norm": (
+            p["batch_norm"] and p["model"] not in ("mlp", TRANSFORMER),  # `build` refuses that.
+            "it is for the MLP only",
+        ),
         "batch_size": (
             p["batch_norm"] and p["batch_size"] == 1,
             "batch_norm needs several examples",

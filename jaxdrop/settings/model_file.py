@@ -4,41 +4,64 @@ import functools
 import inspect
 import itertools
 import warnings
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxdrop.core.checks import is_traced
 from jaxdrop.core.model import Model
-from jaxdrop.core.task import Shape
+from jaxdrop.core.task_interface import Shape
 from jaxdrop.core.tasks import TASKS, batched
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.errors import InputError, JaxdropWarning
 from jaxdrop.flax.adapter import from_flax
 from jaxdrop.flax.modules import Module
+from jaxdrop.settings.model_settings import settings_of
 from jaxdrop.settings.user_files import guarded, load, path_of
+from jaxdrop.store.points import Point
+from jaxdrop.store.ranges import at_share
 
 _EXAMPLES: dict[tuple, np.ndarray] = {}
 
 
-def model_from_file(spec: str, data: Dataset) -> Model:
+def model_from_file(spec: str, data: Dataset, settings: Point) -> Model:
+    """`settings` are the point's, among which are the function's own."""
     function, path = load(spec), path_of(spec)
     if isinstance(function, type) or not callable(function):
         raise InputError(
             f"{spec} is a class or a value. Name a function of the data that makes the model, as "
             "in: def make(data): return Net(data.num_classes)"
         )
-    takes_rngs = "rngs" in inspect.signature(function).parameters
-    module = functools.partial(function, data) if takes_rngs else guarded(path, function, data)
-    if isinstance(module, Model):
+    takes_rngs, defaults = "rngs" in inspect.signature(function).parameters, settings_of(spec)
+
+    def module_at(values: Point) -> Any:
+        make = functools.partial(function, data, **values)
+        return make if takes_rngs else guarded(path, make)
+
+    # A folder of an earlier release has no value for them.
+    usual = at_share(defaults, 0.5)
+    values = {name: _as_declared(settings.get(name, usual[name]), function, name) for name in usual}
+    if isinstance(module := module_at(values), Model):
         return module
     needed = TASKS[data.task].output_shape(data.target_shape, data.num_classes)
     if (problem := (function, data.example_shape, needed)) not in _EXAMPLES:
+        # The form of the input is tried out in earnest, which a traced setting would not allow.
+        plain = {k: usual[k] if is_traced(value) else value for k, value in values.items()}
+        tried = module_at(plain) if any(map(is_traced, values.values())) else module
         with jax.core.eval_context(), warnings.catch_warnings():
             warnings.simplefilter("ignore", JaxdropWarning)
-            _EXAMPLES[problem] = _example_for(module, data, needed, path)
+            _EXAMPLES[problem] = _example_for(tried, data, needed, path)
     return guarded(path, from_flax, module, _EXAMPLES[problem])
+
+
+def _as_declared(value: Any, function: Callable, name: str) -> Any:
+    """A point holds a list where the function's default is a tuple."""
+    is_tuple = isinstance(inspect.signature(function).parameters[name].default, tuple)
+    return tuple(value) if is_tuple else value
 
 
 def _example_for(module: Module, data: Dataset, needed: Shape, path: Path) -> np.ndarray:

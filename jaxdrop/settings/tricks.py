@@ -20,7 +20,7 @@ from jaxdrop.training.step import Recipe
 SUPPLIED = (*SETTINGS, "data", "steps", "rate_at")  # What a trick gets by naming it.
 OF_AN_OPTIMISER = ("learning_rate", "weight_decay")  # A trick may give these a range of its own.
 MIXUP, _OF_TRICKS = 1, 3  # The numbers of transforms in a `Chain`. The shift's is 0.
-_COLUMNS = ("arm", "seed", "epoch", "status", "trial")
+TAKEN = (*SUPPLIED, "arm", "seed", "epoch", "status", "trial")  # No setting of a user's has these.
 
 
 def settings_of(stack: str | None) -> Point:
@@ -40,7 +40,7 @@ def _own_settings(spec: str) -> Point:
     for name, default in arguments_of(spec).items():
         if name in SUPPLIED and default is inspect.Parameter.empty:
             continue
-        if name in (*SUPPLIED, *_COLUMNS) and not (name in OF_AN_OPTIMISER and is_range(default)):
+        if name in TAKEN and not (name in OF_AN_OPTIMISER and is_range(default)):
             remedy = " or remove its default to be given jaxdrop's value" * (name in SUPPLIED)
             raise _mistake(
                 spec, f"has an argument {name!r}, but that name is taken. Rename it{remedy}."

@@ -4,7 +4,9 @@ import contextlib
 import contextvars
 import dataclasses
 import functools
+import inspect
 import sys
+import textwrap
 import traceback
 import types
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -18,6 +20,7 @@ from jaxdrop.settings import bundled
 
 _COPIES: contextvars.ContextVar[Mapping[str, Path]] = contextvars.ContextVar("copies")
 _CONTENTS: contextvars.ContextVar[dict[Path, bytes]] = contextvars.ContextVar("contents")
+_FUNCTIONS: contextvars.ContextVar[Mapping[str, Callable]] = contextvars.ContextVar("functions")
 _NEIGHBOURS: dict[str, Path] = {}  # The modules that users' files imported from their own folders.
 _TRACING = ("jaxdrop/sweeps/family.py", "jaxdrop/settings/discarding.py")  # These call a recipe.
 _TRACED = (
@@ -54,10 +57,20 @@ def contents(specs: Iterable[str]) -> dict[str, bytes]:
     """Of the files that these name, by those names. One that is missing is refused."""
     found = {}
     for spec in dict.fromkeys(specs):
+        if function := _FUNCTIONS.get({}).get(spec):
+            found[file_of(spec)] = _source_of(function)
+            continue
         if (path := path_of(spec)) not in paths_read() and not path.is_file():
             raise InputError(f"There is no file {file_of(spec)}. Check the path in {spec}.")
         found[file_of(spec)] = content_of(path)
     return found
+
+
+def _source_of(function: Callable) -> bytes:
+    try:
+        return textwrap.dedent(inspect.getsource(getattr(function, "func", function))).encode()
+    except (OSError, TypeError):
+        return b"# Python did not keep the source of this function.\n"
 
 
 def paths_read() -> Collection[Path]:
@@ -65,21 +78,27 @@ def paths_read() -> Collection[Path]:
 
 
 @contextlib.contextmanager
-def frozen(copies: Mapping[str, Path]) -> Iterator[None]:
+def frozen(
+    copies: Mapping[str, Path], functions: Mapping[str, Callable] | None = None
+) -> Iterator[None]:
     """Meanwhile each file is read only once, so that an edit changes nothing that is running.
 
-    In a replay, `copies` are read in place of the files that the flags name.
+    In a replay, `copies` are read in place of the files that the flags name. `functions` stand for
+    a `FILE.py:NAME` that is no file, as those of a notebook do.
     """
-    tokens = _COPIES.set(copies), _CONTENTS.set({})
+    tokens = _COPIES.set(copies), _CONTENTS.set({}), _FUNCTIONS.set(functions or {})
     try:
         yield
     finally:
         _COPIES.reset(tokens[0])
         _CONTENTS.reset(tokens[1])
+        _FUNCTIONS.reset(tokens[2])
 
 
 def load(spec: str) -> object:
     """What `FILE.py:NAME` names."""
+    if spec in _FUNCTIONS.get({}):
+        return _FUNCTIONS.get()[spec]
     file, _, name = spec.rpartition(":")
     names = vars(_imported(path_of(spec), contents([spec])[file]))
     if name not in names:

@@ -34,7 +34,7 @@ def save(path: Path, data: Dataset) -> None:
     """The arrays come last, with a checksum of the JSON file that goes with them."""
     fitted, text = data.preprocessing, b""
     path.parent.mkdir(exist_ok=True)
-    if fitted.encoding or fitted.origins or fitted.alphabet or fitted.usual:
+    if any((fitted.encoding, fitted.origins, fitted.alphabet, fitted.usual, fitted.pixel_blocks)):
         plain = {
             "columns": [
                 column._asdict() | {"spelling": column.spelling._asdict()}
@@ -43,6 +43,7 @@ def save(path: Path, data: Dataset) -> None:
             "origins": fitted.origins,
             "usual": fitted.usual,
             "alphabet": fitted.alphabet,
+            "pixel_blocks": fitted.pixel_blocks,
             "reading": fitted.file_format._asdict(),
         }
         text = json.dumps(plain).encode() + b"\n"
@@ -79,6 +80,7 @@ def load(path: Path, manifest: Manifest) -> Preprocessing:
         file_format=file_format,
         origins=tuple(map(tuple, origins)),
         usual=usual,
+        pixel_blocks=tuple(plain.get("pixel_blocks", ())),
         alphabet=plain.get("alphabet", ""),
     )
 

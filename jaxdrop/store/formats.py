@@ -49,7 +49,8 @@ def load(folder: Path) -> Manifest | SuiteManifest | None:
         if (version := fields["format_version"]) <= FORMAT_VERSION:
             if "datasets" in fields:
                 return SuiteManifest(**fields)
-            for upgrade in (_from_format_1, _from_format_2, _from_format_3)[version - 1 :]:
+            upgrades = _from_format_1, _from_format_2, _from_format_3, _from_format_4
+            for upgrade in upgrades[version - 1 :]:
                 fields = upgrade(fields, folder)
             chunks = [Chunk(**chunk) for chunk in fields["chunks"]]
             return Manifest(**fields | {"data": DataInfo(**fields["data"]), "chunks": chunks})
@@ -105,6 +106,23 @@ def _from_format_3(fields: Json, folder: Path) -> Json:
         "data": data,
         "trivial": trivial,
     }
+
+
+def _from_format_4(fields: Json, _: Path) -> Json:
+    """Its record had only each seed's chosen trial, as `[seed, trial, validation, test]`."""
+    if not (record := fields.get("recorded")):
+        return fields
+    trials, methods = record["trials"], []
+    for point, flops, runs in zip(record["points"], record["flops"], record["runs"], strict=True):
+        scores = [
+            [scores if trial == chosen else [None, None] for trial in range(1, trials + 1)]
+            for _, chosen, *scores in runs
+        ]
+        about = {"source": "recorded", "version": record["version"], "chosen_only": True}
+        methods.append({"point": point, "flops": flops, "scores": scores} | about)
+    seeds = [seed for seed, *_ in record["runs"][0]]
+    today = {"metric": record["metric"], "seeds": seeds, "trials": trials, "methods": methods}
+    return fields | {"recorded": today}
 
 
 def _suite_from_format_3(index: Json) -> SuiteManifest:

@@ -34,23 +34,32 @@ class Choices(TypedDict, total=False):
     covers: str
 
 
-class Recorded(TypedDict):
-    """The chosen runs of methods that were trained elsewhere, on the same data and seeds.
+class RecordedMethod(TypedDict):
+    """One method's runs, which were trained elsewhere on the same data.
 
     Attributes:
-        version: Of the jaxdrop that trained them.
-        metric, trials: What each seed chose by, and among how many.
-        points, flops: Each method's settings, and the arithmetic of one of its runs.
-        runs: For each method, a `[seed, trial, validation score, test score]` for each seed. The
-            scores are None if all its trials diverged.
+        source: "recorded" for a standard method, or "reference".
+        version: Of the jaxdrop that trained it.
+        flops: The arithmetic of one of its runs, if that is known.
+        scores: By seed and trial, the validation and the test score. Both are None if it diverged.
+        chosen_only: Whether the trials that their seed did not choose are None too.
     """
 
+    point: Point
+    source: str
     version: str
+    flops: float | None
+    scores: list[list[list]]
+    chosen_only: bool
+
+
+class Recorded(TypedDict):
+    """What the record has on one data set. Only the first `trials` of each seed are used."""
+
     metric: str
+    seeds: list[int]
     trials: int
-    points: list[Point]
-    flops: list[float]
-    runs: list[list[list]]
+    methods: list[RecordedMethod]
 
 
 class Commit(TypedDict):
@@ -132,10 +141,10 @@ class Manifest:
         return drawn(point, seed) if self.searched else point
 
     def with_recorded(self, arms: Collection[str] = (PLAIN,)) -> "Manifest":
-        """With these arms' recorded trials among its settings."""
+        """With these arms' recorded trials among its settings, which new runs must agree with."""
         if not self.recorded:
             return self
-        points = [point for point in self.recorded["points"] if point["arm"] in arms]
+        points = [m["point"] for m in self.recorded["methods"] if m["point"]["arm"] in arms]
         more = [p | {"trial": n} for p in points for n in range(1, self.recorded["trials"] + 1)]
         return dataclasses.replace(self, settings=[*self.settings, *more])
 
@@ -182,6 +191,7 @@ class SuiteManifest:
         datasets: The names of all that were ever asked for, which are their folders' too.
         failed: Why each did not finish, if it failed when it was last asked for.
         commands, analysis: As in `Manifest`. The margin is the pooled verdict's.
+        pool: Whether its report averages over the data sets.
     """
 
     format_version: int = FORMAT_VERSION
@@ -189,6 +199,7 @@ class SuiteManifest:
     failed: dict[str, str] = dataclasses.field(default_factory=dict)
     commands: list[list[str]] = dataclasses.field(default_factory=list)
     analysis: Choices = dataclasses.field(default_factory=lambda: Choices())
+    pool: bool = True
 
 
 def save_manifest(folder: Path, manifest: Manifest | SuiteManifest) -> None:

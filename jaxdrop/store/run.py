@@ -48,6 +48,7 @@ class Run:
         dataset: The name of its data set.
         folder, manifest, saved: Where it is. The last is None if its chunk's file is gone.
         history: `epoch`, `diverged` and each metric, with one value for each evaluated epoch.
+        source: "trained". A suite's report also has runs that are "recorded", or a "reference".
     """
 
     settings: Point
@@ -58,6 +59,7 @@ class Run:
     manifest: Manifest = dataclasses.field(repr=False)
     saved: SavedRun | None = dataclasses.field(repr=False)
     history: Arrays = dataclasses.field(repr=False)
+    source: str = dataclasses.field(default="trained", repr=False)
 
     @property
     def status(self) -> str:

@@ -11,13 +11,14 @@ from tqdm import tqdm
 
 from jaxdrop.errors import InputError, JaxdropWarning
 from jaxdrop.store.points import Row
-from jaxdrop.sweeps import capacity, devices, memory, trainer
+from jaxdrop.sweeps import capacity, devices, memory
 from jaxdrop.sweeps.family import Family
 from jaxdrop.sweeps.jobs import Job
 from jaxdrop.sweeps.plan import Plan
 from jaxdrop.sweeps.program import Program
 from jaxdrop.sweeps.progress import progress_bar
-from jaxdrop.sweeps.workers import Workers, workers
+from jaxdrop.sweeps.trainer import Trainer, shared_data, start_or_resume
+from jaxdrop.sweeps.workers import Workers, unwinding_on_sigterm, workers
 from jaxdrop.sweeps.writer import Writer
 
 Callback = Callable[[list[Row]], None]
@@ -28,6 +29,7 @@ FIRST_SLICE = 4  # Steps, from whose time the length of the next slice follows.
 _MOST_AHEAD = 16  # Families that compile before their turn.
 
 
+@unwinding_on_sigterm()
 def execute(
     plans: Sequence[Plan], callback: Callback | None, on_end: Callable[[Plan], None] | None
 ) -> dict[str, Exception]:
@@ -51,7 +53,7 @@ def execute(
 
 
 class _Execution:
-    """`_train_chunk` runs in the workers' threads, and all else in the caller's."""
+    """`_train_chunk`, and what it calls, runs in the workers' threads. All else is the caller's."""
 
     def __init__(
         self,
@@ -64,7 +66,8 @@ class _Execution:
         self._in_callback = threading.Lock()
         self._programs: dict[Family, memory.Programs] = {}
         self._slice_steps: dict[Family, int] = {}
-        self._unfinished: dict[Writer, int] = {}  # Each data set's chunks, and 1 while more come.
+        # Each data set's chunks in flight, plus 1 until all have been submitted.
+        self._unfinished: dict[Writer, int] = {}
 
     def run(self, writers: Sequence[Writer]) -> None:
         waiting = [(writer.plan, family) for writer in writers for family in writer.plan.jobs]
@@ -96,7 +99,7 @@ class _Execution:
         self._pool.wait_for_fewer_than(1 if is_alone else 2 * devices.cores())
         jobs = memory.cut_to_fit(programs, writer.plan.jobs[family])
         writer.enter(jobs)
-        shared_data = functools.lru_cache(1)(trainer.shared_data)
+        data_for = functools.lru_cache(1)(shared_data)
         for job in jobs:
             with memory.explained(job.chunk.slots):
                 program = programs.of(job.chunk)
@@ -106,7 +109,7 @@ class _Execution:
                 if writer.failure:
                     return
                 memory.check_host(spec, family, job.chunk)
-                data = shared_data(program)
+                data = data_for(program)
             self._unfinished[writer] += 1
             train = functools.partial(self._train_chunk, writer, job, program, data)
             self._pool.submit(train, when_done=functools.partial(self._chunk_ended, writer))
@@ -116,42 +119,44 @@ class _Execution:
         if writer.failure or self._pool.stopping.is_set():
             return
         with memory.explained(job.chunk.slots):
-            chunk = trainer.start(job, program, data)
+            trainer = start_or_resume(job, program, data)
             next_checkpoint = time.monotonic() + CHECKPOINT_SECONDS
             while True:
-                if not chunk.finished:
-                    self._train_slice(chunk)
-                    if chunk.between_epochs and (rows := chunk.end_epoch()):
+                if not trainer.finished:
+                    self._train_slice(trainer)
+                    if trainer.between_epochs and (rows := trainer.end_epoch()):
                         writer.warn_of_idle_masks(job.family, rows)
-                        self._call_back(writer.plan, rows)
-                ends = chunk.finished or self._pool.stopping.is_set()
+                        self._call_back(writer, trainer, rows)
+                ends = trainer.finished or self._pool.stopping.is_set()
                 if ends or time.monotonic() >= next_checkpoint:
                     began = time.monotonic()
-                    took = writer.save(chunk)
+                    took = writer.save(trainer)
                     next_checkpoint = began + max(CHECKPOINT_SECONDS, took / CHECKPOINT_SHARE)
                 if ends:
                     break
-        if chunk.finished:  # If all its runs diverged, that is early.
-            self._bar.update((job.family.steps - chunk.step) * _work_of_a_step(job))
+        if trainer.finished:  # If all its runs diverged, that is early.
+            self._bar.update((job.family.steps - trainer.step) * _work_of_a_step(job))
 
-    def _train_slice(self, chunk: trainer.Trainer) -> None:
-        family, began = chunk.job.family, time.perf_counter()
+    def _train_slice(self, trainer: Trainer) -> None:
+        family, began = trainer.job.family, time.perf_counter()
         most = self._slice_steps.get(family, FIRST_SLICE)
-        count = chunk.train(most)
+        count = trainer.train(most)
         took = time.perf_counter() - began
         if count == most or took > SLICE_SECONDS:
             self._slice_steps[family] = max(int(count * SLICE_SECONDS / took), 1)
-        self._bar.update(count * _work_of_a_step(chunk.job))
+        self._bar.update(count * _work_of_a_step(trainer.job))
 
-    def _call_back(self, plan: Plan, rows: list[Row]) -> None:
+    def _call_back(self, writer: Writer, trainer: Trainer, rows: list[Row]) -> None:
         """One call at a time. An error in it stops the whole sweep."""
         if not self._callback:
             return
+        name = writer.plan.name
         with self._in_callback:
             try:
-                self._callback([row | {"dataset": plan.name} if plan.name else row for row in rows])
+                self._callback([row | {"dataset": name} if name else row for row in rows])
             except BaseException:
                 self._pool.stopping.set()
+                writer.save(trainer)
                 raise
 
     def _chunk_ended(self, writer: Writer, outcome: Future) -> None:

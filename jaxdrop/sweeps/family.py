@@ -26,11 +26,11 @@ from jaxdrop.store.points import Point, digest
 from jaxdrop.store.ranges import ranges_in
 from jaxdrop.store.tidy import metric_columns
 from jaxdrop.sweeps import cost, devices, recipe_checks, signature
+from jaxdrop.sweeps.asked import check_names, traced_values
 from jaxdrop.sweeps.one_run import Carry, Given, OneRun, Span
-from jaxdrop.sweeps.points import check_names, traced_values
 from jaxdrop.sweeps.spec import Spec, settings_for
 from jaxdrop.training import evaluation, loop
-from jaxdrop.training.fit import trace_forward, with_task
+from jaxdrop.training.data_checks import trace_forward, with_task
 from jaxdrop.training.step import Recipe, TrainState, state_from_root, train_step
 
 RecipeFor = Callable[[Dataset, Point], Recipe]
@@ -214,7 +214,7 @@ def _traced(
     )
     functions = {name: jax.jit(getattr(run, name)) for name in ("start", "advance", "score")}
     start = functions["start"].trace(given)
-    carry = _shapes(start.out_info)
+    carry = _shapes(start.out_info[0])
     span = _shapes(Span(np.int32(0), state.key, np.int32(0), np.float32(0)))
     score = functions["score"].trace(carry, given)
     functions["advance"].trace(carry, given, span)  # So that any fault shows before training.
@@ -279,9 +279,9 @@ def _settings_used(given: Given, traces: list[jax.stages.Traced]) -> set[str]:
 
 
 def _bytes(facts: Facts, state: TrainState, outcome: Tree, data: Dataset) -> Bytes:
-    # A step keeps every layer's activations and their gradients. Evaluation keeps about two
-    # layers' at a time, but of a larger block.
-    in_training = 3 * facts.batch_size * sum(facts.products)
+    # A step keeps every layer's activations and their gradients, and the loss a copy of the
+    # outputs. Evaluation keeps about two layers' at a time, but of a larger block.
+    in_training = facts.batch_size * (3 * sum(facts.products) + trees.nbytes(facts.outputs))
     block = min(len(data.train.x), evaluation.block_size(facts.outputs.size))
     in_evaluation = 2 * block * max(facts.products, default=0)
     predicted = jax.eval_shape(task_of(facts.outputs, data.task).predictions, facts.outputs)

@@ -12,9 +12,9 @@ from jaxdrop.errors import Conflict, warn
 from jaxdrop.store import formats
 from jaxdrop.store.manifest import MANIFEST, Choices, Manifest, changed_parts
 from jaxdrop.store.points import Point, exact, identity, length_axes
+from jaxdrop.sweeps.asked import FEWER_RUNS
 from jaxdrop.sweeps.devices import device_kind
 from jaxdrop.sweeps.family import Family, family_key
-from jaxdrop.sweeps.points import FEWER_RUNS
 from jaxdrop.sweeps.signature import versions
 from jaxdrop.sweeps.spec import Spec
 
@@ -38,12 +38,14 @@ def join(spec: Spec, folder: Path) -> tuple[Manifest, list[int]]:
     manifest = dataclasses.replace(asked, settings=[])
     if (folder / MANIFEST).exists():
         manifest = formats.load_manifest(folder)
-        _check_record(spec, folder, manifest)
         _check_conditions(folder, manifest, asked)
         _note_environment(folder, manifest, asked)
         _check_search_metric(spec, folder, manifest)
         manifest.searched |= asked.searched
-        manifest.recorded = spec.recorded
+        trials = manifest.recorded["trials"] if manifest.recorded else 0
+        manifest.recorded = spec.recorded and spec.recorded.copy()
+        if manifest.recorded:  # Asking for fewer trials takes none away.
+            manifest.recorded["trials"] = max(manifest.recorded["trials"], trials)
 
     known = {key(p): i for key in (identity, exact) for i, p in enumerate(manifest.settings)}
     before, positions = sum(map(len, manifest.seeds)), []
@@ -52,7 +54,7 @@ def join(spec: Spec, folder: Path) -> tuple[Manifest, list[int]]:
         if index == len(manifest.settings):
             manifest.settings.append(point)
             manifest.seeds.append([])
-        manifest.seeds[index] = sorted({*spec.seeds, *manifest.seeds[index]})
+        manifest.seeds[index] = sorted({*spec.seeds_of(point), *manifest.seeds[index]})
         positions.append(index)
     manifest.length_axes = sorted(
         {*manifest.length_axes, *length_axes(manifest.settings, positions)}
@@ -60,7 +62,7 @@ def join(spec: Spec, folder: Path) -> tuple[Manifest, list[int]]:
     total = sum(map(len, manifest.seeds))
     limits.check(total, limits.RUNS, f"runs in {folder}", FEWER_RUNS)
 
-    whole = len(positions) * len(spec.seeds) == total
+    whole = spec.runs == total
     manifest.commands = with_command(manifest.commands, spec.flags, whole, total > before)
     if spec.choices.get("metric", manifest.metric) != manifest.metric:
         manifest.analysis.pop("margin", None)  # It is in its metric's unit.
@@ -146,16 +148,6 @@ def _check_conditions(folder: Path, manifest: Manifest, asked: Manifest) -> None
             + "\n  ".join(conflicts)
             + "\nUse another workdir. For a changed arm, you can instead rename it, or list the "
             "old value beside the new one."
-        )
-
-
-def _check_record(spec: Spec, folder: Path, manifest: Manifest) -> None:
-    """One name must not stand for both the folder's runs and recorded ones."""
-    recorded = {point["arm"] for point in spec.recorded["points"]} if spec.recorded else set()
-    if both := recorded & {point["arm"] for point in manifest.settings}:
-        raise Conflict(
-            f"{folder} has trained an arm {min(both)!r} of its own, which the recorded methods "
-            "cannot join. Use another workdir, or go on with this one under --norecorded."
         )
 
 

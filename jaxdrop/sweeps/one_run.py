@@ -10,10 +10,12 @@ import jax.numpy as jnp
 from jaxdrop.core.model import Metrics, Tree
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.store.points import Point
-from jaxdrop.training.evaluation import evaluate_splits
+from jaxdrop.training.evaluation import evaluate, evaluate_splits
 from jaxdrop.training.loop import steps_per_epoch, train_epoch, zero_sums
 from jaxdrop.training.probes import probed
 from jaxdrop.training.step import Recipe, TrainState, scored, state_from_root
+
+_INITIAL_ROWS = 1000  # At most, of the training split.
 
 
 class Given(NamedTuple):
@@ -39,7 +41,7 @@ class Span(NamedTuple):
             seed's runs share them, and it gathers their batch and draws their masks only once.
         stop: The step at which to pause.
         ceiling: The mean loss of an epoch above which the run may have diverged. It is infinite
-            for a run that is known to have.
+            once the run is marked as diverged, which turns its check off.
     """
 
     step: Tree
@@ -73,10 +75,14 @@ class OneRun:
     save_weights: bool
     save_predictions: bool
 
-    def start(self, given: Given) -> Carry:
+    def start(self, given: Given) -> tuple[Carry, jax.Array]:
+        """The first carry, and the loss from which divergence is measured."""
         recipe = self.recipe_for(given.data, given.values)
         state = state_from_root(given.root, recipe)
-        return Carry(state, zero_sums(self.step_metrics))
+        x, targets = given.data.train
+        stride = -(-len(x) // _INITIAL_ROWS)
+        loss = evaluate(state, recipe, (x[::stride], targets[::stride]))["loss"]
+        return Carry(state, zero_sums(self.step_metrics)), loss
 
     def advance(self, carry: Carry, given: Given, span: Span) -> tuple[Carry, Reached]:
         """Trains until `span.stop`, or until an epoch ends in which some run may have diverged."""

@@ -37,6 +37,11 @@ class Plan:
     jobs: dict[Family, list[Job]]
 
     @property
+    def flops_left(self) -> float:
+        """Where a family's are not known, they count as many."""
+        return sum(n * f.steps * (f.step_flops or 1e12) for f, n in self.runs_left.items())
+
+    @property
     def runs_left(self) -> dict[Family, int]:
         return {f: sum(len(job.settings) for job in jobs) for f, jobs in self.jobs.items()}
 
@@ -80,7 +85,7 @@ def _jobs(spec: Spec, checkpoints: Checkpoints, positions: list[int]) -> dict[Fa
     manifest, family_of = checkpoints.manifest, checkpoints.family_of
     if spec.trials and spec.save_weights:
         checkpoints.redo(Winners(spec, checkpoints.folder, manifest).without_weights())
-    asked = {(point, seed) for point in positions for seed in spec.seeds}
+    asked = {(i, seed) for i in positions for seed in spec.seeds_of(manifest.settings[i])}
     jobs: dict[Family, list[Job]] = {}
     for chunk in manifest.chunks:
         if not (asked.isdisjoint(chunk.runs) or checkpoints.is_finished(chunk)):

@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, make_single_device_sharding
 
 from jaxdrop.core.model import Tree
 from jaxdrop.store.chunk import Chunk
@@ -32,7 +32,7 @@ _QUICK_TO_COMPILE = {
 
 
 class Per(enum.IntEnum):
-    """How often a chunk has an argument. The number is that of its leading axes."""
+    """Whether an argument is shared, per seed or per run. The number counts its leading axes."""
 
     CHUNK = 0
     SEED = 1  # [seeds, ...]
@@ -58,7 +58,7 @@ class Program:
     """A family's functions, for chunks of one shape. Each is compiled once.
 
     Attributes:
-        given_per, span_per: How often a chunk has each field of `Given` and of `Span`.
+        given_per, span_per: A `Per` for each field of `Given` and of `Span`.
     """
 
     def __init__(self, family: Family, chunk: Chunk, spec: Spec, mesh: Mesh | None = None) -> None:
@@ -85,6 +85,11 @@ class Program:
         return self._compiled[name].result()
 
     def lowered(self, name: str) -> jax.stages.Lowered:
+        function, shapes = self.jitted(name)
+        return function.lower(*shapes)
+
+    def jitted(self, name: str) -> tuple[Any, tuple]:
+        """One of the functions for a whole chunk, and the shapes of its arguments."""
         family = self.family
         given, carry = (family.given, self.given_per), (family.carry, Per.RUN)
         arguments: list[tuple] = {  # type: ignore[assignment]
@@ -97,7 +102,7 @@ class Program:
         function = vectorised(
             family.functions[name], pers, self.chunk.width, self.mesh, donate_argnums=donated
         )
-        return function.lower(*jax.tree.map(self._stacked, pers, shapes))
+        return function, jax.tree.map(self._stacked, pers, shapes)
 
     @functools.cached_property
     def memory(self) -> int:
@@ -117,7 +122,7 @@ class Program:
 
     def _sharding(self, per: Per) -> jax.sharding.Sharding:
         if self.mesh.size == 1:
-            return SingleDeviceSharding(self.mesh.devices.item())
+            return make_single_device_sharding(self.mesh.devices.item())
         return NamedSharding(self.mesh, _partition(per))
 
     def _options(self) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from jaxdrop.errors import InputError, warn
 from jaxdrop.flax import keys
 from jaxdrop.sweeps import signature
 from jaxdrop.training import masking
-from jaxdrop.training.fit import check_forward
+from jaxdrop.training.data_checks import check_forward
 from jaxdrop.training.step import Recipe, TrainState, batch_loss, train_step
 
 # Of batches. An array that has each as its length in turn follows the batch: it is no matrix.

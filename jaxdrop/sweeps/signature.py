@@ -1,5 +1,6 @@
 """Digests of what a traced recipe computes. They tell when a `build` has changed."""
 
+import dataclasses
 import functools
 import hashlib
 import importlib.metadata
@@ -18,6 +19,7 @@ from jaxdrop.core.tasks import default_error, default_loss
 from jaxdrop.data.dataset import Dataset
 from jaxdrop.store.points import digest
 from jaxdrop.training import masking
+from jaxdrop.training.probes import probed
 from jaxdrop.training.step import Recipe, TrainState, scored
 
 # Parameters of an operation that do not change its result, or only its derivative, which is taken.
@@ -67,6 +69,9 @@ def of_scoring(
     for name, default in {"loss": default_loss, "error": default_error}.items():
         function = getattr(recipe.model, name)
         parts[name] = "default" if function is default else of_function(function, *pair)
+    for name, probe in recipe.probes.items():
+        with_one = dataclasses.replace(recipe, probes={name: probe})
+        parts[f"probe {name}"] = of_function(functools.partial(probed, state, with_one, data))
     return parts
 
 

@@ -16,7 +16,7 @@ from jaxdrop.store.manifest import Choices, Recorded
 from jaxdrop.store.points import Point
 from jaxdrop.store.ranges import ranges_in
 from jaxdrop.store.sources import Files, code_by_arm
-from jaxdrop.sweeps.points import (
+from jaxdrop.sweeps.asked import (
     RESERVED,
     Static,
     clean_points,
@@ -92,7 +92,19 @@ class Spec:
     @property
     def compared(self) -> list[Point]:
         """The recorded points, and those that train."""
-        return [*(self.recorded["points"] if self.recorded else ()), *self.points]
+        methods = self.recorded["methods"] if self.recorded else []
+        return [*(method["point"] for method in methods), *self.points]
+
+    def seeds_of(self, point: Point) -> list[int]:
+        """Those on which it trains: all that the record lacks."""
+        record = self.recorded
+        if record and any(method["point"]["arm"] == point["arm"] for method in record["methods"]):
+            return [seed for seed in self.seeds if seed not in record["seeds"]]
+        return self.seeds
+
+    @property
+    def runs(self) -> int:
+        return sum(len(self.seeds_of(point)) for point in self.points)
 
     @functools.cached_property
     def code(self) -> dict[str, dict[str, str]]:

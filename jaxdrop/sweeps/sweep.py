@@ -23,11 +23,11 @@ from jaxdrop.store.folder import check_writable, folder_for, given_or_temporary,
 from jaxdrop.store.manifest import MANIFEST, Recorded, SuiteManifest
 from jaxdrop.store.points import Point
 from jaxdrop.store.stored import StoredRuns
-from jaxdrop.sweeps import suite
+from jaxdrop.sweeps import suite_folder
+from jaxdrop.sweeps.asked import Static, check_names
 from jaxdrop.sweeps.capacity import check_disk
 from jaxdrop.sweeps.execute import Callback, execute
 from jaxdrop.sweeps.plan import Plan, plan
-from jaxdrop.sweeps.points import Static, check_names
 from jaxdrop.sweeps.spec import Build, spec_of
 
 Arguments = Mapping[str, Any]  # Those of `sweep` for one data set.
@@ -59,7 +59,9 @@ def sweep(
     baseline: str | None = None,
     margin: float | None = None,
     tune: Collection[str] | None = None,
+    pool: bool | None = None,
     on_plan: Callable[[Plan], None] | None = None,
+    on_plans: Callable[[Sequence[Plan]], None] | None = None,
     on_end: Callable[[Plan], None] | None = None,
     dry_run: bool = False,
     flags: Sequence[str] = (),
@@ -99,7 +101,9 @@ def sweep(
         trials: Each seed draws this many trials from a point's ranges (`between`), and the report
             takes its best on validation data. Raising it trains only the new ones.
         baseline, margin, tune: As in `report`, for which the folder remembers them too.
+        pool: False makes a suite's report a table of arms by data sets, which is not averaged.
         on_plan: Gets each data set's plan, with its `folder` and `runs_left`, before any trains.
+        on_plans: Gets all the plans at once, likewise.
         on_end: Gets each data set's plan again, once its runs have ended.
         dry_run: Checks and plans everything, but trains and writes nothing.
         flags: The flags that ask for this sweep, to keep in `flags.txt`. With them, progress is
@@ -107,8 +111,8 @@ def sweep(
         sources: The files to keep in `source/`, by name; by default the one that defines `build`.
         respell: Spells a point in another way with the same meaning. In a search, arms that then
             differ only in floats share a program.
-        recorded: Other methods' chosen runs on this data. The folder keeps them, and a pooled
-            report sets them beside its own.
+        recorded: Other methods' runs on this data, which then need not train. The folder keeps
+            them, and its report sets them beside its own.
 
     >>> import jaxdrop as jd
     >>> def build(data, learning_rate):
@@ -162,7 +166,10 @@ def sweep(
             locks.enter_context(locked(folder))
         plans, failed = _plan_each(by_name, folders)
         if is_suite:
-            suite.check_together(root, plans, baseline)
+            pool = suite_folder.manifest_of(root).pool if pool is None else pool
+            suite_folder.check_together(root, plans, baseline, pool)
+        if on_plans:
+            on_plans(plans)
         if on_plan:
             for planned in plans:
                 on_plan(planned)
@@ -173,15 +180,16 @@ def sweep(
 
         if is_suite:
             _claim([folder for folder in own if folder not in old], locks)
-            suite.begin(root, plans, failed, shared)
+            suite_folder.begin(root, plans, failed, shared, bool(pool))
         _claim([planned.folder for planned in plans if planned.folder not in old], locks)
-        if late := execute(plans, callback, on_end):
+        in_order = sorted(plans, key=lambda planned: planned.flops_left) if pool is False else plans
+        if late := execute(in_order, callback, on_end):
             if is_suite:
-                suite.note_failures(root, late)
+                suite_folder.note_failures(root, late)
             _go_on_without(late, others=len(plans) > len(late))
     if is_suite and not shard:
         return load_results(root)
-    return _results(root, plans, suite.manifest_of(root) if is_suite else None)
+    return _results(root, plans, suite_folder.manifest_of(root) if is_suite else None)
 
 
 def _each_data_set(shared: Arguments) -> dict[str, Arguments | InputError]:
@@ -193,7 +201,7 @@ def _each_data_set(shared: Arguments) -> dict[str, Arguments | InputError]:
     common |= {"margin": None, "flags": ()}
     found: dict[str, Arguments | InputError] = {}
     for name, entry in shared["data"].items():
-        suite.check_name(name, found)
+        suite_folder.check_name(name, found)
         own = entry if isinstance(entry, Mapping) else {"data": entry}
         for argument in own:
             check_choice("argument of a data set", argument, shared)

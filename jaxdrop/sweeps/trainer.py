@@ -195,7 +195,7 @@ def _data_of_seeds(program: Program, seeds: Sequence[int]) -> Tree:
     return program.place(jax.tree.unflatten(structure, stacks), Per.SEED)
 
 
-def start(job: Job, program: Program, data: Tree) -> Trainer:
+def start_or_resume(job: Job, program: Program, data: Tree) -> Trainer:
     """From the job's saved runs, or else from its seeds. `data` is that of `shared_data`."""
     slots, runs = slots_of(job.chunk), len(job.settings)
     if data is None:
@@ -215,16 +215,16 @@ def start(job: Job, program: Program, data: Tree) -> Trainer:
     if job.saved:
         trainer = _restored(job, program, slots, given)
     else:
+        carry, initial_loss = program.compiled("start")(given)
         trainer = Trainer(
             job=job,
             program=program,
             slots=slots,
             given=given,
-            carry=program.compiled("start")(given),
+            carry=carry,
             history={"epoch": np.empty((runs, 0), np.int32), "diverged": np.empty((runs, 0), bool)},
-            initial_loss=np.empty(runs),
+            initial_loss=slots.gather(initial_loss),
         )
-        trainer.initial_loss = trainer.evaluate()["train_loss"]
     absent = np.full(trainer.history["epoch"].shape, np.nan, np.float32)
     trainer.history = dict.fromkeys(job.family.columns, absent) | trainer.history
     return trainer

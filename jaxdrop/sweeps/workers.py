@@ -38,13 +38,12 @@ class Workers:
 def workers() -> Iterator[Workers]:
     """However the block ends, running chunks save themselves, and queued work is cancelled."""
     pools = Workers()
-    with _unwinding_on_sigterm():
-        try:
-            yield pools
-        finally:
-            pools.stopping.set()
-            pools.compilers.shutdown(wait=False, cancel_futures=True)
-            pools.trainers.shutdown(cancel_futures=True)
+    try:
+        yield pools
+    finally:
+        pools.stopping.set()
+        pools.compilers.shutdown(wait=False, cancel_futures=True)
+        pools.trainers.shutdown(cancel_futures=True)
 
 
 class _Terminated(BaseException):
@@ -52,7 +51,7 @@ class _Terminated(BaseException):
 
 
 @contextlib.contextmanager
-def _unwinding_on_sigterm() -> Iterator[None]:
+def unwinding_on_sigterm() -> Iterator[None]:
     """SIGTERM would end the process at once. This lets the block clean up, and then ends it."""
 
     def unwind(*_: object) -> None:
@@ -68,5 +67,6 @@ def _unwinding_on_sigterm() -> Iterator[None]:
     except _Terminated:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.raise_signal(signal.SIGTERM)
+        raise SystemExit(128 + signal.SIGTERM) from None  # A container's first process survives it.
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)

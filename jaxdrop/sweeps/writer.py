@@ -67,14 +67,18 @@ class Writer:
         for path in wider:
             path.unlink(missing_ok=True)
 
-    def save(self, chunk: Trainer) -> float:
+    def save(self, trainer: Trainer) -> float:
         """Returns the seconds that it took. In a search, only the best trials keep weights."""
         with self._lock:
-            began, layout = time.monotonic(), chunk.job.chunk
+            began, chunk = time.monotonic(), trainer.job.chunk
             with_weights = None
-            if self._winners and chunk.finished:
-                with_weights = self._winners.among(layout, chunk_file.by_run(chunk.history))
-            chunk.save(layout.path(self.plan.folder), with_weights)
+            if self._winners and trainer.finished:
+                with_weights = self._winners.among(chunk, chunk_file.by_run(trainer.history))
+            try:
+                trainer.save(chunk.path(self.plan.folder), with_weights)
+            except BaseException:
+                self._winners = None  # They count runs that are not on disk, so delete nothing.
+                raise
             if self._winners:
                 self._winners.delete_beaten()
             return time.monotonic() - began
@@ -86,6 +90,7 @@ class Writer:
         manifest.finished_rows = stored.finished_rows
         save_manifest(folder, manifest)
         self.is_behind, self._winners = False, None
+        self.plan.spec.splits.forget()
 
     def warn_of_idle_masks(self, family: Family, rows: list[Row]) -> None:
         if not freezes(family.carry.state.opt_state):

@@ -1,6 +1,7 @@
 """Steps into epochs, and epochs into a run. `train` and a sweep share `train_epoch`."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable
 from typing import Literal
 
@@ -12,8 +13,8 @@ from jaxdrop.core.model import Batch, Metrics, Tree
 from jaxdrop.core.tasks import default_loss
 from jaxdrop.data.dataset import SPLITS, Dataset
 from jaxdrop.errors import warn
+from jaxdrop.training.data_checks import check_forward, trace_forward, with_task
 from jaxdrop.training.evaluation import evaluate_splits
-from jaxdrop.training.fit import check_forward, trace_forward, with_task
 from jaxdrop.training.probes import TAKEN_NAMES, is_column, probed
 from jaxdrop.training.step import Recipe, TrainState, rounded, train_step
 
@@ -37,7 +38,9 @@ def train(
     if recipe.model.loss is default_loss:  # A loss of one's own may take any outputs.
         check_forward(recipe, trace_forward(recipe.model, state, data), data)
     steps = steps_per_epoch(len(data.train.x), recipe.batch_size)
-    _, of_a_step = jax.eval_shape(train_step, state, recipe, first_batch(recipe, data))
+    first_step = functools.partial(train_step, state, recipe, first_batch(recipe, data))
+    is_debugging = jax.config.values["jax_disable_jit"]  # The recipe may then look at its values.
+    _, of_a_step = first_step() if is_debugging else jax.eval_shape(first_step)
     zeros = zero_sums(summed_metrics(of_a_step))
 
     def epoch(state: TrainState, _: None) -> tuple[TrainState, Metrics]:
@@ -93,7 +96,7 @@ def train_epoch(
 
     whole_batches, left_over = divmod(examples, size)
     if jax.tree.leaves(state.buffers) and 0 < left_over < min(_FEW_EXAMPLES, size / 2):
-        # BatchNorm needs more rows. The slice stops at the end, so it takes the last `size`.
+        # BatchNorm needs more rows. `dynamic_slice` clamps, so the last batch overlaps another.
         whole_batches, left_over = whole_batches + 1, 0
     end = min(stop, whole_batches) if isinstance(stop, int) else jnp.minimum(stop, whole_batches)
     if in_blocks:

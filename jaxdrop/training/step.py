@@ -28,7 +28,7 @@ from jaxdrop.core.objectives import (
     mean_loss,
     with_mixed_targets,
 )
-from jaxdrop.core.task import Loss
+from jaxdrop.core.task_interface import Loss
 from jaxdrop.core.tasks import default_loss, named
 from jaxdrop.errors import InputError, check_choice
 from jaxdrop.training import masking, optimizer
@@ -54,7 +54,7 @@ class TrainState(struct.PyTreeNode, kw_only=True):
     scored_buffers: Buffers = dataclasses.field(default_factory=dict)
 
 
-class Outcome(NamedTuple):
+class Aux(NamedTuple):
     """What a step keeps of its objective: the `aux` of `Recipe.gradient`."""
 
     loss: jax.Array
@@ -62,10 +62,10 @@ class Outcome(NamedTuple):
     masks: list[Masks | None]  # Of each noisy pass.
 
 
-Gradient = Callable[[Params], tuple[Params, Outcome]]
+Gradient = Callable[[Params], tuple[Params, Aux]]
 
 
-def plain_gradient(grad: Gradient, params: Params) -> tuple[Params, Outcome]:
+def plain_gradient(grad: Gradient, params: Params) -> tuple[Params, Aux]:
     return grad(params)
 
 
@@ -92,14 +92,14 @@ def dense_step(state: TrainState, recipe: "Recipe", batch: Batch) -> tuple[Train
     key = streams.stream(state.key, streams.MASKS, state.step)
     masks = masking.draw(key, model, noise, state.params, len(batch[0]))
 
-    def grad(params: Params) -> tuple[Params, Outcome]:
+    def grad(params: Params) -> tuple[Params, Aux]:
         weights = rounded(params, recipe)
-        grads, outcome = jax.grad(batch_loss, has_aux=True)(weights, state, recipe, batch, masks)
-        return optax.tree.cast_like(grads, state.params), outcome
+        grads, aux = jax.grad(batch_loss, has_aux=True)(weights, state, recipe, batch, masks)
+        return optax.tree.cast_like(grads, state.params), aux
 
     with jax.default_matmul_precision(recipe.precision):
         result = recipe.gradient(grad, state.params)
-    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Outcome)):
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Aux)):
         raise InputError("The recipe's gradient must return (grads, aux), with the aux of grad.")
     grads, (loss, buffers, passes) = result
     active = masking.active_in_any(model, noise, state.params, passes)
@@ -108,7 +108,7 @@ def dense_step(state: TrainState, recipe: "Recipe", batch: Batch) -> tuple[Train
 
 def batch_loss(
     weights: Params, state: TrainState, recipe: "Recipe", batch: Batch, masks: Masks | None = None
-) -> tuple[jax.Array, Outcome]:
+) -> tuple[jax.Array, Aux]:
     """The objective at `weights`. `masks` are those of its first noisy pass, if they are drawn."""
     model, noise = recipe.model, recipe.noise_at(state.step)
     noisy_passes: list[tuple[WhichMasks, int]] = []  # Each with its number of examples.
@@ -156,7 +156,7 @@ def batch_loss(
         )
     # Drawn again out here, since a pass may have run inside a transformation of the objective's.
     of_passes = [randomness(which, examples)[0] for which, examples in noisy_passes]
-    return result[0], Outcome(*result, of_passes or [masks])
+    return result[0], Aux(*result, of_passes or [masks])
 
 
 def _is_first(which: WhichMasks) -> bool:
@@ -186,10 +186,8 @@ def _with_scored_buffers(state: TrainState, recipe: "Recipe", batch: Batch) -> T
         return state
     params, buffers = scored(state, recipe)
     one_pass = dataclasses.replace(recipe, objective=mean_loss)
-    _, outcome = batch_loss(
-        rounded(params, recipe), state.replace(buffers=buffers), one_pass, batch
-    )
-    return state.replace(scored_buffers=outcome.buffers)
+    _, aux = batch_loss(rounded(params, recipe), state.replace(buffers=buffers), one_pass, batch)
+    return state.replace(scored_buffers=aux.buffers)
 
 
 @contextlib.contextmanager
@@ -296,7 +294,7 @@ class Recipe:
     metrics: Mapping[str, Callable | Metric] = dataclasses.field(default_factory=dict, hash=False)
     scored_params: Callable[[TrainState], Params] | None = None
     task: str | None = None
-    gradient: Callable[[Gradient, Params], tuple[Params, Outcome]] = plain_gradient
+    gradient: Callable[[Gradient, Params], tuple[Params, Aux]] = plain_gradient
     probes: Mapping[str, Callable] = dataclasses.field(default_factory=dict, hash=False)
     # The current weights, and the same in bfloat16, if the loop has rounded them in advance.
     _rounded: tuple = dataclasses.field(default=(None, None), repr=False, compare=False)
@@ -338,7 +336,8 @@ def state_from_root(root: jax.Array, recipe: Recipe) -> TrainState:
         step=jnp.zeros((), jnp.int32),
         key=root,
     )
-    if jax.tree.leaves(state.buffers) and scored(state, recipe)[0] is not params:
+    scores_other_weights = recipe.scored_params or scored(state, recipe)[0] is not params
+    if jax.tree.leaves(state.buffers) and scores_other_weights:
         return state.replace(scored_buffers=state.buffers)
     return state
 

@@ -29,6 +29,7 @@ _THOUSANDS = {".": f"[,{_SPACES}{_APOSTROPHES}]", ",": f"[.{_SPACES}{_APOSTROPHE
 def normalise(cells: pd.Series, gaps: Collection[str] = ()) -> pd.Series:
     """Text, with one spelling for signs and truth values, and "" for every gap."""
     text = cells.astype("str").fillna("").str.strip().str.replace("\N{MINUS SIGN}", "-")
+    text = text.str.replace(r"^[$€£¥]\s*-$|^-\s*[$€£¥]$", "-", regex=True)  # An accountant's dash.
     lower = text.str.lower()
     text = text.mask(lower == "true", "1").mask(lower == "false", "0")
     return _with_minus_in_front(text.mask(lower.isin([*MISSING, *map(str.lower, gaps)]), ""))
@@ -56,7 +57,8 @@ def without_unit(text: pd.Series, unit: str) -> pd.Series:
 
 
 def are_numbers(text: pd.Series, decimal: str) -> pd.Series:
-    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{_THOUSANDS[decimal]}\d{{3}})+)"
+    in_lakhs = r"|[1-9]\d?(?:,\d\d)+,\d{3}" if decimal == "." else ""  # As in India: 10,07,442.
+    whole = rf"(?:\d+{in_lakhs}|[1-9]\d{{0,2}}(?:{_THOUSANDS[decimal]}\d{{3}})+)"
     number = rf"[-+]?(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)"
     return text.str.fullmatch(rf"{number}(?:[eE][-+]?\d+)?")
 

@@ -122,7 +122,9 @@ class ColumnParser:
             text = bare.where((bare != "") & ~cells.are_words(bare), text)
         why = "A number is needed there. Correct the cell, or empty it."
         if (words := cells.are_words(text)).all():
-            why = "Numbers are needed there. For a target of classes, use --task=classification."
+            why = (
+                "Numbers are needed there. If it is a target of classes, use --task=classification."
+            )
         elif words.any() and dates.are_written(self.table.columns[i], text[words]):
             why = "Those dates can be read in two ways, or in none. Write them like 2024-01-31."
         self.reject(i, words, why)

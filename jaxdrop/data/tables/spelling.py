@@ -73,11 +73,13 @@ def _distinct(raw: pd.Series, gaps: tuple[str, ...]) -> pd.Series:
 
 
 def _are_numbers_with_words(counts: pd.Series, is_word: pd.Series) -> bool:
-    """As against categories. Among a few numbers, a word that recurs is one more level: "3+"."""
+    """As against categories. Among a few numbers, one such as "3+" is one more level."""
     words, numbers = counts[is_word], counts[~is_word]
     if len(numbers) > FEW:
         are_few = len(words) <= _MOST_KINDS or words.index.str.match(_BOUND).all()
         return bool(are_few or words.sum() < numbers.sum())
+    if len(numbers) > 2 and len(words) <= 2 and not words.index.str.contains(r"\d").any():
+        return True
     are_marks = not words.index.str.contains(r"[\w+]").any()
     return bool(len(numbers) > 1 and (are_marks or words.sum() <= 2 < numbers.sum()))
 

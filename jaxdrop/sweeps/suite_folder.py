@@ -29,18 +29,22 @@ def check_name(name: object, earlier: Collection[str]) -> None:
         )
 
 
-def check_together(root: Path, plans: Sequence[Plan], baseline: str | None) -> None:
+def check_together(root: Path, plans: Sequence[Plan], baseline: str | None, pool: bool) -> None:
     """The pooled verdict will be over these data sets, and those that the folder has already."""
     manifests = {plan.name: plan.manifest for plan in plans}
     for name in manifest_of(root).datasets:
         if name not in manifests and (folders := run_folders(root / name)):
             with contextlib.suppress(InputError):  # The report leaves a damaged one out too.
                 manifests[name] = formats.load_manifest(folders[0])
-    check_poolable(manifests, baseline or plans[0].spec.baseline)
+    check_poolable(manifests, baseline or plans[0].spec.baseline, pool=pool)
 
 
 def begin(
-    root: Path, plans: Sequence[Plan], failed: Mapping[str, Exception], shared: Mapping[str, Any]
+    root: Path,
+    plans: Sequence[Plan],
+    failed: Mapping[str, Exception],
+    shared: Mapping[str, Any],
+    pool: bool,
 ) -> None:
     """`shared` has the arguments of `sweep` for the whole suite."""
     with filelock.FileLock(root / _SHARDS_LOCK):
@@ -55,6 +59,7 @@ def begin(
         suite.failed |= {name: cause_of(error) for name, error in failed.items()}
         pooled: Any = {k: shared[k] for k in ("baseline", "margin") if shared[k] is not None}
         suite.analysis |= pooled
+        suite.pool = pool
         save_manifest(root, suite)  # First, since other files without it make no suite's folder.
         for files in (shared["sources"], *(plan.spec.sources for plan in plans)):
             sources.keep(root, files)
