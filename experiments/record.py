@@ -74,10 +74,12 @@ def _nets(
 
     study = Study(jd.load_results(folder / name).stored)
     points, metric = record_use.standard_points(options, data), study.criterion.metric
+    plain = next(group for group in study.groups if group.arm == PLAIN)
     for group in study.groups:
         method = record.Method(version=jd.__version__, flops=_finite(group.flops))
-        if group.arm == LONGER:
-            method["point"] = group.point
+        if group.arm == LONGER:  # It shared dropout's program, whose cost is not its own.
+            times = group.point["epochs"] / plain.point["epochs"]
+            method["point"], method["flops"] = group.point, _finite(times * plain.flops)
         else:
             assert identity(group.point) == identity(points[group.arm]), f"{group.arm} has changed"
             method["digest"] = digest(identity(group.point))

@@ -36,6 +36,7 @@ def short_suites(command, monkeypatch):
     monkeypatch.setattr(jd, "judge", functools.partial(jd.judge, trials=2))
 
 
+@pytest.mark.filterwarnings("ignore:2 trials are few")
 @pytest.mark.usefixtures("short_suites")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_examples_run_in_order(page, command, monkeypatch):

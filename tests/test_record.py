@@ -12,7 +12,6 @@ import jaxdrop as jd
 from experiments import references
 from jaxdrop import record
 from jaxdrop.cli import flags, suite
-from jaxdrop.cli.workdir import derived_workdir
 from jaxdrop.data.splits import splits_of
 from jaxdrop.settings import bundled
 from jaxdrop.settings.methods import METHODS
@@ -114,6 +113,7 @@ def test_more_seeds_train_the_baseline_on_those_alone_and_keep_the_recorded_rows
     pd.testing.assert_frame_equal(*(table.drop("short") for table in found))
 
 
+@pytest.mark.filterwarnings("ignore:2 trials are few")
 def test_judge_gives_the_commands_numbers(command):
     Path("mine.py").write_text(TRICK)
     arguments = [suite_of("haberman"), "--trials=2", "--workdir=w", "--nofigures"]
@@ -157,7 +157,8 @@ def test_a_trained_arm_joins_the_recorded_ones_and_is_adjusted_apart(command, mo
     budget = pd.read_csv("w/budget.csv").set_index("arm").loc["short"]
     assert budget["trials"].tolist() == [1, 2, 4, 8, 16]
     assert {"short", "sam"} < set(pd.read_csv("w/settings.csv")["arm"])
-    assert "short against plain" in str(jd.report(jd.load_results("w/pima"), figures=False))
+    (alone,) = jd.report(jd.load_results("w/pima"), figures=False).comparisons
+    assert (alone.label, alone.baseline) == ("short", "plain")
 
     # The folder has its own copy, so a later release's record cannot change it.
     monkeypatch.setattr(record, "scores", None)
@@ -179,12 +180,15 @@ def test_another_width_trains_the_baseline_and_shows_no_recorded_row(command):
     assert {run.settings["arm"] for run in jd.load_results("w").runs} == {"plain", "short"}
     status, output = command("run", suite_of("haberman"), "--workdir=w")
     assert status == 2, output
-    assert "an arm 'plain' of its own" in output
+    assert "hidden of arm 'plain'" in output
 
 
-def test_a_quick_try_and_the_whole_command_get_folders_of_their_own(command):
-    arguments = (flags.parse("run", [suite_of("haberman"), *more]) for more in ([], ["--trials=8"]))
-    assert len({derived_workdir(one, suite.suite_arguments(one)) for one in arguments}) == 2
+def test_a_quick_try_grows_into_the_whole_command_in_one_folder(command):
+    for more in (["--trials=8"], []):
+        status, output = command("run", suite_of(*THREE), "--nofigures", *more)
+        assert status == 0, output
+    assert "with 16 trials each" in output
+    assert len(list(Path("runs").iterdir())) == 1
 
 
 def test_tables_without_a_trained_arm_still_count_and_a_changed_method_is_not_pooled(command):
@@ -200,7 +204,7 @@ def test_tables_without_a_trained_arm_still_count_and_a_changed_method_is_not_po
 
 
 @pytest.mark.usefixtures("optimised")
-@pytest.mark.parametrize(("table", "arm"), [("pima", "dropout"), ("yacht", "muon")])
+@pytest.mark.parametrize(("table", "arm"), [("pima", "dropout"), ("yacht", "sam")])
 def test_a_sample_of_the_record_still_holds_when_it_is_trained_again(command, table, arm):
     """Another processor rounds differently, so the scores are close rather than equal."""
     arguments = [f"--arm={arm}", "--seeds=2", "--trials=8", "--norecorded", "--nofigures"]

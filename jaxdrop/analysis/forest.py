@@ -78,12 +78,17 @@ def percent(effects: Sequence | np.ndarray) -> np.ndarray:
 
 
 def _reach(found: Sequence[Pooled]) -> tuple[float, float]:
-    """Of the axis that all panels share. It holds every pooled interval, and nearly all dots."""
+    """Of the axis that all panels share. It holds the pooled intervals, and nearly all dots.
+
+    It goes past a doubling only for an arm that trains, or a poor reference would crush the rest.
+    """
     values = [effect.value for one in found for effect in one.effects]
     means = [mean for one in found if (mean := one.comparison.difference)]
     ends = [0, *np.quantile(values, [0.02, 0.98], method="nearest")]
     ends += [end for mean in means for end in (mean.low, mean.high) if np.isfinite(end)]
-    low, high = percent([min(ends), max(ends)])
+    trained = [one.comparison.difference for one in found if one.is_trained]
+    most = max([np.log(2), *(mean.high for mean in trained if mean and np.isfinite(mean.high))])
+    low, high = percent([min(ends), min(max(ends), most)])
     room = 0.06 * (high - low) or 1
     return low - room, high + room
 

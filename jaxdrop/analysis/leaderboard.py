@@ -26,15 +26,21 @@ def in_percent(mean: float, low: float = math.nan, high: float = math.nan) -> st
 
 
 def best_first(found: Sequence[Pooled]) -> list[Pooled]:
-    """Those with too few data sets for a mean come last."""
-    return sorted(found, key=lambda one: getattr(one.comparison.difference, "mean", math.inf))
+    return sorted(found, key=lambda one: _place(one, found))
+
+
+def _place(one: Pooled, found: Sequence[Pooled]) -> tuple[bool, float]:
+    """An arm that has no mean, or under half of the data sets, is not ranked among the others."""
+    mean, most = one.comparison.difference, max(len(other.effects) for other in found)
+    return not mean or len(one.effects) < most / 2, mean.mean if mean else math.inf
 
 
 def leaderboard(found: Sequence[Pooled]) -> tables.Table:
     """A win is a data set on which the arm's mean is better than the baseline's."""
     bases = {one.comparison.baseline: _source_of_the_baseline(found) for one in found}
     rows = [
-        (0.0, [name, "", "baseline", "", "", "", "1.0", source]) for name, source in bases.items()
+        ((False, 0.0), [name, "", "baseline", "", "", "", "1.0", source])
+        for name, source in bases.items()
     ]
     for one in found:
         c, values = one.comparison, [effect.value for effect in one.effects]
@@ -46,7 +52,7 @@ def leaderboard(found: Sequence[Pooled]) -> tables.Table:
             f"{c.cost:.1f}" if math.isfinite(c.cost) else "",
             one.source,
         ]
-        rows.append((d.mean if d else math.inf, row))
+        rows.append((_place(one, found), row))
     table = [[*_HEADER], *(row for _, row in sorted(rows, key=lambda entry: entry[0]))]
     return table if any(row[-1] != "trained" for row in table[1:]) else [row[:-1] for row in table]
 
