@@ -228,7 +228,6 @@ TABLES: dict[str, Callable[[], Table | str]] = {
     "expected": lambda: profile.expected(RESULTS / "own_trick"),
     "masked_profile": lambda: profile.masked_update(RESULTS / "own_trick"),
     "profile_precision": lambda: profile.precision(RESULTS / "own_trick"),
-    "profile_controls": lambda: profile.controls(RESULTS / "profile_controls"),
     "leaderboard": lambda: leaderboard.as_printed(RESULTS / "leaderboard"),
     "controls": lambda: leaderboard.controls(RESULTS / "controls"),
     "headline": _headline,

@@ -87,7 +87,11 @@ def show_verdicts(plan: Plan, data_sets: int) -> None:
     more = len(studies[plan.name].pairs) * (data_sets - 1)
     for cell in (cell for cell in profile.cells(studies, more=more) if cell.is_trained):
         c = cell.comparison
-        tqdm.write(f"{plan.name + ':':<12}{c.label} {profile.interval(cell)}, {c.verdict}")
+        line = f"{plan.name + ':':<12}{c.label} {profile.interval(cell)}, {c.verdict}"
+        if sys.stderr.isatty():
+            tqdm.write(line)  # Above the bar.
+        else:
+            print(line, flush=True)
 
 
 def _on_device(spec: Spec) -> str:
