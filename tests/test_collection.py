@@ -25,7 +25,7 @@ def test_every_table_of_the_suite_loads_meets_its_rule_and_is_recorded():
         assert own["baseline"] == "plain"
         assert "plain" not in arms, "The record is outdated."
         tasks[data.task] += 1
-    assert tasks == {"classification": 27, "regression": 23}
+    assert tasks == {"classification": 25, "regression": 25}
     assert set(collection.entries()) < set(arguments["data"])
 
 

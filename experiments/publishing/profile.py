@@ -38,12 +38,12 @@ def expected(kept: Path) -> Table:
     rows, found = [["data set", "expected", "effect (95% interval)", "verdict"]], cells(kept)
     for name, arm, does in EXPECTED:
         cell = found.loc[arm, name]
-        rows.append([name, f"`{arm}` {does}", _interval(cell), cell["verdict"]])
+        rows.append([name, f"{arm} {does}", _interval(cell), cell["verdict"]])
     return rows
 
 
 def masked_update(kept: Path) -> Table:
-    rows = [["data set", "`masked` against `dropout` (95% interval)"]]
+    rows = [["data set", "masked against dropout (95% interval)"]]
     for name in (name for name in NAMES if "masked" in record.scores(name)):
         effect = jd.summarize(_log_ratios(kept, name, "masked", "dropout"))
         rows.append([name, in_percent(effect.mean, effect.low, effect.high)])

@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from jaxdrop.analysis import style
 from jaxdrop.analysis.effects import Pooled
-from jaxdrop.analysis.leaderboard import best_first
+from jaxdrop.analysis.leaderboard import best_first, is_ranked
 from jaxdrop.analysis.style import Figures
 
 _ARMS = 12
@@ -78,12 +78,13 @@ def percent(effects: Sequence | np.ndarray) -> np.ndarray:
 
 
 def _reach(found: Sequence[Pooled]) -> tuple[float, float]:
-    """Of the axis that all panels share. It holds the pooled intervals, and nearly all dots.
+    """Of the axis that all panels share. It holds the ranked intervals, and nearly all dots.
 
     It goes past a doubling only for an arm that trains, or a poor reference would crush the rest.
     """
     values = [effect.value for one in found for effect in one.effects]
-    means = [mean for one in found if (mean := one.comparison.difference)]
+    ranked = [one for one in found if one.is_trained or is_ranked(one, found)]
+    means = [mean for one in ranked if (mean := one.comparison.difference)]
     ends = [0, *np.quantile(values, [0.02, 0.98], method="nearest")]
     ends += [end for mean in means for end in (mean.low, mean.high) if np.isfinite(end)]
     trained = [one.comparison.difference for one in found if one.is_trained]

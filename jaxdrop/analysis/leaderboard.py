@@ -29,10 +29,14 @@ def best_first(found: Sequence[Pooled]) -> list[Pooled]:
     return sorted(found, key=lambda one: _place(one, found))
 
 
+def is_ranked(one: Pooled, found: Sequence[Pooled]) -> bool:
+    """An arm that has no mean, or under a third of the data sets, comes after the others."""
+    most = max(len(other.effects) for other in found)
+    return bool(one.comparison.difference) and len(one.effects) >= most / 3
+
+
 def _place(one: Pooled, found: Sequence[Pooled]) -> tuple[bool, float]:
-    """An arm that has no mean, or under half of the data sets, is not ranked among the others."""
-    mean, most = one.comparison.difference, max(len(other.effects) for other in found)
-    return not mean or len(one.effects) < most / 2, mean.mean if mean else math.inf
+    return not is_ranked(one, found), getattr(one.comparison.difference, "mean", math.inf)
 
 
 def leaderboard(found: Sequence[Pooled]) -> tables.Table:
