@@ -26,7 +26,8 @@ def test_every_table_of_the_suite_loads_meets_its_rule_and_is_recorded():
         assert "plain" not in arms, "The record is outdated."
         tasks[data.task] += 1
     assert tasks == {"classification": 25, "regression": 25}
-    assert set(collection.entries()) < set(arguments["data"])
+    too_small = {"cleveland", "glass", "new_thyroid", "spectf"}
+    assert collection.entries().keys() - arguments["data"].keys() == too_small
 
 
 @pytest.mark.parametrize(
