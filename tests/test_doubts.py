@@ -62,6 +62,7 @@ IN_DOUBT = {
     "two codes of a survey": table(c=np.where(RARELY, 98 + PERSON % 2, PERSON % 5)),
     "minus one among scores": table(c=np.where(RARELY, -1, 550 + DAY % 300)),
     "a word on a short scale": table(c=np.where(RARELY, "n.d.", (1 + DAY % 7).astype(str))),
+    "none among counts": table(c=np.where(RARELY, "None", (DAY % 3).astype(str))),
     "a dash": table(c=np.where(RARELY, "-", AMOUNT)),
     "none": table(c=np.where(RARELY, "none", AMOUNT)),
     "a word": table(c=np.where(RARELY, "not measured", AMOUNT)),

@@ -152,7 +152,6 @@ def test_many_binary_columns_are_no_pixels(rng):
     assert_allclose(data.train.x.std(axis=0), 1, rtol=1e-4)
 
 
-@pytest.mark.parametrize("word", ["None", "3+"])
-def test_a_word_that_recurs_among_a_few_numbers_is_a_level(frame, word):
-    children = np.where(np.arange(200) % 20, np.arange(200) % 3, word)
+def test_an_open_ended_count_among_a_few_numbers_is_a_level(frame):
+    children = np.where(np.arange(200) % 20, np.arange(200) % 3, "3+")
     assert load(frame.assign(children=children).to_csv(index=False)).features == 6

@@ -141,7 +141,7 @@ def test_running_out_of_memory_suggests_a_size_that_keeps_the_checkpoint(
         run(tmp_path, callback=exhausted)
     steps.clear()
     resumed = run(tmp_path, max_parallel=2).to_dataframe()
-    assert sum(steps) == 2 * (12 - 4)
+    assert sum(steps) == 2 * (12 - 6)  # The first epoch was saved.
     assert_allclose(resumed["train_loss"], run(None).to_dataframe()["train_loss"], atol=1e-6)
 
 
