@@ -27,7 +27,9 @@ from jaxdrop.training import masking
 from jaxdrop.training.step import Recipe, TrainState, checked_loss, scored
 
 BLOCK = 1000  # Examples at a time, which bounds the memory that evaluation needs.
-_BLOCK_OUTPUTS = 250_000  # Likewise, where there are many classes.
+# Likewise, where there are many classes or positions. With five times as many, a search of small
+# transformers took 1.8 times as long to score, and left 2 GB of freed memory in the allocator.
+_BLOCK_OUTPUTS = 50_000
 
 Outputs = Callable[[jax.Array, jax.Array], jax.Array]  # (row numbers, x) -> outputs
 
