@@ -171,7 +171,7 @@ case ${1:-} in
   test) cd "$root" && exec "$python" -m pytest -n auto --maxprocesses 4 --dist worksteal "${@:2}" ;;
   benchmark)
     # PyTorch's CUDA libraries would overwrite JAX's, so it has an environment of its own.
-    if asks_for 'search|suite|images|big|grids|to_error' "$@" && [ -z "${JAXDROP_TORCH_PYTHON:-}" ]; then
+    if asks_for 'search|suite|images|big|grids' "$@" && [ -z "${JAXDROP_TORCH_PYTHON:-}" ]; then
       if "$python" -m venv "$venv/torch" &&
         "$venv/torch/bin/pip" install --quiet --disable-pip-version-check torch==2.13.0 numpy; then
         export JAXDROP_TORCH_PYTHON=$venv/torch/bin/python

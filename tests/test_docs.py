@@ -107,24 +107,19 @@ def test_a_studys_flag_file_is_valid_and_matches_its_results(study, tmp_path, mo
         lambda name, **options: load(table if name.endswith(".csv") else name, **options),
     )
     options, kept = flags.parse("run", [f"--experiment={study}"]), tables.RESULTS / study
-    assert kept.exists() == (study not in ("quickstart", "searched_2015_full", "profile_controls"))
-    if options.suite in ("tables", "profile"):  # Only its summaries are kept.
+    assert kept.exists() == (study not in ("quickstart", "searched_2015_full"))
+    if options.suite:  # Only its summaries are kept.
         assert suite.read_lines(options)
         arms = {arm.partition(":")[0] for arm in options.arm}
-        assert not kept.exists() or arms < set(pd.read_csv(kept / "comparisons.csv")["arm"])
+        assert arms < set(pd.read_csv(kept / "comparisons.csv")["arm"])
         return
-    whole = (suite.suite_arguments if options.suite else arguments.sweep_arguments)(options)
-    for name, asked in (whole["data"] if options.suite else {".": whole}).items():
-        if kept.exists():
-            manifest = load_manifest(kept / name)
-            points = [
-                p for p in asked["points"] if manifest.data.classes or not p["label_smoothing"]
-            ]
-            assert with_trials(points, options.trials) == [
-                LATER_SETTINGS | p for p in manifest.settings
-            ]
-            assert {*map(tuple, manifest.seeds)} == {tuple(asked["seeds"])}
-            assert asked["precision"] == manifest.precision
+    asked = arguments.sweep_arguments(options)
+    if kept.exists():
+        manifest = load_manifest(kept)
+        points = with_trials(asked["points"], options.trials)
+        assert points == [LATER_SETTINGS | point for point in manifest.settings]
+        assert {*map(tuple, manifest.seeds)} == {tuple(asked["seeds"])}
+        assert asked["precision"] == manifest.precision
 
 
 def blank_images():

@@ -11,7 +11,6 @@ from experiments.benchmarks import (
     coverage,
     coverage_search,
     coverage_targets,
-    folds,
     h100,
     loading,
     long_run,
@@ -20,8 +19,6 @@ from experiments.benchmarks import (
     scaling,
     search,
     suite,
-    to_error,
-    wait,
 )
 from jaxdrop.analysis.tables import as_markdown
 from jaxdrop.errors import InputError
@@ -31,15 +28,11 @@ PARTS = {
     "search": search.tables,
     "suite": suite.dozen,
     "images": suite.images,
-    "many": suite.many,
     "big": race.big,
     "grids": race.grids,
     "variants": race.variants,
-    "to_error": to_error.tables,
     "long_run": long_run.tables,
     "scaling": scaling.tables,
-    "wait": wait.tables,
-    "folds": folds.tables,
     "loading": loading.tables,
     "h100": h100.tables,
     "h100_brief": h100.brief,

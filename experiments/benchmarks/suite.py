@@ -11,12 +11,11 @@ from pathlib import Path
 import numpy as np
 
 import jaxdrop as jd
-from experiments.benchmarks import child, search
+from experiments.benchmarks import child
 from jaxdrop.analysis.study import Study
 from jaxdrop.analysis.tables import Table
 from jaxdrop.data import collection
 from jaxdrop.data.splits import splits_of
-from jaxdrop.settings.bundled import suite_file
 
 TURNS = 3
 DOZEN = ["cleveland", "dermatology", "german_credit", "ionosphere", "new_thyroid", "pima"]
@@ -120,19 +119,3 @@ def _race(title: str, lines: Sequence[str], width: int, scratch: Path) -> Table:
         median, ends = statistics.median(seconds), f"{min(seconds):.1f} to {max(seconds):.1f}"
         rows.append([name, f"{median:.1f}", ends, f"{median / cold:.2f}", f"{scores[0]:.3f}"])
     return rows
-
-
-def many(scratch: Path) -> Iterator[Table]:
-    """A quarter of 60 tables, and then all: the bundled ones, and a few that are made up."""
-    lines = [line for line in suite_file("tables").read_text().splitlines() if "--dataset" in line]
-    lines = [f"{line} {OF_TABLES}" for line in lines]
-    for seed in range(60 - len(lines)):
-        search.write_table(scratch / f"{seed}.csv", seed)
-        lines.append(f"made_up_{seed} --dataset={scratch}/{seed}.csv {OF_TABLES}")
-    rows = [["tables", "seconds, cold", "seconds a table", "peak MB"]]
-    for some in (lines[::4], lines):
-        count = len(some)
-        used = ours(some, scratch / f"run{count}", scratch / f"cache{count}")
-        rows.append([str(count), f"{used.seconds:.0f}", f"{used.seconds / count:.1f}"])
-        rows[-1].append(f"{used.peak / 1e6:,.0f}")
-    yield rows

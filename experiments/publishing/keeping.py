@@ -1,6 +1,5 @@
 """Copying what a finished study's figures rest on into `experiments/results/`."""
 
-import dataclasses
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -17,8 +16,6 @@ from experiments.publishing.tables import RESULTS
 from jaxdrop.analysis import style
 from jaxdrop.analysis.page import Report
 from jaxdrop.analysis.study import Study
-from jaxdrop.store.formats import load_manifest
-from jaxdrop.store.manifest import save_manifest
 from jaxdrop.store.run import KEPT_SCORES, Run
 from jaxdrop.store.stored import StoredRuns
 
@@ -62,26 +59,13 @@ def _keep_runs(stored: StoredRuns, kept: Path) -> None:
 
 
 def _keep_suite(results: jd.Results, report: Report, kept: Path) -> None:
-    """Of a suite that uses the record, only the summaries are kept. Of another, the runs are."""
+    """Only its summaries are kept."""
     if results.failed:
         raise SystemExit(f"error: {results.workdir} lacks {', '.join(results.failed)}.")
-    if not any(stored.manifest.recorded for stored in results.datasets.values()):
-        for name, stored in results.datasets.items():
-            _keep_runs(stored, kept / name)
-            _keep_last_rows(kept / name)
-        return
     kept.mkdir(parents=True, exist_ok=True)
-    (kept / "report.txt").write_text(report.summary + "\n")
+    (kept / "report.txt").write_text(report.summary.replace(f"{Path.cwd()}/", "") + "\n")
     for path in filter(Path.exists, map(report.path.with_name, _SUMMARIES)):
         pd.read_csv(path).to_csv(kept / path.name, index=False, float_format="%.6g")
-
-
-def _keep_last_rows(kept: Path) -> None:
-    """A suite draws no curves, so each run's last row is enough."""
-    rows = pd.read_csv(kept / "results.csv", dtype=str, na_filter=False)
-    rows = rows.query("epoch == epochs or status != 'ok'")
-    rows.to_csv(kept / "results.csv", index=False)
-    save_manifest(kept, dataclasses.replace(load_manifest(kept), finished_rows=len(rows)))
 
 
 def write_kept_scores(folder: Path, runs: Sequence[Run], metric: str) -> None:

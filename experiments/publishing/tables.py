@@ -16,7 +16,7 @@ from jaxdrop.analysis.compare import judge, paired
 from jaxdrop.analysis.groups import Group
 from jaxdrop.analysis.study import Study
 from jaxdrop.analysis.tables import Table, as_markdown
-from jaxdrop.store.points import in_words, spell
+from jaxdrop.store.points import spell
 
 ROOT = Path(__file__).parents[2]
 RESULTS = ROOT / "experiments/results"
@@ -65,20 +65,6 @@ def _mean(estimate: jd.Estimate | None, metric: str) -> str:
 
 def _ours(group: Group, metric: str) -> str:
     return _mean(group.estimate(metric), metric)
-
-
-def _regularisers() -> Table:
-    columns = {
-        f"{data}, {how}": _study(f"{how}_regularisers/{folder}")
-        for data, folder in (("MNIST", "mnist"), ("Fashion-MNIST", "fashion_mnist"))
-        for how in ("searched", "untuned")
-    }
-    rows = [["", *columns], ["plain's test error %"]]
-    rows[1] += [_ours(study.groups[0], "test_error") for study in columns.values()]
-    for row in zip(*(study.comparisons for study in columns.values()), strict=True):
-        cells = [f"{ERROR.interval(c.difference)}, {c.verdict}" for c in row if c.difference]
-        rows.append([in_words(row[0].label), *cells])
-    return rows
 
 
 def _headline() -> Table:
@@ -241,7 +227,6 @@ TABLES: dict[str, Callable[[], Table | str]] = {
     "bfloat16": _bfloat16,
     "momenta": _momenta,
     "uncertainty": lambda: uncertainty.table(RESULTS),
-    "regularisers": _regularisers,
     "keep_plateau": lambda: srivastava.keep_table(_study("keep_plateau")),
     "train_size_gain": lambda: srivastava.size_table(_study("train_size_gain")),
 }
