@@ -3,7 +3,7 @@
 import importlib.util
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.5.0.dev0"
+__version__ = "0.5.0"
 
 if TYPE_CHECKING:
     from jaxdrop.public import *

@@ -16,11 +16,12 @@ import jaxdrop as jd
 pytestmark = pytest.mark.usefixtures("no_figures")
 
 GOLDEN = json.loads((frozen.FOLDER / "golden.json").read_text())
-FOLDERS = [
+OLDER_FOLDERS = [
     *("format_1", "release_1/table", "release_1/command_stopped", "release_1/flax_stopped"),
     *("release_2/stopped", "release_2/folds_longer", "release_3/search", "release_3/suite"),
     "release_4/table",
 ]
+FOLDERS = [*OLDER_FOLDERS, "release_5/search"]
 
 
 def assert_same_study(folder, expected):
@@ -71,7 +72,7 @@ def test_a_folder_of_any_release_opens_whole_and_reading_it_changes_nothing(
     assert toy.contents(Path()) == before
 
 
-@pytest.mark.parametrize("folder", FOLDERS)
+@pytest.mark.parametrize("folder", OLDER_FOLDERS)
 def test_running_on_in_an_older_folder_is_refused_and_changes_no_byte(fixtures, command, folder):
     before = toy.contents(Path()), sorted(Path().rglob("*"))
     for flags in ([], ["--shard=1/2"], ["--suite=small"]):
@@ -84,7 +85,12 @@ def test_running_on_in_an_older_folder_is_refused_and_changes_no_byte(fixtures, 
 
 
 @pytest.mark.parametrize(
-    ("release", "flags"), [("release_2", ["folds", "--arm=dropout"]), ("release_3", ["search"])]
+    ("release", "flags"),
+    [
+        ("release_2", ["folds", "--arm=dropout"]),
+        ("release_3", ["search"]),
+        ("release_5", ["search"]),
+    ],
 )
 def test_an_older_folder_predicts_what_its_release_did(
     fixtures, command, monkeypatch, release, flags
@@ -110,6 +116,14 @@ def test_a_suite_of_format_3_is_pooled_from_the_means_that_its_release_had(fixtu
     means = pd.read_csv("again/by_dataset.csv").pivot(index="dataset", columns="arm", values="mean")
     a, b = means[saved["arm"].item()], means[saved["baseline"].item()]
     assert_allclose((2 * (a - b) / (a + b)).mean(), saved["mean"].item(), rtol=1e-5)  # Its effect.
+
+
+def test_a_suite_of_format_5_reports_the_cells_and_budgets_that_its_release_did(fixtures, command):
+    status, output = command("report", "release_5/recorded", "--nofigures", "--output=again")
+    assert status == 0, output
+    for name in ("profile.csv", "budget.csv", "settings.csv"):
+        saved = pd.read_csv(f"release_5/recorded/{name}")
+        pd.testing.assert_frame_equal(pd.read_csv(f"again/{name}")[saved.columns], saved)
 
 
 @pytest.mark.parametrize("folder", ["release_1/command_unbroken", "release_3/suite/wine"])
