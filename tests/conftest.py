@@ -1,7 +1,9 @@
+import functools
 import gc
 import os
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import jax
@@ -10,6 +12,8 @@ import pytest
 
 import jaxdrop as jd
 from jaxdrop.cli.main import main
+from jaxdrop.sweeps import signature
+from jaxdrop.sweeps.program import Program
 from jaxdrop.sweeps.trainer import Trainer
 
 ROOT = Path(__file__).parents[1]
@@ -53,6 +57,35 @@ def optimised():
     jax.config.update("jax_disable_most_optimizations", False)
     yield
     jax.config.update("jax_disable_most_optimizations", True)
+
+
+_PROGRAMS = {}
+
+
+@pytest.fixture
+def reused_programs(monkeypatch):
+    """For tests of bookkeeping: a program that an earlier sweep compiled is not lowered again."""
+    lowered = Program.lowered
+
+    def remembered(program, name):
+        family, shapes = program.family, program.jitted(name)[1]
+        of_one_run = {
+            "start": (family.given,),
+            "advance": (family.carry, family.given, family.span),
+            "score": (family.carry, family.given),
+        }
+        traced = family.functions[name].trace(*of_one_run[name])
+        leaves, structure = jax.tree.flatten((shapes, traced.out_info))
+        operations = tuple(signature._parts(traced.jaxpr))
+        if "pure_callback" in operations:  # What it calls is no part of the key.
+            return lowered(program, name)
+        key = operations, structure, str(leaves), str(program.given_per)
+        if key not in _PROGRAMS:
+            compile_once = functools.cache(lowered(program, name).compile)
+            _PROGRAMS[key] = types.SimpleNamespace(compile=lambda _options: compile_once())
+        return _PROGRAMS[key]
+
+    monkeypatch.setattr(Program, "lowered", remembered)
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from jaxdrop.settings import values
 from jaxdrop.settings.crossing import DEFAULT_RANGES
 from jaxdrop.settings.declarations import SETTINGS, Setting
 
-pytestmark = pytest.mark.usefixtures("no_figures")
+pytestmark = pytest.mark.usefixtures("no_figures", "reused_programs")
 SMALL = ["--model=softmax", "--epochs=2", "--batch_size=full"]
 
 

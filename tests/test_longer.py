@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 import jaxdrop as jd
 
-pytestmark = pytest.mark.usefixtures("no_figures")
+pytestmark = pytest.mark.usefixtures("no_figures", "reused_programs")
 
 
 def test_three_epochs_and_then_six_equal_six_at_once(tmp_path, steps):

@@ -19,7 +19,7 @@ from experiments.tricks import average, centralise, confidence, curriculum, cuto
 from jaxdrop.cli.arguments import sweep_arguments
 from jaxdrop.cli.flags import parse
 
-pytestmark = pytest.mark.usefixtures("no_figures")
+pytestmark = pytest.mark.usefixtures("no_figures", "reused_programs")
 ROOT, KEY = Path(__file__).parents[1], jax.random.key(0)
 SMALL = [
     "run",

@@ -88,6 +88,7 @@ def test_the_mlp_is_near_the_published_rmse_on_the_yacht_data(command, optimised
         "--keep=1",
         "--optimizer=adamw",
         "--learning_rate=0.02",
+        "--schedule=cosine",  # At a constant rate, the last step's score depends on rounding.
         "--batch_size=full",
     ]
     target = f"--label_column={pd.read_csv(path).columns[-1]}"

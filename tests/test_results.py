@@ -13,7 +13,7 @@ from sklearn.datasets import load_digits
 import jaxdrop as jd
 from jaxdrop.store.files import DamagedFile, each_array, save_rows
 
-pytestmark = pytest.mark.usefixtures("no_figures")
+pytestmark = pytest.mark.usefixtures("no_figures", "reused_programs")
 
 VERSION_1 = Path(__file__).parent / "fixtures/format_1"
 

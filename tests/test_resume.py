@@ -15,6 +15,8 @@ from jaxdrop.store.folder import locked
 from jaxdrop.sweeps import execute
 from jaxdrop.sweeps.trainer import Trainer
 
+pytestmark = pytest.mark.usefixtures("reused_programs")
+
 STUDY = {"seeds": 3, "max_parallel": 4}  # Two chunks, each of 4 epochs of 6 steps.
 
 

@@ -17,6 +17,8 @@ import toy
 import jaxdrop as jd
 from jaxdrop.store.folder import locked
 
+pytestmark = pytest.mark.usefixtures("reused_programs")
+
 STUDY = ["--model=softmax", "--epochs=2", "--batch_size=full", "--num_seeds=2", "--nofigures"]
 STUDY += ["--arm=plain"]
 SUITE = ["run", "--suite=s.suite", "--workdir=w", *STUDY]
@@ -119,7 +121,7 @@ def test_a_mistake_is_refused_before_anything_trains(command, compilations, line
     assert status == 2, output
     assert said in output
     assert not Path("w").exists()
-    assert not [name for name in compilations if "_runs" in name]
+    assert not [name for name in compilations if "advance" in name]
 
 
 def test_a_hash_or_a_backslash_is_part_of_its_word(command):

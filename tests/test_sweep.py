@@ -147,7 +147,7 @@ def test_a_bad_sweep_is_refused_before_compiling_or_writing(
     arguments = {"build": toy.build, "points": [{}], "data": toy.data(), "seeds": 1, "epochs": 1}
     with pytest.raises(jd.InputError, match=message):
         jd.sweep(**arguments | changes, workdir=tmp_path / "out")
-    assert not any("_runs" in name for name in compilations)
+    assert not any("advance" in name for name in compilations)
     assert not (tmp_path / "out").exists()
 
 

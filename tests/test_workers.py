@@ -14,6 +14,8 @@ import jaxdrop as jd
 from jaxdrop.sweeps import capacity, devices, execute
 from jaxdrop.sweeps.workers import workers
 
+pytestmark = pytest.mark.usefixtures("reused_programs")
+
 RATE = jd.between(0.01, 1, scale="log")
 DATA = {name: toy.data(seed) for seed, name in enumerate("ab")}
 

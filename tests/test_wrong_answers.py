@@ -17,7 +17,7 @@ from sklearn.metrics import roc_auc_score
 
 import jaxdrop as jd
 
-pytestmark = pytest.mark.usefixtures("no_figures")
+pytestmark = pytest.mark.usefixtures("no_figures", "reused_programs")
 KEY = jax.random.key(0)
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(90, 3))
