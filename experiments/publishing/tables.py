@@ -67,6 +67,12 @@ def _ours(group: Group, metric: str) -> str:
     return _mean(group.estimate(metric), metric)
 
 
+def _races() -> Table:
+    """`races.csv` has the seconds that the benchmarks printed."""
+    races = pd.read_csv(RESULTS / "races.csv", dtype=str, na_filter=False)
+    return [list(races.columns), *races.to_numpy().tolist()]
+
+
 def _headline() -> Table:
     return [["784-1000-1000-10 on MNIST", "test error % ± 95%", "in 2015"]] + [
         [g.arm, _ours(g, "test_error"), f"{100 * np.mean(PUBLISHED[g.arm]['test_error']):.2f}"]
@@ -214,6 +220,8 @@ TABLES: dict[str, Callable[[], Table | str]] = {
     "expected": lambda: profile.expected(RESULTS / "own_trick"),
     "masked_profile": lambda: profile.masked_update(RESULTS / "own_trick"),
     "profile_precision": lambda: profile.precision(RESULTS / "own_trick"),
+    "profile_controls": lambda: profile.controls(RESULTS / "profile_controls"),
+    "races": _races,
     "leaderboard": lambda: leaderboard.as_printed(RESULTS / "leaderboard"),
     "controls": lambda: leaderboard.controls(RESULTS / "controls"),
     "headline": _headline,
