@@ -42,14 +42,6 @@ def expected(kept: Path) -> Table:
     return rows
 
 
-def controls(kept: Path) -> Table:
-    found = cells(kept).query("source == 'trained'")
-    return [["arm", *NAMES]] + [
-        [arm, *(_interval(found.loc[arm, name]) for name in NAMES)]
-        for arm in found.index.unique("arm")
-    ]
-
-
 def masked_update(kept: Path) -> Table:
     rows = [["data set", "masked against dropout (95% interval)"]]
     for name in (name for name in NAMES if "masked" in record.scores(name)):

@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 
 import jaxdrop as jd
-from experiments.publishing import ERROR, leaderboard, profile, srivastava, uncertainty
-from experiments.publishing.extras import expected_frozen
+from experiments.publishing import ERROR, profile, srivastava, uncertainty
 from jaxdrop.analysis.compare import judge, paired
 from jaxdrop.analysis.groups import Group
 from jaxdrop.analysis.study import Study
@@ -160,16 +159,6 @@ def _momenta() -> Table:
     return rows
 
 
-def _frozen() -> Table:
-    groups = _study("frozen_fraction").groups
-    measured = [jd.summarize(group.final("frozen_fraction")).mean for group in groups]
-    return [
-        ["batch size", *(str(group.point["batch_size"]) for group in groups)],
-        ["measured", *(f"{value:.3g}" for value in measured)],
-        ["formula", *(f"{expected_frozen(group.point):.3g}" for group in groups)],
-    ]
-
-
 def _linear() -> Table:
     *logistic, softmax = _study("linear_mnist").groups
     (fashion,) = _study("linear_fashion").groups
@@ -189,17 +178,9 @@ def _linear() -> Table:
     ]
 
 
-def _monte_carlo() -> Table:
-    mean_mask = _study("monte_carlo_mnist").groups[0].final("test_error")
-    table = pd.read_csv(RESULTS / "monte_carlo_mnist/monte_carlo.csv", index_col="seed")
-    return [["noisy passes", "test %", "minus the mean mask's (95% interval)"]] + [
-        [
-            str(samples),
-            _mean(jd.summarize(errors), "error"),
-            ERROR.interval(jd.compare(errors, mean_mask)),
-        ]
-        for samples, errors in table.groupby("samples")["test_error"]
-    ]
+def _leaderboard() -> str:
+    as_printed = (RESULTS / "leaderboard/report.txt").read_text().split("\n\n")[0]
+    return f"```text\n{as_printed}\n```\n"
 
 
 def _bfloat16() -> Table:
@@ -220,18 +201,14 @@ TABLES: dict[str, Callable[[], Table | str]] = {
     "expected": lambda: profile.expected(RESULTS / "own_trick"),
     "masked_profile": lambda: profile.masked_update(RESULTS / "own_trick"),
     "profile_precision": lambda: profile.precision(RESULTS / "own_trick"),
-    "profile_controls": lambda: profile.controls(RESULTS / "profile_controls"),
     "races": _races,
-    "leaderboard": lambda: leaderboard.as_printed(RESULTS / "leaderboard"),
-    "controls": lambda: leaderboard.controls(RESULTS / "controls"),
+    "leaderboard": _leaderboard,
     "headline": _headline,
     "reproduction": _reproduction,
     "searched_arms": _searched_arms,
     "two_questions": _two_questions,
-    "frozen": _frozen,
     "best": _best,
     "linear": _linear,
-    "monte_carlo": _monte_carlo,
     "bfloat16": _bfloat16,
     "momenta": _momenta,
     "uncertainty": lambda: uncertainty.table(RESULTS),
