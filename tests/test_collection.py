@@ -9,6 +9,7 @@ import pytest
 import jaxdrop as jd
 from jaxdrop.cli import flags, suite
 from jaxdrop.data import collection
+from jaxdrop.settings.methods import METHODS
 
 
 def test_every_table_of_the_suite_loads_meets_its_rule_and_is_recorded():
@@ -23,7 +24,9 @@ def test_every_table_of_the_suite_loads_meets_its_rule_and_is_recorded():
         assert len(rows.drop_duplicates()) >= 200
         assert data.features <= 150
         assert own["baseline"] == "plain"
-        assert "plain" not in arms, "The record is outdated."
+        assert arms == {"wide"}, "The record is outdated."
+        recorded = {method["point"]["arm"] for method in own["recorded"]["methods"]}
+        assert recorded >= {*METHODS, "longer", "linear", "trees"} - {"label_smoothing"}
         tasks[data.task] += 1
     assert tasks == {"classification": 25, "regression": 25}
     too_small = {"cleveland", "glass", "new_thyroid", "spectf"}
@@ -38,3 +41,9 @@ def test_a_table_that_is_changed_or_missing_is_refused_by_name(monkeypatch, chan
     monkeypatch.setattr(collection, "entries", lambda: {"pima": entry})
     with pytest.raises(jd.InputError, match=f"table pima .*{said}.*pip install"):
         jd.load_dataset("table:pima")
+
+
+def test_a_column_to_ignore_must_be_in_the_table():
+    assert jd.load_dataset("table:pima", ignore_columns=["Plas"]).features == 7
+    with pytest.raises(jd.InputError, match=r"plas.*Plas"):
+        jd.load_dataset("table:pima", ignore_columns=["plas"])

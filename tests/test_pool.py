@@ -59,6 +59,8 @@ def test_the_pooled_effect_is_a_t_interval_of_log_ratios_with_holm(tmp_path):
     pair = pd.read_csv(folder / "pairs.csv").query("arm == 'b' and baseline == 'c'")
     against_c = np.log((1.03 * b + 0.05 * GUESS) / (1.133 * a + 0.05 * GUESS))[1:]
     assert_allclose(pair[["pairs", "mean"]], [[3, against_c.mean()]], rtol=1e-4)
+    to_baseline = pd.read_csv(folder / "pairs.csv").query("baseline == 'a'")
+    assert_allclose(to_baseline["p_value"], [c.p_value for c in report.comparisons], rtol=1e-3)
     assert {"forest.pdf", "leaderboard.pdf"} < {path.name for path in folder.glob("figures/*")}
 
 

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import jaxdrop as jd
+from jaxdrop.analysis import profile
 from jaxdrop.cli import flags, suite
 from jaxdrop.data import catalogue
 
@@ -17,13 +18,22 @@ SMALL = ["--model=softmax", "--epochs=2", "--batch_size=full", "--num_seeds=4", 
 SMALL += ["--arm=plain", "--arm=slow:learning_rate=0.001"]
 
 
-def test_each_cell_is_a_t_interval_of_the_seeds_log_ratios_with_one_holm(command):
+def test_each_cell_is_a_t_interval_of_the_seeds_log_ratios_with_one_holm(command, monkeypatch):
+    family_sizes, cells_of = [], profile.cells
+
+    def counted(studies, margin=None, more=0):
+        found = cells_of(studies, margin, more)
+        family_sizes.append(len(found) + more)
+        return found
+
+    monkeypatch.setattr(profile, "cells", counted)
     lines = "iris --dataset=iris\nsugar --dataset=diabetes --task=regression\nwine --dataset=wine"
     Path("s.suite").write_text(lines)
     status, output = command("run", "--suite=s.suite", "--nopool", *SMALL, "--arm=label_smoothing")
     assert status == 0, output
     assert "Against plain, slow harms on iris" in output
     assert output.index("iris: ") < output.index("Against plain")  # As that data set ended.
+    assert min(family_sizes) == 5  # So no early verdict was easier to reach than the last.
     assert {"profile.png", "profile.pdf"} <= {path.name for path in Path("w/figures").iterdir()}
 
     cells = pd.read_csv("w/profile.csv").set_index(["dataset", "arm"])

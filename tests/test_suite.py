@@ -374,6 +374,12 @@ def test_a_line_without_a_name_holds_for_the_later_ones(command):
     assert table.groupby("dataset")["momentum"].first().to_dict() == {"a": 0.9, "b": 0.5}
 
 
+def test_a_data_flag_that_a_line_overrules_is_named(command):
+    write_suite(0, 1, more="own --dataset=t2.csv --folds=3\n")
+    _, output = command(*SUITE, "--folds=2", "--dry_run")
+    assert "--folds is not used on own, whose" in output
+
+
 def test_a_comment_may_name_a_flag(command):
     write_suite(0, 1, 2, more="--scale=none  # Each --dataset is standardised already.\n")
     status, output = command(*SUITE, "--dry_run")

@@ -262,3 +262,18 @@ def test_an_old_folders_signatures_count_only_under_the_version_that_traced_them
     signature["libraries"] = "older"
     path.write_text(json.dumps(fields))
     assert len(toy.sweep(path.parent).runs) == 6
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        (["--model=softmax", "--arm=a:noise=gaussian"], "drops nothing unless it has a keep"),
+        (["--model=softmax", "--update=masked"], "drops nothing unless it has a keep"),
+        (["--model=net.py:make", "--arm=a:hidden=8"], "would not get its value"),
+    ],
+)
+def test_a_setting_that_would_do_nothing_is_refused(command, flags, said):
+    Path("net.py").write_text("def make(data, hidden=64): ...")
+    status, output = command("run", "--dataset=iris", "--dry_run", *flags)
+    assert status == 2
+    assert said in output

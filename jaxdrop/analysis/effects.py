@@ -95,12 +95,12 @@ def _in_two_families(
 
 def every_pair(found: Sequence[Pooled]) -> list[Comparison]:
     """Each arm against the baseline, in the order of `found`; and then against each other."""
-    pairs = [c for c, _ in found]
+    pairs, asked = [], []
     for ours, theirs in itertools.combinations(found, 2):
         if ours.comparison.baseline == theirs.comparison.baseline:
             pairs.append(_against_each_other(ours, theirs))
-    asked = [one.is_trained for one in found] + [False] * (len(pairs) - len(found))
-    return _in_two_families(pairs, asked, None)
+            asked.append(ours.is_trained or theirs.is_trained)
+    return [one.comparison for one in found] + _in_two_families(pairs, asked, None)
 
 
 def _against_each_other(ours: Pooled, theirs: Pooled) -> Comparison:

@@ -41,7 +41,10 @@ def _sweep(options: Options, root: Path | None) -> tuple[Path, Results, list[str
         terminal.show_data_sets(arguments["data"])
     workdir = root or Path(options.workdir or derived_workdir(options, arguments)).expanduser()
 
+    planned: list[Plan] = []
+
     def show(plans: Sequence[Plan]) -> None:
+        planned.extend(plans)
         if options.suite and options.recorded:
             terminal.note_unused_record(plans)
         if options.suite and not options.dry_run:
@@ -57,7 +60,7 @@ def _sweep(options: Options, root: Path | None) -> tuple[Path, Results, list[str
 
     def show_verdicts(plan: Plan) -> None:
         if arguments.get("pool") is False and not options.shard:
-            terminal.show_verdicts(plan, len(arguments["data"]))
+            terminal.show_verdicts(plan, planned)
 
     with user_files.explaining(user_files.paths_read()):
         results = sweep(

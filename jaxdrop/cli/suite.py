@@ -3,7 +3,7 @@
 import contextlib
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from jaxdrop.choices import DEFAULTS
@@ -11,7 +11,7 @@ from jaxdrop.cli import flags
 from jaxdrop.cli.arguments import DATA_FLAGS, Arguments, checked, versions_of, with_data
 from jaxdrop.cli.flags import Options
 from jaxdrop.cli.record_use import with_record
-from jaxdrop.errors import InputError
+from jaxdrop.errors import InputError, listed, warn
 from jaxdrop.settings import bundled, user_files
 from jaxdrop.sweeps.suite_folder import check_name
 
@@ -22,6 +22,7 @@ _BEFORE_COMMENT = re.compile(r"""(?:"[^"]*"|'[^']*'|[^#]|(?<=\S)#)*""")
 def suite_arguments(options: Options) -> Arguments:
     """A wrong flag refuses the whole suite. Data that cannot be loaded fails only its own line."""
     lines, files = read_lines(options), dict[str, bytes]()
+    _warn_of_overruled_flags(options, {name: study for name, (_, study, _) in lines.items()})
     by_name: dict[str, Arguments | InputError] = {}
     defaults: dict[str, list[str]] = {}
     for name, (_, study, arguments) in lines.items():
@@ -81,6 +82,16 @@ def read_lines(options: Options) -> dict[str, tuple[Options, Options, Arguments]
             f"{path} names no data set. Write a line for each, as in: wine --dataset=wine.csv"
         )
     return found
+
+
+def _warn_of_overruled_flags(options: Options, studies: Mapping[str, Options]) -> None:
+    for flag in sorted(options.given.keys() & {"dataset", "metric", *DATA_FLAGS}):
+        asked = options.given[flag]
+        if names := [name for name, one in studies.items() if one.given.get(flag) != asked]:
+            warn(
+                f"--{flag} is not used on {listed(names)}, whose lines in the suite set their own. "
+                "To change it there, edit a copy of the suite's file."
+            )
 
 
 def _words(text: str) -> list[str]:

@@ -17,7 +17,8 @@ from jaxdrop.settings import user_files
 from jaxdrop.settings.build import KEEPS
 from jaxdrop.settings.crossing import equal_arms
 from jaxdrop.settings.declarations import SETTINGS
-from jaxdrop.store.points import Point, describe, spell, varying
+from jaxdrop.store.points import Point, describe, identity, spell, varying
+from jaxdrop.store.ranges import without_trial
 from jaxdrop.store.stored import StoredRuns
 from jaxdrop.sweeps import memory
 from jaxdrop.sweeps.capacity import disk
@@ -78,13 +79,15 @@ def note_unused_record(plans: Sequence[Plan]) -> None:
         )
 
 
-def show_verdicts(plan: Plan, data_sets: int) -> None:
+def show_verdicts(plan: Plan, plans: Sequence[Plan]) -> None:
     """Those of one of a profile's data sets, as it ends. No later data set can undo them."""
     stored = StoredRuns(plan.folder, {plan.folder: plan.manifest}, plan.name)
     if not stored.runs:
         return
     studies = {plan.name: Study(stored, "baseline")}
-    more = len(studies[plan.name].pairs) * (data_sets - 1)
+    # Another data set may have more cells, if an arm has no meaning on this one.
+    here, others = len(studies[plan.name].pairs), [p for p in plans if p.name != plan.name]
+    more = sum(max(here, _count_rivals(other)) for other in others)
     for cell in (cell for cell in profile.cells(studies, more=more) if cell.is_trained):
         c = cell.comparison
         line = f"{plan.name + ':':<12}{c.label} {profile.interval(cell)}, {c.verdict}"
@@ -92,6 +95,11 @@ def show_verdicts(plan: Plan, data_sets: int) -> None:
             tqdm.write(line)  # Above the bar.
         else:
             print(line, flush=True)
+
+
+def _count_rivals(plan: Plan) -> int:
+    rivals = (point for point in plan.manifest.settings if point["arm"] != plan.spec.baseline)
+    return len({identity(without_trial(point)) for point in rivals})
 
 
 def _on_device(spec: Spec) -> str:

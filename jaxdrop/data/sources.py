@@ -108,6 +108,8 @@ def load_dataset(
         bundled = collection.load(name)
         source = bundled.frame
         if not feature_columns:  # Its columns have been checked, so they are not in question.
+            for column in for_tables["ignore_columns"]:
+                check_choice("column to ignore", column, list(source.columns))
             unused = {*bundled.left_out, *for_tables["ignore_columns"], "label", group_column}
             for_tables["feature_columns"] = [k for k in source.columns if k not in unused]
             for_tables["ignore_columns"] = []

@@ -40,15 +40,22 @@ DEFAULT_RANGES = {
     "input_keep": between(0.7, 0.998, scale="log1m"),
     "hidden_keep": between(0.4, 0.995, scale="log1m"),
 }
-# Giving any of these gives an arm dropout.
-_OF_DROPOUT = {*KEEPS, "noise", "noise_window", "mask_per", "update"}
+_HOW_TO_DROP = {"noise", "noise_window", "mask_per", "update"}
+_OF_DROPOUT = {*KEEPS, *_HOW_TO_DROP}  # Giving any of these gives an arm dropout.
 
 
 class _Dropout(NamedTuple):
-    """Whether an arm's name includes dropout; and whether the arm has it, for any reason."""
+    """Why an arm has dropout.
+
+    Attributes:
+        named: Whether its name includes dropout.
+        on: Whether it has dropout, for any reason.
+        described: Its own settings that say how to drop, and not how much.
+    """
 
     named: bool
     on: bool
+    described: set[str]
 
 
 def expand(
@@ -67,7 +74,8 @@ def expand(
             replayed.pop("keep", None)
         usual = {"model": TASKS[task].model} | methods.settings_of(names, search) | replayed
         drops = any(methods.METHODS[name].drops for name in names)
-        rule = _Dropout(drops, drops or not arms or bool(given & _OF_DROPOUT))
+        described = (texts if arms else common).keys() & _HOW_TO_DROP
+        rule = _Dropout(drops, drops or not arms or bool(given & _OF_DROPOUT), described)
         for axes, own in _for_each_function(
             _axes(arm, usual, shared, texts), texts, given, replayed, search
         ):
@@ -103,7 +111,7 @@ def _for_each_function(
     arm, defaults = axes["arm"][0], {}
     for model, own_tricks in itertools.product(axes["model"], axes["trick"]):
         stack = methods.stacked_tricks(arm, own_tricks)
-        of_model, of_tricks = model_settings.settings_of(model), tricks.settings_of(stack)
+        of_model, of_tricks = model_settings.settings_of(model, given), tricks.settings_of(stack)
         if both := of_model.keys() & of_tricks.keys() - set(SETTINGS):
             raise InputError(f"Both {model} and {stack} have a setting {min(both)!r}. Rename one.")
         defaults[model, stack] = of_model | of_tricks
@@ -123,7 +131,14 @@ def _with_dropout(point: Point, given: Collection[str], rule: _Dropout, search: 
     Unless a keep is given, a linear model keeps its inputs, and a user's module runs as written.
     """
     model, has_keep = point["model"], point["keep"] is not None
-    if has_keep or (model not in ("mlp", TRANSFORMER) and not rule.named):
+    if has_keep:
+        return point
+    if model not in ("mlp", TRANSFORMER) and not rule.named:
+        if model in BUILT_IN_MODELS and rule.described and point["input_keep"] is None:
+            raise InputError(
+                f"Arm {point['arm']!r} sets {min(rule.described)}, but the model {model} drops "
+                "nothing unless it has a keep. Give one, such as keep=0.8."
+            )
         return point
     if not rule.on:
         return point | {"keep": 1.0}

@@ -84,7 +84,7 @@ def sweep(
         workdir: The run folder. Calling again computes only what it lacks. Without one, a
             temporary folder is used, and removed when Python exits.
         static: Float settings to compile in, or a function from a point to their names.
-        max_parallel: The most runs in a chunk, in place of the planner's choice.
+        max_parallel: The most runs to train at once, in place of the planner's choice.
         eval_every: Epochs between evaluations; by default a tenth of the run.
         callback: Gets a list of rows, as dicts, whenever a chunk is evaluated. It is called
             in the chunk's thread, one call at a time, and the chunk waits for it.
