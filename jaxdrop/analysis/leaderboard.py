@@ -22,7 +22,7 @@ _COLUMNS = ["dataset", "arm", "metric", "mean", "sd", "trivial", "effect"]
 def in_percent(mean: float, low: float = math.nan, high: float = math.nan) -> str:
     """An effect and its interval, which are logarithms of ratios."""
     mean, low, high = (100 * math.expm1(min(r, 100)) for r in (mean, low, high))
-    return f"{mean:+.1f}%" + (f" ({low:+.1f} to {high:+.1f})" if high < 1e40 else "")
+    return f"{mean:+z.1f}%" + (f" ({low:+.1f} to {high:+.1f})" if high < 1e40 else "")
 
 
 def best_first(found: Sequence[Pooled]) -> list[Pooled]:
@@ -118,7 +118,9 @@ def write_scores(folder: Path, studies: Mapping[str, Study], found: Sequence[Poo
 
 def _as_latex(scores: pd.DataFrame, studies: Mapping[str, Study]) -> str:
     """Bold is for a mean that is shown to beat the baseline's, since the least may be luck."""
-    arms = list(scores["arm"].unique())
+    sources = {group.label: group.source for study in studies.values() for group in study.groups}
+    first = next(iter(studies.values())).baseline
+    arms = sorted(scores["arm"].unique(), key=lambda a: (a != first, sources[a] != "trained"))
     table, bold = [["Data set", "Metric", *map(latex.readable, arms)]], set()
     for name, rows in scores.groupby("dataset", sort=False):
         criterion, means = studies[name].criterion, rows.set_index("arm")["mean"]
@@ -126,9 +128,8 @@ def _as_latex(scores: pd.DataFrame, studies: Mapping[str, Study]) -> str:
         bold |= {(len(table), 2 + arms.index(arm)) for arm in better}
         cells = [criterion.number(means[a], means.min()) if a in means else "" for a in arms]
         table.append([latex.readable(name), criterion.title("test").removeprefix("test "), *cells])
-    baseline = latex.readable(next(iter(studies.values())).baseline)
     caption = (
-        f"Mean test scores of the chosen runs. Bold marks those that beat {baseline} on that data "
-        "set, after Holm's correction at 5%."
+        f"Mean test scores of the chosen runs. Bold marks those that beat {latex.readable(first)} "
+        "on that data set, after Holm's correction at 5%."
     )
     return latex.as_latex(table, caption, "by-dataset", bold)

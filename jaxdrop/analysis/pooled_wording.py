@@ -107,7 +107,10 @@ def notes(studies: Mapping[str, Study], found: Sequence[Pooled]) -> Iterator[str
 
 def about_effects(studies: Mapping[str, Study]) -> str:
     metrics = " or ".join(dict.fromkeys(study.criterion.name for study in studies.values()))
-    return f"An effect is the relative change in the test {metrics}. Below zero is better."
+    return (
+        f"An effect is the relative change in the test {metrics}, after 5% of the trivial guess's "
+        "score is added to both sides. Effects are averaged as log ratios. Below zero is better."
+    )
 
 
 def background(studies: Mapping[str, Study], found: Sequence[Pooled]) -> Iterator[str]:
@@ -146,7 +149,7 @@ def _gaps(studies: Mapping[str, Study], one: Pooled) -> Iterator[str]:
     c, effects = one
     if lacking := [name for name in studies if name not in {effect.data for effect in effects}]:
         why = "it was skipped there, or has no finished pair"
-        why = why if one.is_trained else "the record lacks it there"
+        why = why if one.is_trained else "it has no meaning there, or is not recorded"
         yield f"{c.label} is not compared on {listed(lacking)}: {why}."
     if lost := [effect.data for effect in effects if any(effect.comparison.diverged)]:
         yield (

@@ -151,9 +151,10 @@ def _beside_the_best(
         if standard:
             best[name] = min(standard, key=lambda one: one.effect)
     met = [_cell(k, studies[k], row[k].group, best[k].group).comparison for k in best]
-    endings = {"better": "it beats that", "worse": "that beats it"}
     for c in judge(met, None):
-        ending = endings.get(c.verdict, "the two are not told apart")
+        ending = "neither is shown to beat the other"
+        if c.verdict in _DECIDED:
+            ending = f"{c.label} is {c.verdict} than that"
         yield (
             f"On {c.dataset}, the best standard method is {c.baseline}, at "
             f"{in_percent(best[c.dataset].effect)}, and {ending}."
@@ -180,10 +181,25 @@ def write(folder: Path, found: Sequence[Cell], names: Sequence[str], caption: st
         verdicts = [row[k].comparison.verdict if k in row else "" for k in names]
         bold |= {(len(numbers), i + 1) for i, verdict in enumerate(verdicts) if verdict in _DECIDED}
         numbers.append(
-            [latex.readable(label), *("" if e is None else f"{e:+.1f}" for e in effects)]
+            [latex.readable(label), *("" if e is None else f"{e:+z.1f}" for e in effects)]
         )
-    caption += " Bold marks those that differ from zero, after Holm's correction at 5%."
+    caption += f" {_about_cells(found)}"
     write_atomically(folder / "table.tex", latex.as_latex(numbers, caption, "profile", bold))
+
+
+def _about_cells(found: Sequence[Cell]) -> str:
+    seeds = sorted({d.n for one in found if (d := one.comparison.difference)})
+    trials = max((one.comparison.trials for one in found), default=0)
+    text = f"A cell has {' or '.join(map(str, seeds))} paired seeds"
+    text += f", each with its best of {trials} trials on validation data" if trials else ""
+    text += (
+        ". It is empty where a method was not run. Bold marks an effect that differs from zero, "
+        "after Holm's correction at 5%"
+    )
+    own = dict.fromkeys(latex.readable(one.comparison.label) for one in found if one.is_trained)
+    if own and not all(one.is_trained for one in found):
+        text += f": once over the cells of {listed(own)}, and once a column over the recorded rest"
+    return f"{text}."
 
 
 def as_reported(found: Sequence[Cell]) -> list[Comparison]:
