@@ -32,6 +32,7 @@ DEFAULT_RANGES = {
     "learning_rate of damped for numbers": between(0.005, 7, scale="log"),
     "learning_rate of adamw": between(0.0002, 0.6, scale="log"),
     "learning_rate of adamw for numbers": between(0.0001, 0.3, scale="log"),
+    # Searched up to 1 on the ten tables that like decay most, 44 of 50 seeds chose 0.1 or less.
     "weight_decay of momentum": between(1e-5, 0.1, scale="log"),
     "weight_decay of damped": between(1e-5, 0.1, scale="log"),
     # AdamW multiplies its decay by a smaller rate, and by no momentum.
