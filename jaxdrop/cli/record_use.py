@@ -88,19 +88,19 @@ def checksum(data: Dataset, seeds: list[int]) -> str:
 
 
 def _recorded(name: str, points: dict[str, Point], changed: set[str], trials: int) -> Recorded:
-    """The methods that are still the recorded ones, and whose record serves so many trials."""
+    """The methods that are still the recorded ones."""
     entry, scores, methods = record.index()[name], record.scores(name), []
     for arm, method in entry["methods"].items():
-        is_reference, chosen_only = "point" in method, method.get("chosen_only", False)
+        is_reference = "point" in method
         is_same = is_reference or method["digest"] == digest(identity(points.get(arm)))
-        if is_same and arm not in changed and not (chosen_only and trials < entry["trials"]):
+        if is_same and arm not in changed:
             methods.append(
                 RecordedMethod(
                     point=method["point"] if is_reference else points[arm],
                     source="reference" if is_reference else "recorded",
                     version=method["version"],
                     flops=method["flops"],
-                    chosen_only=chosen_only,
+                    chosen_only=False,
                     scores=np.where(np.isnan(scores[arm]), None, scores[arm]).tolist(),  # type: ignore[call-overload]
                 )
             )

@@ -19,16 +19,12 @@ INDEX = FOLDER / "index.json"
 
 
 class Method(TypedDict):
-    """A standard method has the `digest` of its settings, and a reference its `point`.
-
-    If it is `chosen_only`, all trials but each seed's best are NaN.
-    """
+    """A standard method has the `digest` of its settings, and a reference its `point`."""
 
     version: str
     flops: float | None
     digest: NotRequired[str]
     point: NotRequired[Point]
-    chosen_only: NotRequired[bool]
 
 
 class Entry(TypedDict):

@@ -42,7 +42,7 @@ class RecordedMethod(TypedDict):
         version: Of the jaxdrop that trained it.
         flops: The arithmetic of one of its runs, if that is known.
         scores: By seed and trial, the validation and the test score. Both are None if it diverged.
-        chosen_only: Whether the trials that their seed did not choose are None too.
+        chosen_only: Whether the trials that their seed did not choose are None too, as in format 4.
     """
 
     point: Point
