@@ -1,5 +1,6 @@
 """jaxdrop's contenders. All take their plan from the flags of `jaxdrop run`."""
 
+import contextlib
 import queue
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -41,25 +42,29 @@ def command(work: Work, folder: Path) -> Contender:
     take_steps = Trainer.train
 
     def pausing(running: Trainer, most: int) -> int:
-        if running.program.spec.splits.data is not arguments["data"]:
-            return take_steps(running, most)  # The patch outlasts the race.
         if running.step and not running.step % work.steps:
             done.put(None)
-            go.get()
+            if not go.get():
+                raise KeyboardInterrupt
         return take_steps(running, min(most, work.steps - running.step % work.steps))
 
     def train() -> None:
         go.get()
-        with mock.patch.object(Trainer, "train", pausing):
+        with mock.patch.object(Trainer, "train", pausing), contextlib.suppress(KeyboardInterrupt):
             jd.sweep(**arguments, workdir=folder)
 
     def turn() -> None:
         go.put(True)
         done.get(timeout=600)
 
-    threading.Thread(target=train, daemon=True).start()
+    def stop() -> None:
+        go.put(False)
+        thread.join()
+
+    thread = threading.Thread(target=train)
+    thread.start()
     # Its latest checkpoint is what a resumed sweep would start from.
-    return Contender(turn, lambda: _worst_error(_trainers(plan_of(arguments, folder))))
+    return Contender(turn, lambda: _worst_error(_trainers(plan_of(arguments, folder))), stop)
 
 
 def chunks(work: Work, *flags: str) -> Contender:

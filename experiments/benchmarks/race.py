@@ -1,5 +1,6 @@
 """jaxdrop against its peers and the machine's limits, in interleaved turns."""
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -88,7 +89,7 @@ def torch(kind: str, work: Work, data: Path) -> Contender:
         print(part, file=child.stdin, flush=True)
         return float(child.stdout.readline())
 
-    return Contender(partial(ask, "turn"), partial(ask, "error"))
+    return Contender(partial(ask, "turn"), partial(ask, "error"), child.communicate)
 
 
 def seconds_of(action: Callable[[], object]) -> float:
@@ -126,12 +127,19 @@ def _limits(work: Work) -> dict[str, Callable[[], float]]:
 
 def _race(work: Work, entries: Entries, *, with_limits: bool = False) -> Table:
     contenders, first_turn = {}, {}
-    for name, make in entries.items():
-        began = time.perf_counter()
-        contenders[name] = make()
-        contenders[name].turn()
-        first_turn[name] = time.perf_counter() - began
+    with contextlib.ExitStack() as at_the_end:
+        for name, make in entries.items():
+            began = time.perf_counter()
+            contenders[name] = make()
+            at_the_end.callback(contenders[name].stop)
+            contenders[name].turn()
+            first_turn[name] = time.perf_counter() - began
+        return _take_turns(work, contenders, first_turn, with_limits)
 
+
+def _take_turns(
+    work: Work, contenders: dict[str, Contender], first_turn: dict[str, float], with_limits: bool
+) -> Table:
     def timer(contender: Contender) -> Callable[[], float]:
         return lambda: seconds_of(contender.turn) / (work.steps * work.runs)
 

@@ -48,3 +48,4 @@ class Contender:
 
     turn: Callable[[], object]
     error: Callable[[], float]
+    stop: Callable[[], object] = lambda: None
