@@ -29,7 +29,7 @@ def heat_map(found: Sequence[Cell], names: Sequence[str]) -> Figures:
                 continue
             percent, verdict = 100 * np.expm1(row[name].effect), row[name].comparison.verdict
             fill, look = "#f4f4f4", {"color": "#777777"}
-            text = f"{percent:+.0f}" if abs(percent) >= 9.95 else f"{percent:+.1f}"
+            text = f"{percent:+.0f}" if abs(percent) >= 9.95 else f"{percent:+z.1f}"
             if verdict in _SHADES:
                 depth = 0.3 + 0.65 * np.sqrt(min(abs(percent) / _DEEPEST, 1))
                 fill = colormaps[_SHADES[verdict]](depth)
