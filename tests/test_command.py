@@ -186,6 +186,19 @@ def test_an_unused_gpu_is_announced(command, tmp_path, monkeypatch):
     assert "NOT BEING USED (GPU 0: Mock 9000)" in command("run", *SMALL, "--dry_run")[1]
 
 
+def test_a_hung_nvidia_smi_is_not_waited_for(command, tmp_path, monkeypatch):
+    if jax.default_backend() != "cpu":
+        pytest.skip("the GPU is in use")
+    script = f"touch {tmp_path}/asked; sleep 5; touch {tmp_path}/answered"
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\n{script}\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setattr("jaxdrop.sweeps.devices._NVIDIA_SMI_SECONDS", 1)
+    assert command("run", *SMALL, "--dry_run")[0] == 0
+    assert (tmp_path / "asked").exists()
+    assert not (tmp_path / "answered").exists()
+
+
 def test_sigterm_checkpoints_a_shard_and_report_reads_it_unfinished(command, tmp_path):
     flags = [*SMALL, "--epochs=9999999", "--eval_every=50", "--num_seeds=2", "--shard=2/2"]
     arguments = [sys.executable, "-m", "jaxdrop", "run", *flags, "--workdir=out"]
